@@ -1,0 +1,1 @@
+"""Pure kernels, each written for one domain: callers add `jit` and `vmap`."""

@@ -1,0 +1,79 @@
+"""The sliced Wasserstein distance."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from msda_jax.ops.measures import centred, weighted_points
+from msda_jax.ops.sorting import sort_rows
+
+
+@functools.partial(jax.jit, static_argnames="num_projections")
+def sliced_wasserstein(
+    key: Array,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    num_projections: int = 200,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    projections: ArrayLike | None = None,
+) -> Array:
+    """Returns the squared sliced 2-Wasserstein distance (SMUDA Eq. 2).
+
+    Args:
+        key: Draws the directions.
+        x: [n, d] points.
+        y: [m, d] points.
+        num_projections: How many random directions to average over.
+        a: [n] weights of `x`, normalised here. A zero marks padding.
+        b: [m] weights of `y`.
+        projections: [p, d] unit directions, to use in place of random ones.
+    """
+    uniform = a is None and b is None
+    (x, a), (y, b) = weighted_points(x, a), weighted_points(y, b)
+    chex.assert_equal_shape([x, y], dims=1)
+    chex.assert_scalar_positive(num_projections)
+    if projections is None:
+        drawn = jax.random.normal(key, (num_projections, x.shape[1]), x.dtype)
+        projections = drawn / jnp.linalg.norm(drawn, axis=1, keepdims=True)
+    directions = jnp.asarray(projections)
+    chex.assert_shape(directions, (None, x.shape[1]))
+
+    # A shared offset changes nothing but would cost digits in the projections.
+    origin = jax.lax.stop_gradient(centred(y, b)[1])
+    x_sorted, x_order = sort_rows(directions @ (x - origin).T)
+    y_sorted, y_order = sort_rows(directions @ (y - origin).T)
+    if not uniform:
+        return jax.vmap(_weighted_cost)(x_sorted, a[x_order], y_sorted, b[y_order]).mean()
+    if len(x) == len(y):
+        return jnp.mean((x_sorted - y_sorted) ** 2)
+    i, j, mass = _uniform_coupling(len(x), len(y))
+    return jnp.sum(mass * (x_sorted[:, i] - y_sorted[:, j]) ** 2, axis=1).mean()
+
+
+def _uniform_coupling(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pairs the ranks of two uniform samples; the pairs depend on the counts alone."""
+    edges = np.union1d(np.arange(n + 1) * m, np.arange(m + 1) * n)
+    return edges[:-1] // m, edges[:-1] // n, np.diff(edges) / (n * m)
+
+
+def _weighted_cost(x: Array, a: Array, y: Array, b: Array) -> Array:
+    """Integrates the squared gap between the quantile functions of two sorted samples."""
+    x_levels, y_levels = jnp.cumsum(a), jnp.cumsum(b)
+    x_levels, y_levels = x_levels / x_levels[-1], y_levels / y_levels[-1]
+    levels = jnp.sort(jnp.concatenate([x_levels, y_levels]))
+
+    def quantiles(values: Array, weights: Array, own_levels: Array) -> Array:
+        # Rounding in the sums can leave a sliver of mass on padding: give it to a real point.
+        real = weights > 0
+        last_real = jax.lax.cummax(jnp.where(real, jnp.arange(len(values)), jnp.argmax(real)))
+        return values[last_real[jnp.minimum(jnp.searchsorted(own_levels, levels), len(values) - 1)]]
+
+    gap = quantiles(x, a, x_levels) - quantiles(y, b, y_levels)
+    return jnp.sum(jnp.diff(levels, prepend=0.0) * gap**2)

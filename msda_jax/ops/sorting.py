@@ -1,0 +1,55 @@
+"""A differentiable row sort that avoids XLA's slow CPU argsort."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+_MAX_INDEX_BITS = 16
+_MAX_INVERSION = 1e-3  # As a share of a row's interquartile range.
+
+
+def sort_rows(values: Array) -> tuple[Array, Array]:
+    """Sorts each row of [p, n] `values`, and returns them with their [p, n] order."""
+    keys = jax.lax.stop_gradient(values)
+    if values.dtype == jnp.float32 and values.shape[1] <= 2**_MAX_INDEX_BITS:
+        order = jax.lax.platform_dependent(keys, cpu=_packed_order, default=_exact_order)
+    else:
+        order = _exact_order(keys)
+    return _take(values, order), order
+
+
+def _take(values: Array, order: Array) -> Array:
+    def take_row(row: Array, indices: Array) -> Array:
+        return row.at[indices].get(
+            unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False
+        )
+
+    return jax.vmap(take_row)(values, order)
+
+
+def _exact_order(values: Array) -> Array:
+    return jnp.argsort(values, axis=1).astype(jnp.int32)
+
+
+def _packed_order(values: Array) -> Array:
+    """Sorts one integer per value: its quantised size in the high bits, its index in the low."""
+    count = values.shape[1]
+    index_bits = max(count - 1, 1).bit_length()
+    levels = 2 ** min(32 - index_bits, 24) - 1
+    low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+    share = (values - low) / jnp.where(high > low, high - low, 1.0)
+    level = jnp.clip(share * levels, 0, levels).astype(jnp.uint32)
+    packed = (level << index_bits) | jnp.arange(count, dtype=jnp.uint32)
+    order = (jax.lax.sort(packed, is_stable=False) & (2**index_bits - 1)).astype(jnp.int32)
+
+    # Values within one level may swap, which matters only if an outlier made the levels coarse.
+    ranked = _take(values, order)
+    spread = ranked[:, 3 * count // 4, None] - ranked[:, count // 4, None]
+    too_coarse = jnp.any(ranked[:, :-1] - ranked[:, 1:] > _MAX_INVERSION * jnp.abs(spread))
+
+    def repair(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # Reading the loop's state stops XLA from hoisting the slow sort out of it.
+        return jnp.array(False), _take(state[1], _exact_order(_take(values, state[1])))
+
+    # Under vmap a `cond` would always run both branches; a loop of at most one pass does not.
+    return jax.lax.while_loop(lambda state: state[0], repair, (too_coarse, order))[1]
