@@ -1,0 +1,92 @@
+"""The encoder and linear head that every method trains."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Variables = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """A network's shape. With no `widths` it is a linear classifier."""
+
+    features: int
+    widths: tuple[int, ...]
+    classes: int
+    weight_norm: bool = False
+
+    @property
+    def embedding(self) -> int:
+        return (self.features, *self.widths)[-1]
+
+    def lane_bytes(self, batch: int) -> int:
+        """Estimates training memory: weights, gradients, Adam's moments and activations."""
+        sizes = (self.features, *self.widths, self.classes)
+        return 4 * (6 * int(np.dot(sizes[:-1], sizes[1:])) + 8 * batch * sum(sizes))
+
+
+class Network(nn.Module):
+    """(dropout, dense, batch norm, ELU) for each width, then a linear head."""
+
+    architecture: Architecture
+    dropout: float = 0.0
+    matmul_dtype: str = "float32"
+    momentum: float = 0.9
+
+    @nn.compact
+    def __call__(
+        self, x: Array, *, batch_stats: bool = False, mask: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Maps [n, features] rows to [n, embedding] embeddings and [n, classes] logits."""
+        dense = functools.partial(
+            nn.Dense,
+            dtype=self.matmul_dtype,
+            dot_general=functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32),
+        )
+        for i, width in enumerate(self.architecture.widths):
+            x = nn.Dropout(self.dropout, deterministic=False)(x)
+            x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
+            norm = nn.BatchNorm(not batch_stats, momentum=self.momentum, name=f"norm{i}")
+            x = nn.elu(norm(x, mask=None if mask is None else mask[:, None]))
+        rows = x if self.architecture.widths else nn.Dropout(self.dropout, deterministic=False)(x)
+        return x, Head(self.architecture, name="head")(rows)
+
+
+class Head(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, z: Array) -> Array:
+        shape = (self.architecture.embedding, self.architecture.classes)
+        # A linear classifier's loss is convex, so a random start would only add noise.
+        start = _uniform if self.architecture.widths else nn.initializers.zeros
+        kernel = self.param("kernel", start, shape)
+        if self.architecture.weight_norm:
+            gain = self.param("gain", nn.initializers.ones, shape[1:])
+            kernel = gain * kernel * jax.lax.rsqrt(jnp.sum(kernel**2, axis=0) + 1e-12)
+        return z @ kernel + self.param("bias", nn.initializers.zeros, shape[1:])
+
+
+_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _initialise(architecture: Architecture, key: Array) -> Variables:
+    variables = Network(architecture).init(key, jnp.zeros((1, architecture.features)))
+    return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
+
+
+def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
+    return jax.device_get(_initialise(architecture, key))
+
+
+def expected_shapes(architecture: Architecture) -> Variables:
+    key = jax.ShapeDtypeStruct((2,), np.uint32)
+    return jax.eval_shape(functools.partial(_initialise, architecture), key)

@@ -1,0 +1,1 @@
+"""The scan loop and the losses that it minimises."""
