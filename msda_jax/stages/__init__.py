@@ -1,0 +1,1 @@
+"""Steps that several methods share. Each takes a list of requests and runs them as lanes."""

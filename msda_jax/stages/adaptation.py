@@ -1,0 +1,168 @@
+"""The target's side of the source-free methods: adapt each site's model on its own."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.domains import Source, Target
+from msda_jax.errors import InputError
+from msda_jax.models.member import Member
+from msda_jax.models.network import Network
+from msda_jax.models.scaler import fit_scaler
+from msda_jax.ops.class_shares import estimate_shares
+from msda_jax.ops.gmm import sample_each_class
+from msda_jax.phases import Slot, Workspace, fingerprint, key_for
+from msda_jax.stages.weighting import SAMPLE_ROWS, target_distance
+from msda_jax.training.loop import Job, shuffled, train
+from msda_jax.training.source_free import EXTRA_TERMS, Sinkhorn, Sliced, SourceFree
+from msda_jax.trials import Curves, Outcome, Site, Trial
+
+_SETTINGS = (
+    *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "estimate_prior"),
+    *("source_loss", *EXTRA_TERMS),
+)
+
+
+class Adapted(NamedTuple):
+    member: Member
+    curves: Curves
+
+
+@dataclasses.dataclass(frozen=True)
+class AdaptRequest:
+    """`source` is set only for the non-private variants."""
+
+    site: Site
+    target: Target
+    config: ConfigDict
+    seed: int
+    source: Source | None = None
+
+    @functools.cached_property
+    def slot(self) -> Slot:
+        name, c = self.site.name, self.config
+        parts = (self.site.digest, self.target.digest(name), self.seed, c.adapt, c.compute.matmul)
+        return Slot(name, "adapt", fingerprint(*parts))
+
+    @functools.cached_property
+    def start(self) -> Member:
+        member = self.site.member
+        return rescaled(member, self.target) if self.config.adapt.rescale else member
+
+
+def rescaled(member: Member, target: Target) -> Member:
+    """Returns the member with its scaling refitted on the target."""
+    if member.scaler.kind == "none":
+        return member
+    scaler = fit_scaler(target.view(member.source), member.scaler.kind)
+    # The model has learnt nothing about a column that was constant at its source.
+    used = member.scaler.factor > 0
+    scaler = dataclasses.replace(scaler, factor=scaler.factor * used, offset=scaler.offset * used)
+    return dataclasses.replace(member, scaler=scaler)
+
+
+def adapt_sites(
+    trials: Sequence[Trial], sites: Sequence[Sequence[Site]], workspace: Workspace
+) -> list[list[Adapted]]:
+    requests = [
+        AdaptRequest(site, trial.target, trial.config, trial.seed, _rows_if_shared(source, trial))
+        for trial, own in zip(trials, sites, strict=True)
+        for site, source in zip(own, trial.sources, strict=True)
+    ]
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        wanted = [requests[i] for i in missing]
+        for i, (encoder, _, curves) in train([adapt_job(r) for r in wanted], workspace, "Adapting"):
+            member = wanted[i].start.with_params(encoder)
+            member = member.calibrated(wanted[i].target.view(member.source))
+            yield i, {"member": member, "curves": curves}
+
+    results = iter(workspace.run([request.slot for request in requests], compute))
+    return [[Adapted(**next(results)) for _ in own] for own in sites]
+
+
+def adapted_outcome(
+    trial: Trial, sites: Sequence[Site], unadapted: Outcome, adapted: Sequence[Adapted]
+) -> Outcome:
+    """Puts the adapted models in the place of the unadapted ones, with the same weights."""
+    sample = trial.target.sample(SAMPLE_ROWS)
+    facts, curves, warnings = {}, dict(unadapted.curves), list(unadapted.warnings)
+    for site, (member, own_curves) in zip(sites, adapted, strict=True):
+        distance = target_distance(site, member, sample)
+        facts[site.name] = unadapted.sources[site.name] | {"target_to_gmm_after": distance}
+        curves[f"{site.name}: adaptation"] = own_curves
+        if share := np.mean(own_curves.get("unconverged", 0)):
+            warnings.append(
+                f"{site.name}: Sinkhorn did not converge in {share:.0%} of the steps. "
+                "Raise adapt.sinkhorn_epsilon or adapt.sinkhorn_iterations."
+            )
+    model = dataclasses.replace(unadapted.model, members=tuple(a.member for a in adapted))
+    return dataclasses.replace(
+        unadapted, model=model, sources=facts, curves=curves, warnings=warnings
+    )
+
+
+def _rows_if_shared(source: Source | Site, trial: Trial) -> Source | None:
+    if trial.config.adapt.source_use == "none":
+        return None
+    if isinstance(source, Site):
+        raise InputError(f"{source.name}: adapt.source_use needs source rows; a bundle has none.")
+    return source
+
+
+def adapt_job(request: AdaptRequest) -> Job:
+    site, settings, source = request.site, request.config.adapt, request.source
+    x, architecture = request.target.view(site.name), site.member.architecture
+    key = key_for(request.seed, site.trained_as, "adapt")
+    encoder, frozen = site.member.split()
+
+    def data() -> dict[str, Any]:
+        arrays = {
+            "x": request.start.scaler(x, shuffled(key, len(x))),
+            "samples": sample_each_class(
+                key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
+            ),
+            "frozen": frozen,
+            "prior": estimate_shares(
+                request.start.calibrated(x).outputs(
+                    request.target.sample(SAMPLE_ROWS).view(site.name)
+                )[1],
+                settings.prior_threshold,
+            ),
+        }
+        if source is not None:
+            rows = shuffled(key, len(source.x))
+            arrays |= {"source_x": site.member.scaler(source.x, rows), "source_y": source.y[rows]}
+        return arrays
+
+    sliced = settings.discrepancy == "swd"
+    objective = SourceFree(
+        Network(architecture, settings.dropout, matmul_dtype=request.config.compute.matmul),
+        settings.batch,
+        Sliced(settings.projections) if sliced else Sinkhorn(settings.sinkhorn_iterations),
+        settings.samples,
+        settings.double_softmax,
+        extras=any(settings[name] for name in EXTRA_TERMS),
+        source_use=settings.source_use,
+    )
+    shared_rows = {} if source is None else {"source_x": len(source.x), "source_y": len(source.x)}
+    classes, width = architecture.classes, architecture.embedding
+    return Job(
+        name=site.name,
+        objective=objective,
+        steps=settings.steps,
+        key=key,
+        params=encoder,
+        carry={"shares": np.zeros(classes), "centroids": np.zeros((classes, width))},
+        settings={name: settings[name] for name in _SETTINGS},
+        data=data,
+        rows={"x": len(x)} | shared_rows,
+        row_bytes=4 * architecture.features * (1 if source is None else 2),
+        model_bytes=architecture.lane_bytes(settings.batch)
+        + 4 * classes * settings.samples * width,
+        slot=request.slot,
+    )

@@ -1,0 +1,71 @@
+"""Source weights, from the unadapted models and the unlabelled target."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from msda_jax.domains import Target
+from msda_jax.models.ensemble import Ensemble
+from msda_jax.models.member import Member
+from msda_jax.ops.combine import shares
+from msda_jax.stages.sites import distance_to_gmm
+from msda_jax.trials import Outcome, Site, Trial
+
+SAMPLE_ROWS = 4096
+
+
+def unadapted_outcome(trial: Trial, sites: Sequence[Site]) -> Outcome:
+    """Weights the sites' models as they are."""
+    settings, sample = trial.config.ensemble, trial.target.sample(SAMPLE_ROWS)
+    members = tuple(site.member for site in sites)
+    even = Ensemble(trial.classes, members, np.full(len(sites), 1 / len(sites)))
+    confident = _confident_rows(even, trial.target, settings.threshold)
+    distance = np.array([target_distance(site, site.member, sample) for site in sites])
+    scores = {
+        "confidence": confident,
+        "swd": 1 / (distance + 1e-12),
+        "uniform": even.weights,
+    }[settings.weighting]
+
+    warnings = []
+    if not scores.any():
+        warnings.append("No source is confident on any target row, so all have equal weights.")
+    facts: dict[str, dict[str, Any]] = {}
+    for site, count, gap in zip(sites, confident, distance, strict=True):
+        facts[site.name] = {
+            "rows": int(site.counts.sum()),
+            "confident_rows": int(count),
+            "source_error": site.error,
+            "source_to_gmm": site.gmm_distance,
+            "target_to_gmm_before": float(gap),
+        }
+        if tiny := small_classes(site.classes, site.counts, trial.config.gmm.min_rows):
+            warnings.append(
+                f"{site.name}: the Gaussian of a tiny class reveals its rows' embeddings: {tiny}."
+            )
+    model = dataclasses.replace(even, weights=np.asarray(shares(scores)))
+    weights = {site.name: float(w) for site, w in zip(sites, model.weights, strict=True)}
+    curves = {f"{site.name}: source training": site.curves for site in sites}
+    return Outcome(model, model, weights, facts, warnings=warnings, curves=curves)
+
+
+def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:
+    """Lists the classes with fewer than `least` rows."""
+    pairs = zip(classes, counts, strict=True)
+    return ", ".join(f"{name!r} ({n} row{'s' * (n != 1)})" for name, n in pairs if n < least)
+
+
+def target_distance(site: Site, member: Member, sample: Target) -> float:
+    return distance_to_gmm(member.outputs(sample.view(site.name))[0], site.gmm)
+
+
+def _confident_rows(even: Ensemble, target: Target, threshold: float) -> np.ndarray:
+    """Counts each member's confident predictions (SMUDA Eq. 5)."""
+    counts, known = np.zeros(len(even.members)), even.known
+    for votes in even.votes(target):
+        # A source that lacks classes is only as sure as the row is likely to be one of its own.
+        own_mass = 1 - ~known @ even.combine(votes).T
+        counts += np.sum(votes.max(axis=2) * own_mass > threshold, axis=1)
+    return counts
