@@ -1,0 +1,1 @@
+"""Everything that is kept on disk. No format uses pickle."""

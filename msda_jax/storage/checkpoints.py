@@ -1,0 +1,99 @@
+"""Orbax checkpoints, one folder for each source, phase and fingerprint."""
+
+import contextlib
+import re
+import shutil
+import warnings
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from msda_jax import devices
+from msda_jax.phases import Slot, fingerprint
+from msda_jax.storage import container, trees
+
+
+class Checkpoints:
+    """A `Store` on disk. Only the writer touches it, and passes what it reads to other hosts."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve() / "checkpoints"
+
+    def folder(self, source: str | None) -> Path:
+        if source is None:
+            return self.root / "shared"
+        # The hash keeps apart names that differ only in case or in punctuation.
+        readable = re.sub(r"[^A-Za-z0-9_-]", "_", source)[:40]
+        return self.root / "sources" / f"{readable}-{fingerprint(source)[:6]}"
+
+    def path(self, slot: Slot) -> Path:
+        return self.folder(slot.source) / f"{slot.phase}-{slot.fingerprint}"
+
+    def load(self, slot: Slot) -> Any | None:
+        result = self._read(self.path(slot)) if devices.is_writer() else None
+        if jax.process_count() == 1:
+            return result
+        return container.unpack(devices.from_writer(container.pack("phase", result)), self.root)[1]
+
+    def _read(self, path: Path) -> Any | None:
+        if not path.is_dir():
+            return None
+        try:
+            with _orbax() as ocp:
+                return trees.join(ocp.metadata(path).custom_metadata["contents"], ocp.load(path))
+        except Exception as error:  # Orbax and its back ends share no error type.
+            warnings.warn(f"{path} is unreadable and will be recomputed: {error}", stacklevel=2)
+            return None
+
+    def save(self, slot: Slot, result: Any) -> None:
+        if not devices.is_writer():
+            return
+        outline, arrays = trees.split(result)
+        path = self.path(slot)
+        fresh = path.with_name(f"{path.name}.new")
+        with _orbax() as ocp:
+            arrays = arrays or {"nothing": np.zeros(1)}
+            ocp.save(fresh, arrays, custom_metadata={"contents": outline}, overwrite=True)
+        _remove(path)
+        fresh.rename(path)
+
+    def discard(self, slot: Slot) -> None:
+        if devices.is_writer():
+            _remove(self.path(slot))
+
+    def prune(self, used: Collection[Slot], sources: Collection[str]) -> None:
+        """Deletes outdated results, and all that came from a source that is no longer in the run.
+
+        A current source keeps the phases that this run had no use for: another method may.
+        """
+        keep = {self.path(slot) for slot in used}
+        renewed = {(path.parent, path.name.partition("-")[0]) for path in keep}
+        current = {self.folder(name) for name in sources}
+        for folder in [self.folder(None), *self.root.glob("sources/*")]:
+            for path in list(folder.glob("*")):
+                phase = re.split(r"[-.]", path.name)[0]
+                if path not in keep and (folder not in current or (folder, phase) in renewed):
+                    _remove(path)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _remove(path: Path) -> None:
+    """Renames first, so that a kill cannot leave half a checkpoint under a valid name."""
+    if path.is_dir():
+        doomed = path.with_name(f"{path.name}.old")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))
+
+
+@contextlib.contextmanager
+def _orbax() -> Iterator[Any]:
+    from orbax.checkpoint import v1 as ocp  # Slow to import, and runs in memory never need it.
+
+    context = ocp.Context()
+    context.multiprocessing.active_processes = {0}  # The other hosts take no part in a save.
+    with context:
+        yield ocp

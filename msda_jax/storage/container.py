@@ -1,0 +1,81 @@
+"""The `.msda` file: safetensors, whose metadata holds a kind, a version and a checksum."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from msda_jax.errors import InputError
+from msda_jax.storage import trees
+from msda_jax.storage.files import write_bytes
+
+VERSION = 1
+MAX_BYTES = {"bundle": 2**30, "model": 2**34}
+
+
+def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def pack(kind: str, tree: Any) -> bytes:
+    outline, arrays = trees.split(tree)
+    header = {"kind": kind, "version": VERSION, "contents": outline}
+    metadata = {"msda": json.dumps(header | {"sha256": _checksum(header, arrays)})}
+    return safetensors.numpy.save(arrays, metadata)
+
+
+def unpack(data: bytes, origin: str | Path) -> tuple[str, Any]:
+    """Returns the kind and the contents."""
+    try:
+        arrays = safetensors.numpy.load(data)
+        header_end = 8 + int.from_bytes(data[:8], "little")
+        header = json.loads(json.loads(data[8:header_end])["__metadata__"]["msda"])
+        check_version(header["version"], VERSION, origin)
+        if header.pop("sha256") != _checksum(header, arrays):
+            raise InputError(f"{origin}: the checksum fails, so the file was altered or damaged.")
+        return header["kind"], trees.join(header["contents"], arrays)
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{origin}: truncated, damaged or not an msda file ({error}).") from error
+
+
+def check_version(found: int, known: int, origin: str | Path) -> None:
+    if found > known:
+        raise InputError(
+            f"{origin}: format version {found} is newer than this release reads ({known}). "
+            "Upgrade msda_jax."
+        )
+
+
+def _check_size(path: Path, kind: str, size: int) -> None:
+    if size > MAX_BYTES[kind]:
+        raise InputError(
+            f"{path}: too large at {size:,} bytes; a {kind}'s limit is {MAX_BYTES[kind]:,}."
+        )
+
+
+def write(path: Path, kind: str, tree: Any) -> None:
+    data = pack(kind, tree)
+    _check_size(path, kind, len(data))
+    write_bytes(path, data)
+
+
+def read(path: Path, *kinds: str) -> tuple[str, Any]:
+    """Reads a file of one of the `kinds`, the last of which sets the size limit."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    _check_size(path, kinds[-1], path.stat().st_size)
+    kind, contents = unpack(path.read_bytes(), path)
+    if kind not in kinds:
+        raise InputError(f"{path}: this is a {kind}, and a {kinds[0]} is needed here.")
+    return kind, contents
