@@ -1,0 +1,92 @@
+"""Sets of images: finding them in folders, and decoding them."""
+
+import dataclasses
+import io
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from msda_jax.data.limits import check_limit
+from msda_jax.errors import InputError
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SIZE = 224
+_RESIZE = 256
+_WRAPPERS = {"images", "train", "val", "valid", "validation", "crossval", "test", "full"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Images:
+    """Encoded images that are read on demand. `paths` name them in predictions and messages."""
+
+    name: str
+    origin: str
+    paths: Sequence[str]
+    labels: Sequence[str] | None
+    read: Callable[[int], bytes]
+
+    def pixels(self, index: int) -> np.ndarray:
+        return decode(self.read(index), self.paths[index])
+
+
+def from_files(name: str, origin: Path, files: Sequence[Path], labels: Sequence[str]) -> Images:
+    check_limit(origin, "rows", len(files))
+    paths = [str(file) for file in files]
+    given = labels if any(labels) else None
+    return Images(name, str(origin), paths, given, lambda index: files[index].read_bytes())
+
+
+def read_folder(root: Path, name: str) -> Images:
+    """Reads class folders, or a flat folder without labels, in sorted path order."""
+    found, seen = [], set()
+    for folder, children, files in os.walk(root, followlinks=True):
+        seen.add(os.path.realpath(folder))
+        # VLCS's `full` repeats its `train` and `crossval`.
+        skipped = {"train", "crossval"} if "full" in children and "crossval" in children else set()
+        children[:] = [
+            child
+            for child in children
+            if child not in skipped | {"__MACOSX", "@eaDir"}
+            and not child.startswith(".")
+            and os.path.realpath(Path(folder, child)) not in seen
+        ]
+        found += [Path(folder, f) for f in files if f.lower().endswith(SUFFIXES) and f[0] != "."]
+    if not found:
+        raise InputError(f"{root}: the folder has no images. Name each table or array file itself.")
+    found.sort(key=Path.as_posix)
+    folders = [file.relative_to(root).parts[:-1] for file in found]
+    # Only a level made up of such names is skipped: beside "bus", "train" is a class.
+    while (tops := {parts[0].lower() for parts in folders if parts}) and tops <= _WRAPPERS:
+        folders = [parts[1:] for parts in folders]
+    return from_files(name, root, found, [parts[0] if parts else "" for parts in folders])
+
+
+def decode(data: bytes, origin: str) -> np.ndarray:
+    """Returns [224, 224, 3] bytes: upright, on white, resized to 256 x 256 and centre-cropped."""
+    from PIL import Image, ImageOps
+
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image: Image.Image = Image.open(io.BytesIO(data))
+        check_limit(origin, "pixels", image.width * image.height)
+        image.draft(None, (4 * _RESIZE, 4 * _RESIZE))  # Large JPEGs decode at a fraction of size.
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Converting would clip 16-bit greys to white.
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        image = image.resize((_RESIZE, _RESIZE), Image.Resampling.BILINEAR)
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{origin}: too many pixels, over the limit. Scale it down.") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InputError(f"{origin}: a broken image. Remove or replace it.") from error
+    margin = (_RESIZE - SIZE) // 2
+    return np.asarray(image)[margin:-margin, margin:-margin]

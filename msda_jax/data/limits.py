@@ -1,0 +1,23 @@
+"""The largest inputs that are accepted. docs/data.md states them."""
+
+from msda_jax.errors import InputError
+
+LIMITS = {
+    "rows": 2_000_000,
+    "columns": 65_536,
+    "cells": 4_200_000_000,
+    "classes": 2_000,
+    "domains": 1_000,
+    "pixels": 80_000_000,
+}
+
+
+def check_limit(origin: object, what: str, count: int, hint: str = "") -> None:
+    if count > LIMITS[what]:
+        raise InputError(f"{origin}: {count:,} {what} is over the limit of {LIMITS[what]:,}.{hint}")
+
+
+def check_shape(origin: object, rows: int, columns: int) -> None:
+    check_limit(origin, "rows", rows)
+    check_limit(origin, "columns", columns)
+    check_limit(origin, "cells", rows * columns)

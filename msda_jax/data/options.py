@@ -1,0 +1,34 @@
+"""How to read files."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """The command's reading flags. In a table without a header, a column's name is its number.
+
+    Attributes:
+        label_column: The column of labels; by default `label`.
+        id_column: A column to carry into predictions.csv.
+        drop_columns: Columns to ignore.
+        domain_column: A column that splits one file into domains.
+        decimal: "point" or "comma", for files in which 1,234 could be either.
+        sheet: The sheet of a workbook that has several.
+        backbone: The network that turns images into rows.
+        image_root: Where to look first for the images of a list file.
+    """
+
+    label_column: str | None = None
+    id_column: str | None = None
+    drop_columns: tuple[str, ...] = ()
+    domain_column: str | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    backbone: str | None = None
+    image_root: str | None = None
+
+    def over(self, defaults: "ReadOptions") -> "ReadOptions":
+        """Returns these options, with those left unset taken from `defaults`."""
+        chosen = {name: value for name, value in vars(self).items() if value}
+        chosen["drop_columns"] = (*defaults.drop_columns, *self.drop_columns)
+        return dataclasses.replace(defaults, **chosen)

@@ -1,0 +1,91 @@
+"""Chooses the reader for a path."""
+
+import re
+from pathlib import Path
+
+from msda_jax.data import arrays, image_lists, images, sheets, tfds
+from msda_jax.data.domain import Domain
+from msda_jax.data.images import Images
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.tables import read_table
+from msda_jax.errors import InputError
+from msda_jax.models.schema import Schema
+
+_ARRAYS = {".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_SVMLIGHT_LINE = re.compile(
+    r"^\s*[-+.\d]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*(#.*)?$", re.MULTILINE
+)
+
+
+def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[Domain | Images]:
+    """Returns the domains at a path: one, unless a domain column splits them.
+
+    Args:
+        spec: A file, a folder, `FILE:DOMAIN` or a tensorflow-datasets name.
+        options: How to read it.
+        expect: The sources' columns, when reading data whose labels are optional.
+    """
+    path = Path(spec).expanduser()
+    before, _, after = spec.rpartition(":")
+    if spec.startswith(tfds.PREFIX) or tfds.is_prepared(
+        path if path.exists() else Path(before or spec)
+    ):
+        return [tfds.read_tfds(spec)]
+    if not path.exists() and before and Path(before).is_file():
+        return [named(read(before, options, expect), after, before)]
+    if not path.exists():
+        raise InputError(f"{spec}: no such file or folder.")
+    if path.is_dir():
+        folder = path.absolute() if path.name not in ("", "..") else path.resolve()
+        return [
+            images.read_folder(path, (folder.parent if folder.name == "images" else folder).name)
+        ]
+    try:
+        return _read_file(path, options, expect)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each format's library has its own errors for a damaged file.
+        raise InputError(f"{path}: cannot be read as {path.suffix or 'text'}: {error}") from error
+
+
+def named(domains: list[Domain | Images], name: str, origin: str) -> Domain | Images:
+    found = [d for d in domains if d.name == name]
+    found = found or [d for d in domains if d.name.casefold() == name.casefold()]
+    if not found:
+        listed = ", ".join(domain.name for domain in domains)
+        raise InputError(
+            f"{origin}: no domain {name!r}, and no such file. The domains are {listed}."
+        )
+    return found[0]
+
+
+def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[Domain | Images]:
+    name, suffix = path.stem, path.suffix.lower()
+    if suffix in _ARRAYS:
+        return [_ARRAYS[suffix](path, name, expect)]
+    if suffix in images.SUFFIXES:
+        return [images.from_files(name, path, [path], [""])]
+    if suffix == ".msda":
+        raise InputError(f"{path}: a bundle or a model holds no rows, and rows are needed here.")
+    if suffix in _WORKBOOKS:
+        rows = sheets.workbook_rows(path, options.sheet)
+    elif suffix in (".parquet", ".pq"):
+        rows = sheets.parquet_rows(path)
+    else:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            head = "".join(file.readlines(2**16)).strip()
+        if image_lists.is_list(head.partition("\n")[0]):
+            return [image_lists.read_list(path, name, options.image_root)]
+        if _SVMLIGHT_LINE.search(head):
+            return [arrays.read_svmlight(path, name, expect)]
+        rows = sheets.text_rows(path)
+    return list(read_table(path, name, rows, options, expect))
+
+
+def read_domain(path: str | Path, options: ReadOptions | None = None) -> Domain:
+    """Reads one labelled table or array file."""
+    first, *others = read(str(path), options or ReadOptions())
+    if others or isinstance(first, Images):
+        raise InputError(f"{path}: holds images or several domains. Pass the path itself to adapt.")
+    return first

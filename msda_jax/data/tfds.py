@@ -1,0 +1,88 @@
+"""tensorflow-datasets, read without TensorFlow."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_jax.data.domain import Domain
+from msda_jax.data.images import Images
+from msda_jax.data.limits import check_limit
+from msda_jax.errors import InputError
+
+PREFIX = "tfds:"
+
+
+def is_prepared(folder: Path) -> bool:
+    return (folder / "dataset_info.json").is_file()
+
+
+def read_tfds(spec: str) -> Domain | Images:
+    """Reads `tfds:NAME/CONFIG[:SPLIT]` or `FOLDER[:SPLIT]`; with no split, all of them."""
+    import tensorflow_datasets as tfds
+
+    place, _, split = (
+        (spec, "", "") if is_prepared(Path(spec)) else spec.removeprefix(PREFIX).partition(":")
+    )
+    if is_prepared(Path(place)):
+        builder = tfds.builder_from_directory(place)
+    else:
+        builder = _prepared_builder(tfds, spec, place)
+    info = builder.info
+    if info.file_format not in tfds.core.FileFormat.with_random_access():
+        raise InputError(f"{spec}: its format needs TensorFlow. Prepare it as array_record.")
+    if split.partition("[")[0] not in ("", "all", *info.splits) and "+" not in split:
+        raise InputError(f"{spec}: no split {split!r}. It has {', '.join(info.splits)}.")
+    x_key, y_key = _keys(tfds, spec, info)
+    pictured = isinstance(info.features[x_key], tfds.features.Image)
+    decoders = {x_key: tfds.decode.SkipDecoding()} if pictured else None
+    records = builder.as_data_source(split or "+".join(info.splits), decoders=decoders)
+    check_limit(spec, "rows", len(records))
+    name = "-".join(filter(None, [info.config_name or info.name, split]))
+
+    rows, labels = [], []
+    names = getattr(info.features[y_key], "names", None) if y_key else None
+    for index in range(len(records)):
+        record = records[index]
+        rows.append(None if pictured else np.ravel(record[x_key]))
+        label = record[y_key] if y_key else ""
+        labels.append(str(label) if not names else names[label] if label >= 0 else "")
+    if not pictured:
+        return Domain(name, rows, labels, origin=spec)
+    lock = threading.Lock()
+
+    def read(index: int) -> bytes:
+        with lock:
+            return bytes(records[index][x_key])
+
+    paths = [f"{spec}#{index}" for index in range(len(records))]
+    return Images(name, spec, paths, labels if any(labels) else None, read)
+
+
+def _prepared_builder(tfds: Any, spec: str, name: str) -> Any:
+    try:
+        builder = tfds.builder(name, try_gcs=False)
+        if not builder.is_prepared():
+            download = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=download, file_format="array_record")
+    except Exception as error:  # A builder may raise anything while it downloads.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"{spec}: could not be prepared: {reason}") from error
+    return builder
+
+
+def _keys(tfds: Any, spec: str, info: Any) -> tuple[str, str | None]:
+    if info.supervised_keys and all(isinstance(key, str) for key in info.supervised_keys):
+        return info.supervised_keys[0], info.supervised_keys[1]
+
+    def of_kind(kind: type) -> list[str]:
+        return [key for key, feature in info.features.items() if type(feature) is kind]
+
+    inputs = of_kind(tfds.features.Image) or of_kind(tfds.features.Tensor)
+    labels = ["label"] if "label" in info.features else of_kind(tfds.features.ClassLabel)
+    if len(inputs) != 1 or len(labels) > 1:
+        raise InputError(
+            f"{spec}: cannot tell the input and the label among {list(info.features)}."
+        )
+    return inputs[0], next(iter(labels), None)

@@ -1,0 +1,1 @@
+"""Image backbones: loading, embedding and fine-tuning."""
