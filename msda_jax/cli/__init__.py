@@ -1,0 +1,45 @@
+"""The `msda` command."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from msda_jax.cli.arguments import build_parser
+from msda_jax.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    # Imported only now, so that --help and a mistyped flag do not wait for JAX.
+    from msda_jax import hosts
+    from msda_jax.cli import commands
+
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    status = 0
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            hosts.start(args)
+            getattr(commands, args.command)(args)
+        except InputError as error:
+            status = _fail(str(error), 2)
+        except OSError as error:
+            status = _fail(
+                f"{error.filename}: {error.strerror}." if error.filename else str(error), 2
+            )
+        except MemoryError as error:
+            status = _fail(f"out of memory. {error}", 2)
+        except KeyboardInterrupt:
+            status = _fail("interrupted. Run the same command again to resume.", 130)
+    return hosts.leave(status)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"msda: {message}", file=sys.stderr)
+    return status
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
