@@ -22,7 +22,7 @@ from msda_jax.domains import Source
 from msda_jax.errors import InputError
 from msda_jax.models.schema import Extractor, Schema
 from msda_jax.phases import Workspace
-from msda_jax.rows import Data, Reading, embedded, is_path
+from msda_jax.rows import Data, Reading, check_columns_found, embedded, is_path
 from msda_jax.storage.bundle import Bundle, load_bundle
 from msda_jax.trials import Site
 from msda_jax.vision.backbone import DEFAULT_BACKBONE, full_name
@@ -115,7 +115,7 @@ def prepare(
     workspace: Workspace,
 ) -> Prepared:
     """Embeds images, and aligns columns and classes. `targets` have a say in the columns' order."""
-    _check_flags_apply(entries, options)
+    _check_flags_apply(entries, targets, options)
     for entry in entries.values():
         if isinstance(entry, Images) and not all(entry.labels or [""]):
             path = entry.paths[list(entry.labels or [""]).index("")]
@@ -152,10 +152,11 @@ def prepare(
     return Prepared(tuple(sources), Reading(schema, extractors, options), notes)
 
 
-def _check_flags_apply(entries: Mapping[str, Entry], options: ReadOptions) -> None:
+def _check_flags_apply(entries: Mapping[str, Entry], targets: Sequence[Domain | Images], options: ReadOptions) -> None:
     tables = [entry for entry in entries.values() if isinstance(entry, Domain)]
     if options.domain_column and tables and all(Path(d.origin).stem == d.name for d in tables):
         raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")
+    check_columns_found([*tables, *targets], options)
 
 
 def _extractors(

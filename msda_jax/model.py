@@ -13,7 +13,7 @@ from msda_jax.errors import InputError
 from msda_jax.models.ensemble import Ensemble
 from msda_jax.models.member import positions
 from msda_jax.phases import Workspace
-from msda_jax.rows import Data, Reading, Rows, read_views
+from msda_jax.rows import Data, Reading, Rows, check_columns_found, read_views
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.files import write_csv
 
@@ -66,12 +66,14 @@ class Model:
         return {m.source: m.outputs(target.view(m.source))[0] for m in self.ensemble.members}
 
     def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Rows:
-        options = (options or ReadOptions()).over(self.reading.options)
+        given = options or ReadOptions()
+        options = given.over(self.reading.options)
         if options.domain_column and ":" not in str(data)[2:]:
             dropped = (*options.drop_columns, options.domain_column)
             options = dataclasses.replace(options, domain_column=None, drop_columns=dropped)
         sources = [member.source for member in self.ensemble.members]
         views = read_views(data, sources, options, self.reading.schema)
+        check_columns_found(list(views.values()), given)
         return self.reading.rows(views, Workspace(show_progress=progress))
 
     def classify(self, rows: Rows) -> Predictions:

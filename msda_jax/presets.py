@@ -4,7 +4,7 @@ from typing import Any
 
 DEFAULT: dict[str, Any] = {
     "scaling": "robust",
-    "network": {"widths": (256, 64), "weight_norm": False},
+    "network": {"widths": (256, 32), "weight_norm": False},
     "source": {
         "steps": 400,
         "batch": 64,
@@ -28,9 +28,7 @@ DEFAULT: dict[str, Any] = {
         "sinkhorn_iterations": 200,
         "entropy": 0.02,
         "double_softmax": False,
-        "estimate_prior": 0.5,
-        "prior_threshold": 0.7,
-        "dropout": 0.0,
+        "class_shares": "estimated",
         "diversity": 0.0,
         "pseudo_labels": 0.0,
         "neighbours": 0.0,
@@ -66,7 +64,7 @@ DEFAULT: dict[str, Any] = {
         "learning_rate": 3e-4,
         "weight_learning_rate": 1e-2,
         "pseudo_labels": 0.3,
-        "estimate_prior": 0.0,
+        "class_shares": "equal",
     },
     "finetune": {"steps": 0, "batch": 16, "learning_rate": 1e-4},
     "compute": {
@@ -108,7 +106,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "adapt.samples": 2000,
         "adapt.projections": 200,
         "adapt.entropy": 0.02,
-        "adapt.estimate_prior": 0.0,
+        "adapt.class_shares": "equal",
+        "adapt.rescale": False,
     },
     "cmda-ot-paper": {
         "scaling": "none",
@@ -122,6 +121,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "scaling": ("robust", "standard", "none"),
     "source.schedule": ("cosine", "constant"),
     "adapt.discrepancy": ("swd", "sinkhorn"),
+    "adapt.class_shares": ("estimated", "predicted", "equal"),
+    "decision.class_shares": ("estimated", "predicted", "equal"),
     "adapt.source_use": ("none", "loss", "reference"),
     "ensemble.weighting": ("confidence", "agreement", "swd", "uniform"),
     "transport.units": ("relative", "absolute"),

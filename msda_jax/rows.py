@@ -59,6 +59,16 @@ def read_views(
     return {name: one(str(data).replace(VIEW, _undoubled(name))) for name in sources}
 
 
+def check_columns_found(data: Sequence[Domain | Images], options: ReadOptions) -> None:
+    """A column that a flag names may be missing from some tables, but not from all."""
+    tables = [table for table in data if isinstance(table, Domain)]
+    lacking = [n for n in options.drop_columns if not any(n in table.dropped for table in tables)]
+    if options.id_column and not any(table.ids for table in tables):
+        lacking.append(options.id_column)
+    if tables and lacking:
+        raise InputError(f"{tables[-1].origin}: no column {lacking[0]!r}. Check its spelling.")
+
+
 def _undoubled(name: str) -> str:
     """The source in `amazon_amazon.csv` sees the target in `amazon_<target>.csv`."""
     half = name[: len(name) // 2]

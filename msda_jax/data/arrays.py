@@ -98,10 +98,10 @@ def _from_arrays(
     ):
         x = x.T
     lone_matrix = y is None and named[0].casefold() == "data" and x.ndim == 2 and x.size
-    if lone_matrix and (expect is None or x.shape[1] == expect.width + 1):
-        if x.dtype.kind in "iuf" and not np.any(x[:, -1] % 1):
-            x, y = x[:, :-1], x[:, -1]
-            notes = (f"{path} has no array of labels, so its last column was read as the label.",)
+    spare_column = lone_matrix and (expect is None or x.shape[1] == expect.width + 1)
+    if spare_column and x.dtype.kind in "iuf" and not np.any(x[:, -1] % 1):
+        x, y = x[:, :-1], x[:, -1]
+        notes = (f"{path} has no array of labels, so its last column was read as the label.",)
     return Domain(
         *(name, x, y, arrays["feature_names"].tolist() if "feature_names" in arrays else None),
         ids={"path": arrays["path"]} if np.shape(arrays.get("path")) == x.shape[:1] != () else {},

@@ -26,6 +26,7 @@ class Domain:
         lines: Each row's line in that file, for messages.
         sparse: Whether columns that it lacks are zero, as in svmlight files.
         backbone: The backbone that made the rows from images.
+        dropped: The columns that were left out on request.
         notes: Warnings about how the file was read.
     """
 
@@ -39,6 +40,7 @@ class Domain:
     lines: np.ndarray | None = None
     sparse: bool = False
     backbone: str | None = None
+    dropped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

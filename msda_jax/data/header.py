@@ -39,6 +39,7 @@ class Columns:
     label: int | None
     id: int | None
     domain: int | None
+    dropped: tuple[str, ...]
     notes: tuple[str, ...]
 
 
@@ -107,8 +108,7 @@ def assign_columns(
         return free.pop(free.index(found[0])) if found else None
 
     identifier, domain = take(options.id_column), take(options.domain_column)
-    for name in options.drop_columns:
-        take(name)
+    dropped = tuple(name for name in options.drop_columns if take(name) is not None)
     label, notes = take(options.label_column or "label"), []
     if label is None and header is None and (expect is None or len(free) == expect.width + 1):
         label = _unnamed_label(path, free, body)
@@ -120,7 +120,7 @@ def assign_columns(
             f"{path}: no label column {options.label_column or 'label'!r} among {shown}. "
             "Name it with --label-column."
         )
-    return Columns(names, header is not None, free, label, identifier, domain, tuple(notes))
+    return Columns(names, header is not None, free, label, identifier, domain, dropped, tuple(notes))
 
 
 def _unnamed_label(path: Path, free: Sequence[int], body: Sequence[Row]) -> int:

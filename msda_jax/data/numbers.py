@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-_SPELLING = str.maketrans({"−": "-", " ": "", "\xa0": "", "\u202f": "", "'": "", "’": ""})
+_SPELLING = str.maketrans("\N{MINUS SIGN}", "-", " \xa0\u202f'\N{RIGHT SINGLE QUOTATION MARK}")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GROUPED = {
     "point": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),

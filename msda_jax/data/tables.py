@@ -62,6 +62,7 @@ def read_table(
         ids=ids,
         origin=str(path),
         lines=np.concatenate(lines),
+        dropped=columns.dropped,
         notes=columns.notes + _counter_note(path, x, columns),
     )
     return [whole] if columns.domain is None else _split(whole, label_names(text[columns.domain]))

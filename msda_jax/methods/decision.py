@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.models.ensemble import Ensemble
+from msda_jax.stages.class_shares import class_shares
 from msda_jax.models.member import positions
 from msda_jax.models.network import Network
 from msda_jax.phases import Slot, Workspace, fingerprint, key_for
 from msda_jax.stages.sites import sites_of
-from msda_jax.stages.weighting import unadapted_outcome
+from msda_jax.stages.weighting import SAMPLE_ROWS, unadapted_outcome
 from msda_jax.training.joint import Joint, source_weights
 from msda_jax.training.loop import Job, shuffled, train
 from msda_jax.trials import Outcome, Site, Trial
@@ -48,7 +50,8 @@ def _job(trial: Trial, sites: Sequence[Site], slot: Slot) -> Job:
     key = key_for(trial.seed, "decision")
     # Rows beyond those that the steps can draw need not reach the device.
     rows = shuffled(key, len(target.x))[: settings.steps * settings.batch]
-    numbers = ("learning_rate", "weight_learning_rate", "pseudo_labels", "estimate_prior")
+    numbers = ("learning_rate", "weight_learning_rate", "pseudo_labels")
+    even = Ensemble(trial.classes, tuple(members), np.ones(len(members)))
     return Job(
         name="decision",
         objective=Joint(
@@ -60,14 +63,14 @@ def _job(trial: Trial, sites: Sequence[Site], slot: Slot) -> Job:
         steps=settings.steps,
         key=key,
         params={"encoders": list(encoders), "weights": np.zeros(len(members), np.float32)},
-        carry={
-            "shares": np.zeros(classes),
-            "centroids": np.zeros((classes, sum(shape.embedding for shape in shapes))),
-        },
+        carry={"centroids": np.zeros((classes, sum(shape.embedding for shape in shapes)))},
         settings={name: settings[name] for name in numbers},
         data=lambda: {
             "x": [m.scaler(target.view(m.source), rows) for m in members],
             "frozen": list(frozen),
+            "prior": class_shares(
+                even.probabilities(target.sample(SAMPLE_ROWS)), settings.class_shares
+            ),
         },
         rows={"x": len(rows)},
         row_bytes=4 * sum(shape.features for shape in shapes),

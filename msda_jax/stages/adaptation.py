@@ -13,7 +13,7 @@ from msda_jax.errors import InputError
 from msda_jax.models.member import Member
 from msda_jax.models.network import Network
 from msda_jax.models.scaler import fit_scaler
-from msda_jax.ops.class_shares import estimate_shares
+from msda_jax.stages.class_shares import class_shares
 from msda_jax.ops.gmm import sample_each_class
 from msda_jax.phases import Slot, Workspace, fingerprint, key_for
 from msda_jax.stages.weighting import SAMPLE_ROWS, target_distance
@@ -22,8 +22,8 @@ from msda_jax.training.source_free import EXTRA_TERMS, Sinkhorn, Sliced, SourceF
 from msda_jax.trials import Curves, Outcome, Site, Trial
 
 _SETTINGS = (
-    *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "estimate_prior"),
-    *("source_loss", *EXTRA_TERMS),
+    *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "source_loss"),
+    *EXTRA_TERMS,
 )
 
 
@@ -121,18 +121,15 @@ def adapt_job(request: AdaptRequest) -> Job:
     encoder, frozen = site.member.split()
 
     def data() -> dict[str, Any]:
+        sample = request.target.sample(SAMPLE_ROWS).view(site.name)
+        _, p = request.start.calibrated(x).outputs(sample)
         arrays = {
             "x": request.start.scaler(x, shuffled(key, len(x))),
             "samples": sample_each_class(
                 key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
             ),
             "frozen": frozen,
-            "prior": estimate_shares(
-                request.start.calibrated(x).outputs(
-                    request.target.sample(SAMPLE_ROWS).view(site.name)
-                )[1],
-                settings.prior_threshold,
-            ),
+            "prior": class_shares(p, settings.class_shares),
         }
         if source is not None:
             rows = shuffled(key, len(source.x))
@@ -141,7 +138,7 @@ def adapt_job(request: AdaptRequest) -> Job:
 
     sliced = settings.discrepancy == "swd"
     objective = SourceFree(
-        Network(architecture, settings.dropout, matmul_dtype=request.config.compute.matmul),
+        Network(architecture, matmul_dtype=request.config.compute.matmul),
         settings.batch,
         Sliced(settings.projections) if sliced else Sinkhorn(settings.sinkhorn_iterations),
         settings.samples,
@@ -157,7 +154,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         steps=settings.steps,
         key=key,
         params=encoder,
-        carry={"shares": np.zeros(classes), "centroids": np.zeros((classes, width))},
+        carry={"centroids": np.zeros((classes, width))},
         settings={name: settings[name] for name in _SETTINGS},
         data=data,
         rows={"x": len(x)} | shared_rows,

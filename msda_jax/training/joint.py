@@ -12,7 +12,7 @@ from msda_jax.models.network import Network
 from msda_jax.ops import information
 from msda_jax.ops.combine import combine_predictions, shares
 from msda_jax.training.loop import Metrics, Objective, draw_rows
-from msda_jax.training.source_free import class_prior, forward, updated_shares
+from msda_jax.training.source_free import forward
 
 
 def source_weights(logits: Array) -> Array:
@@ -49,15 +49,13 @@ class Joint(Objective):
             known.append(place.any(axis=0))
         p = combine_predictions(jnp.stack(predictions), jnp.stack(known), weights)
         pseudo, centroids = information.centroid_loss(jnp.hstack(embeddings), p, carry["centroids"])
-        predicted = updated_shares(carry["shares"], p)
-        prior = class_prior(predicted, settings["estimate_prior"])
         terms = {
             "entropy": information.entropy(p).mean(),
-            "diversity": information.share_mismatch(p, prior),
+            "diversity": information.share_mismatch(p, data["prior"]),
             "pseudo_labels": pseudo,
         }
         loss = terms["entropy"] + terms["diversity"] + settings["pseudo_labels"] * pseudo
-        return loss, ({"centroids": centroids, "shares": predicted}, terms)
+        return loss, ({"centroids": centroids}, terms)
 
     def optimizer(self, settings: Tree, progress: Array | float) -> optax.GradientTransformation:
         rates = {"encoders": settings["learning_rate"], "weights": settings["weight_learning_rate"]}

@@ -41,26 +41,11 @@ class Sinkhorn:
         return {"discrepancy": value / z.shape[1], "unconverged": 1.0 - converged}
 
 
-def forward(
-    network: Network, encoder: Tree, frozen: Tree, x: Array, key=None
-) -> tuple[Array, Array]:
+def forward(network: Network, encoder: Tree, frozen: Tree, x: Array) -> tuple[Array, Array]:
     """Returns embeddings and logits, with batch norm on the statistics of `x`."""
     variables = {"params": {**encoder, "head": frozen["head"]}, "batch_stats": frozen["stats"]}
-    return network.apply(
-        variables, x, batch_stats=True, mutable="batch_stats", rngs={"dropout": key}
-    )[0]
-
-
-def class_prior(predicted_shares: Array, estimate: Array) -> Array:
-    """Mixes estimated class shares with equal ones, which stop a class from dying out."""
-    return estimate * predicted_shares / predicted_shares.sum() + (1 - estimate) / len(
-        predicted_shares
-    )
-
-
-def updated_shares(predicted_shares: Array, p: Array) -> Array:
-    """Keeps a decaying, unnormalised count of the predicted classes; it starts from zeros."""
-    return 0.9 * predicted_shares + 0.1 * jax.nn.one_hot(p.argmax(axis=1), p.shape[1]).mean(axis=0)
+    (z, logits), _ = network.apply(variables, x, batch_stats=True, mutable="batch_stats")
+    return z, logits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,9 +73,7 @@ class SourceFree(Objective):
         row_key, class_key, sample_key, discrepancy_key = jax.random.split(key, 4)
         settings = data["settings"]
         rows = draw_rows(row_key, data["counts"]["x"], self.batch)
-        z, logits = forward(
-            self.network, params, data["frozen"], data["x"][rows], jax.random.fold_in(key, 9)
-        )
+        z, logits = forward(self.network, params, data["frozen"], data["x"][rows])
         p = jax.nn.softmax(logits)
         carry, prior = dict(carry), data["prior"]
         terms = {"entropy": information.entropy(jax.nn.softmax(p) if self.double_softmax else p)}

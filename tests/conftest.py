@@ -1,0 +1,35 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import jax
+import pytest
+
+
+def pytest_configure(config):
+    # Workers and subprocesses inherit the folder, so each program compiles once for the whole run.
+    if not hasattr(config, "workerinput"):
+        os.environ["MSDA_CACHE"] = folder = tempfile.mkdtemp(prefix="msda-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    jax.config.update("jax_compilation_cache_dir", str(Path(os.environ["MSDA_CACHE"], "compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@pytest.fixture
+def real_data():
+    if not Path(os.environ.get("MSDA_DATA", ""), "activities").is_dir():
+        pytest.skip("needs the real data: set MSDA_DATA")
+    return Path(os.environ["MSDA_DATA"])
+
+
+@pytest.fixture
+def msda(capsys):
+    """Runs the command in this process, and returns its status, stdout and stderr."""
+    from msda_jax.cli import main
+
+    def run(*words):
+        capsys.readouterr()
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run

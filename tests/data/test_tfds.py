@@ -1,0 +1,56 @@
+import io
+import sys
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+from msda_jax import InputError, ReadOptions
+from msda_jax.data.read import read
+from tests import toy
+
+
+class ToyDomains(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+    BUILDER_CONFIGS = tuple(tfds.core.BuilderConfig(name=name) for name in ("rows", "pictures"))
+
+    def _info(self):
+        rows = self.builder_config.name == "rows"
+        x = tfds.features.Tensor(shape=(6,), dtype=np.float64) if rows else tfds.features.Image()
+        features = {"x": x, "label": tfds.features.ClassLabel(names=toy.CLASSES)}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _split_generators(self, manager):
+        splits = {"train": toy.sources()[0], "test": toy.target()}
+        return {name: self._generate_examples(data) for name, data in splits.items()}
+
+    def _generate_examples(self, data):
+        for i, (x, label) in enumerate(zip(data.x, data.y, strict=True)):
+            if self.builder_config.name == "pictures":
+                grey = 100 * toy.CLASSES.index(label)
+                Image.new("RGB", (8, 8), (grey,) * 3).save(x := io.BytesIO(), "PNG")
+                x.seek(0)
+            yield i, {"x": x, "label": label}
+
+
+@pytest.fixture(autouse=True)
+def offline(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+
+
+def test_rows_by_name_as_source_and_target(tmp_path):
+    result = toy.adapt(["tfds:toy_domains/rows:train"], "tfds:toy_domains/rows:test")
+    assert result.summary["accuracy"] > 0.95
+    assert "tensorflow" not in sys.modules
+    (whole,) = read(str(tmp_path / "toy_domains/rows/1.0.0"), ReadOptions())
+    assert whole.x.shape == (180, 6)
+    with pytest.raises(InputError, match="no split 'valid'"):
+        read("tfds:toy_domains/rows:valid", ReadOptions())
+
+
+def test_images_keep_their_labels():
+    (images,) = read("tfds:toy_domains/pictures:test", ReadOptions())
+    assert [toy.CLASSES[images.pixels(i)[0, 0, 0] // 100] for i in range(90)] == images.labels

@@ -1,0 +1,86 @@
+import contextlib
+import os
+import random
+import subprocess
+import time
+
+import numpy as np
+
+from tests import toy
+
+
+def with_devices(count):
+    return {"env": os.environ | {"JAX_NUM_CPU_DEVICES": str(count), "JAX_PLATFORMS": "cpu"}}
+
+
+def two_hosts(*words):
+    link = ["--coordinator", toy.free_address(), "--num-hosts", 2]
+    return [toy.start(*words, *link, "--host-id", i, **with_devices(2)) for i in range(2)]
+
+
+def assert_matches_one_device(run, method, **overrides):
+    alone = toy.adapt(toy.sources(), toy.target(), method, config=toy.config(**overrides))
+    np.testing.assert_allclose(toy.probabilities(run), alone.predictions.probabilities, atol=1e-5)
+
+
+def wait_for(run, pattern, process):
+    while process.poll() is None:
+        with contextlib.suppress(FileNotFoundError):
+            if any(run.glob(pattern)):
+                return
+        time.sleep(0.02)
+
+
+def test_four_devices_match_one(tmp_path):
+    words = ["adapt", *toy.flags(tmp_path), "--method", "smuda", "--out", tmp_path / "run"]
+    toy.finish(toy.start(*words, **with_devices(4)))
+    assert_matches_one_device(tmp_path / "run", "smuda")
+
+
+def test_two_hosts_match_one_device_in_cmda_ot(tmp_path):
+    hosts = two_hosts("adapt", *toy.flags(tmp_path), "--method", "cmda-ot", "--out", tmp_path / "run")
+    assert ["Accuracy" in toy.finish(host) for host in hosts] == [True, False]
+    assert_matches_one_device(tmp_path / "run", "cmda-ot")
+
+
+def test_killing_a_host_ends_the_other_and_the_rerun_matches_one_device(tmp_path):
+    run = tmp_path / "run"
+    settings = ["--set", "adapt.steps=600", "--set", "compute.checkpoint_every=200"]
+    words = ["adapt", *toy.flags(tmp_path), *settings, "--method", "smuda", "--out", run]
+    writer, other = two_hosts(*words)
+    try:
+        wait_for(run, "checkpoints/sources/*/adapt.partial-*", writer)
+        other.kill()
+        writer.communicate(timeout=30)
+    finally:
+        writer.kill()
+        other.communicate()
+    assert writer.returncode != 0
+    for host in two_hosts(*words):
+        toy.finish(host)
+    assert toy.results(run)["phases"] == {"computed": 3, "reused": 6}
+    assert_matches_one_device(run, "smuda", adapt__steps=600)
+
+
+def test_kill_9_at_random_moments_loses_nothing(tmp_path):
+    def finished():
+        phases = run.glob("checkpoints/sources/*/*")
+        return {path: path.stat().st_mtime_ns for path in phases if "." not in path.name}
+
+    run, rng, kept = tmp_path / "run", random.Random(0), {}
+    settings = ["--set", "source.steps=200", "--set", "compute.checkpoint_every=20"]
+    words = ["adapt", *toy.flags(tmp_path), *settings, "--method", "smuda", "--out", run]
+    for _ in range(10):
+        process = toy.start(*words, stderr=subprocess.DEVNULL)
+        # Counting from the first write puts each kill among the saves, whatever the machine's speed.
+        before = set(run.glob("checkpoints/sources/*/*"))
+        while process.poll() is None and set(run.glob("checkpoints/sources/*/*")) == before:
+            time.sleep(0.005)
+        time.sleep(rng.uniform(0, 0.6))
+        process.kill()
+        process.communicate()
+        assert kept.items() <= finished().items()
+        kept = finished()
+    toy.finish(toy.start(*words))
+    assert kept.items() <= finished().items()
+    assert_matches_one_device(run, "smuda", source__steps=200)

@@ -1,0 +1,80 @@
+import contextlib
+import subprocess
+
+import numpy as np
+import pytest
+
+import msda_jax
+from tests import toy
+
+
+@pytest.fixture
+def federation(msda, tmp_path):
+    """Starts servers and sites on loopback, and kills what is left of them afterwards."""
+    keys, address = tmp_path / "keys", toy.free_address()
+
+    class Federation:
+        def keygen(self, sources, folder=keys):
+            names = [source.stem for source in sources]
+            assert msda("keygen", "--server", "127.0.0.1", "--site", *names, "--out", folder)[0] == 0
+
+        def start(self, *words, **options):
+            process = stack.enter_context(toy.start(*words, **options))
+            stack.callback(process.kill)
+            return process
+
+        def serve(self, target, *words):
+            place = ["--keys", keys, "--listen", address, "--out", tmp_path / "run"]
+            return self.start("serve", "--target", target, *place, *words)
+
+        def join_words(self, source, folder=keys):
+            access = ["--key", folder / f"{source.stem}.key", "--certificate", keys / "server.crt"]
+            return ["join", source, "--server", address, *access]
+
+        def join(self, source):
+            return self.start(*self.join_words(source), stdout=subprocess.DEVNULL)
+
+    with contextlib.ExitStack() as stack:
+        yield Federation()
+
+
+def read_until(process, text):
+    assert any(text in line for line in process.stderr), f"the process ended before {text!r}"
+
+
+def test_three_sites_on_real_data_match_the_local_method(federation, real_data, tmp_path):
+    target, *sources = sorted((real_data / "activities").glob("*.csv"))[:4]
+    federation.keygen(sources)
+    for process in [federation.serve(target), *map(federation.join, sources)]:
+        toy.finish(process)
+    local = msda_jax.adapt(sources, target, method="cmda-ot").summary
+    assert toy.results(tmp_path / "run")["accuracy"] == pytest.approx(local["accuracy"], abs=0.01)
+
+
+def test_a_stranger_a_restarted_server_and_a_killed_site(federation, msda, tmp_path):
+    sources = [toy.write(tmp_path, source) for source in toy.sources(2)]
+    words = [toy.write(tmp_path, toy.target()), "--config", "quick", "--set", "federation.rounds=6"]
+    federation.keygen(sources)
+    federation.keygen(sources, tmp_path / "other")
+    server, sites = federation.serve(*words), list(map(federation.join, sources))
+
+    read_until(server, "Listening")
+    status, _, message = msda(*federation.join_words(sources[0], tmp_path / "other"))
+    assert status == 2
+    assert "refused this key" in message
+
+    read_until(server, "round 2")
+    server.kill()
+    server.wait()
+    server = federation.serve(*words)
+    read_until(sites[1], "train 4")
+    sites[1].kill()
+    out, progress = server.communicate(timeout=240)
+    assert server.returncode == 0
+    assert "round 1" not in progress
+    assert "site1 stopped answering in round" in out
+    results = toy.results(tmp_path / "run")
+    assert results["weights"] == {"site0": 1, "site1": 0}
+    assert results["accuracy"] > 0.95
+    local = toy.adapt(toy.sources(2), toy.target(), "cmda-ot").summary
+    np.testing.assert_allclose(*(r["sources"]["site1"]["round_weights"][:2] for r in (results, local)))

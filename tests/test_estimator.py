@@ -1,0 +1,44 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from msda_jax import InputError, MSDAClassifier
+from tests import toy
+
+DOMAINS = [*toy.sources(2), toy.target()]
+X = np.vstack([data.x for data in DOMAINS])
+Y = np.concatenate([np.resize([10, 2, -1], len(data.x)) for data in DOMAINS])
+IDS = np.repeat([1, 2, -1], [len(data.x) for data in DOMAINS])
+
+
+def estimator():
+    return MSDAClassifier("smuda", "quick")
+
+
+def test_skadas_convention_with_masked_target_labels():
+    fitted = clone(estimator()).fit(X, np.where(IDS < 0, -1, Y), sample_domain=IDS)
+    assert fitted.classes_.tolist() == [-1, 2, 10]
+    np.testing.assert_array_equal(fitted.predict(X[IDS < 0]), Y[IDS < 0])
+    np.testing.assert_array_equal(fitted.classes_[fitted.predict_proba(X).argmax(1)], fitted.predict(X))
+
+
+def test_in_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), estimator())
+    assert pipeline.fit(X, Y, msdaclassifier__sample_domain=IDS).score(X[IDS < 0], Y[IDS < 0]) > 0.95
+
+
+def test_named_data_frames_save_and_load(tmp_path):
+    frames = {d.name: (pd.DataFrame(d.x, columns=d.features), pd.Series(d.y)) for d in DOMAINS}
+    target, labels = frames.pop("target")
+    estimator().fit(frames, target=target).save(tmp_path / "model.msda")
+    loaded = MSDAClassifier.load(tmp_path / "model.msda")
+    assert list(loaded.weights_) == ["site0", "site1"]
+    assert loaded.predict(target.iloc[:, ::-1]).tolist() == labels.tolist()
+
+
+def test_no_target_is_an_error():
+    with pytest.raises(InputError, match="No target"):
+        estimator().fit(X, Y, sample_domain=np.abs(IDS))

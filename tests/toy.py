@@ -1,0 +1,98 @@
+"""Small made-up domains of one shape, so that the tests share their compiled programs."""
+
+import csv
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import msda_jax
+
+CLASSES = ("cat", "dog", "owl")
+FEATURES = tuple("abcdef")
+
+
+def domain(name, seed, *, classes=CLASSES, among=CLASSES, rows=90, shift=0.4, spread=0.6):
+    rng = np.random.default_rng(seed)
+    centres = 2 * np.random.default_rng(99).normal(size=(len(among), len(FEATURES)))
+    y = np.resize([among.index(name) for name in classes], rows)
+    x = centres[y] + spread * rng.normal(size=(rows, 6)) + shift * rng.normal(size=6)
+    return msda_jax.Domain(name, x.round(4), np.array(among)[y], FEATURES)
+
+
+def sources(count=3, **options):
+    return [domain(f"site{i}", i, **{"rows": 90 + 9 * i, **options}) for i in range(count)]
+
+
+def target(**options):
+    return domain("target", 50, **options)
+
+
+def changed(original, **parts):
+    return msda_jax.Domain(
+        **{n: parts.get(n, getattr(original, n)) for n in ("name", "x", "y", "features")}
+    )
+
+
+def config(**overrides):
+    return msda_jax.load_config("quick", {k.replace("__", "."): v for k, v in overrides.items()})
+
+
+def adapt(sources, target, method="smuda", **options):
+    return msda_jax.adapt(sources, target, method=method, **{"config": "quick", **options})
+
+
+def write(folder, data):
+    path = Path(folder, f"{data.name}.csv")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        rows = ([*x, y] for x, y in zip(data.x.tolist(), data.y, strict=True))
+        csv.writer(file).writerows([[*data.features, "label"], *rows])
+    return path
+
+
+def flags(folder, count=3):
+    """Writes the domains, and returns the flags that name them."""
+    paths = [write(folder, source) for source in sources(count)]
+    return ["--source", *paths, "--target", write(folder, target()), "--config", "quick"]
+
+
+def table(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def results(run):
+    return json.loads(Path(run, "results.json").read_text())
+
+
+def probabilities(run):
+    return msda_jax.load_model(run).predict(target()).probabilities
+
+
+def parameters(result):
+    return jax.tree.leaves([member.variables for member in result.model.ensemble.members])
+
+
+def start(*words, **options):
+    command = [sys.executable, "-m", "msda_jax", *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, text=True, **pipes | options)
+
+
+def finish(process, timeout=240):
+    try:
+        out, errors = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return out
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
