@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import Rows, Study, mean_accuracy, parser
-from smuda_pictures import draw_pictures
 
 import msda_jax
+from common import Rows, Study, mean_accuracy, parser
 from msda_jax import Domain
+from smuda_pictures import draw_pictures
 
 Variants = dict[str, dict[Any, dict[str, Any]]]
 Sets = dict[str, list[Domain]]
@@ -90,7 +90,9 @@ def each_target(study: Study, sets: Sets, name: str, task: Any) -> pd.DataFrame:
         ]
 
     parts = [
-        study.part(f"{name}-{data}-{seed}", functools.partial(compute, own, seed), own).assign(set=data)
+        study.part(f"{name}-{data}-{seed}", functools.partial(compute, own, seed), own).assign(
+            set=data
+        )
         for data, own in sets.items()
         for seed in study.seeds
     ]
@@ -101,7 +103,9 @@ def pooled(sources: list[Domain], target: Domain, study: Study, seed: int) -> Ro
     one = Domain("all", np.vstack([s.x for s in sources]), np.concatenate([s.y for s in sources]))
     names = ["private"] if study.quick else ["private", "SS", "SW+SS"]
     grid = [SHARING[name] for name in names]
-    rows = msda_jax.sweep([one], target, methods=["smuda"], seeds=[seed], grid=grid, config=study.config)
+    rows = msda_jax.sweep(
+        [one], target, methods=["smuda"], seeds=[seed], grid=grid, config=study.config
+    )
     return [
         {"variant": f"SC+{name}".removesuffix("+private"), "accuracy": row["accuracy"]}
         for name, row in zip(names, rows, strict=True)
@@ -127,7 +131,9 @@ def true_labels(sources: list[Domain], target: Domain, study: Study, seed: int) 
     rows = []
     for name, validation in {"pseudo-labels": None, "true labels": given}.items():
         model = msda_jax.adapt(sources, target, validation=validation, **settings).model
-        rows.append({"variant": name, "accuracy": np.mean(model.predict(hidden).labels == hidden.y)})
+        rows.append(
+            {"variant": name, "accuracy": np.mean(model.predict(hidden).labels == hidden.y)}
+        )
     return rows
 
 
@@ -137,7 +143,9 @@ def single_sources(study: Study, default: pd.DataFrame) -> None:
     table = pd.DataFrame(columns | {"ensemble": default.accuracy, "set": default.set})
     means = table.groupby("set", sort=False).mean().T.rename_axis("source")
     study.table("single_sources", "Single sources (Table 4)", means)
-    pairs = default[["set", "target", "seed"]].assign(sources=default.source_accuracy.map(json.dumps))
+    pairs = default[["set", "target", "seed"]].assign(
+        sources=default.source_accuracy.map(json.dumps)
+    )
     pairs.to_csv(study.out / "source_pairs.csv", index=False)
 
 

@@ -17,10 +17,10 @@ import pandas as pd
 import timm
 import torch
 import transformers
-from common import Study, parser, race
 from PIL import Image
 
 import msda_jax
+from common import Study, parser, race
 
 BACKBONES = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small")
 DEVICE, BATCH = ("cuda", 64) if jax.default_backend() == "gpu" else ("cpu", 8)
@@ -76,7 +76,9 @@ def main() -> None:
                 "ratio": own / theirs,
                 "load and compile s": first[0] - later[0],
             }
-    study.table("embed", "Embedding in float32", pd.DataFrame(rows).T.rename_axis("backbone"), ".3g")
+    study.table(
+        "embed", "Embedding in float32", pd.DataFrame(rows).T.rename_axis("backbone"), ".3g"
+    )
 
 
 if __name__ == "__main__":

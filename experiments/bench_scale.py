@@ -11,12 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
 from common import Rows, Study, parser
 
 FEW_STEPS = ("source.steps=20", "adapt.steps=20", "client.steps=10", "federation.rounds=1")
 # Method, domains, rows in each, columns, classes and settings.
 TASKS = {
-    "rows": [(method, 3, rows, 64, 10, ()) for method in ("smuda", "cmda-ot") for rows in (5_000, 50_000)],
+    "rows": [
+        (method, 3, rows, 64, 10, ()) for method in ("smuda", "cmda-ot") for rows in (5_000, 50_000)
+    ],
     "blocks": [("cmda-ot", 2, 50_000, 256, 10, ("transport.keep=always",))],
     "domainnet": [
         ("smuda", 6, 100_000, 2048, 345, FEW_STEPS),
@@ -41,14 +44,27 @@ def measure(folder: str, method: str, *task: object) -> Rows:
     *shape, settings = task
     target, *sources = write_domains(folder, *shape)
     with tempfile.TemporaryDirectory(dir=folder) as run:
-        words = ["adapt", "--source", *sources, "--target", target, "--method", method, "--out", run]
+        words = [
+            "adapt",
+            "--source",
+            *sources,
+            "--target",
+            target,
+            "--method",
+            method,
+            "--out",
+            run,
+        ]
         words += [f"--set={setting}" for setting in settings]
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, "-m", "msda_jax", *words], stdout=sys.stderr)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"{method} failed on {shape}.")
-        taken, results = time.perf_counter() - start, json.loads(Path(run, "results.json").read_bytes())
+        taken, results = (
+            time.perf_counter() - start,
+            json.loads(Path(run, "results.json").read_bytes()),
+        )
     row = {
         "method": method,
         "task": "{} domains of {:,} x {}, {} classes".format(*shape),
@@ -65,8 +81,12 @@ def main() -> None:
     study = Study(flags)
     tasks = {name: TASKS[name] for name in study.args.tasks}
     with tempfile.TemporaryDirectory(dir=study.out) as folder:
-        for name, own in ({"quick": [("smuda", 2, 200, 8, 3, FEW_STEPS)]} if study.quick else tasks).items():
-            rows = [study.part(name, functools.partial(measure, folder, *task), task) for task in own]
+        for name, own in (
+            {"quick": [("smuda", 2, 200, 8, 3, FEW_STEPS)]} if study.quick else tasks
+        ).items():
+            rows = [
+                study.part(name, functools.partial(measure, folder, *task), task) for task in own
+            ]
             study.table(name, name, pd.concat(rows).set_index("method"), ".2f")
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from common import Study, parser, race
 from ott.tools import sliced
 
 import msda_jax
+from common import Study, parser, race
 
 
 def measure(rows: int, projections: int, repeats: int) -> dict[str, float]:

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 import pandas as pd
 import torch
-from common import Study, parser, race
 
 import msda_jax
+from common import Study, parser, race
 
 SIZES, CLASSES, BATCH, PROJECTIONS, ROWS = (2048, 1024, 1024, 256, 256), 31, 465, 200, 1024
 
@@ -83,7 +83,9 @@ def floor_ms(terabytes: float, teraflops: float) -> float:
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--lanes", type=int, default=3, help="sources at once (default: 3)")
-    flags.add_argument("--peak", nargs=2, type=float, metavar=("TB/S", "TFLOP/S"), help="adds the floor")
+    flags.add_argument(
+        "--peak", nargs=2, type=float, metavar=("TB/S", "TFLOP/S"), help="adds the floor"
+    )
     study, rng = Study(flags), np.random.default_rng(0)
     lanes, gpu = study.args.lanes, jax.default_backend() == "gpu"
     steps = 1000 if gpu else 4 if study.quick else 40

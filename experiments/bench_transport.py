@@ -11,10 +11,10 @@ import jax
 import numpy as np
 import ot
 import pandas as pd
-from common import Rows, Study, parser, race
 from scipy.special import xlogy
 
 import msda_jax
+from common import Rows, Study, parser, race
 
 EPSILON, ETA = 0.01, 0.1  # On a cost whose maximum is 1.
 
@@ -57,7 +57,8 @@ def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray) -> Rows:
         "POT s": peer,
         "ratio": peer / own,
         "compile s": max(first - own, 0),
-        "objective, ours - POT": objective(solved.plan, cost, labels) - objective(theirs, cost, labels),
+        "objective, ours - POT": objective(solved.plan, cost, labels)
+        - objective(theirs, cost, labels),
         "marginal error": float(solved.marginal_error),
         "converged": bool(solved.converged),
     }

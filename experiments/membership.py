@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import Rows, Study, parser
 from sklearn.metrics import auc, roc_curve
 
 import msda_jax
+from common import Rows, Study, parser
 
 
 def membership_rows(study: Study, domains: list[msda_jax.Domain]) -> Rows:
@@ -19,7 +19,9 @@ def membership_rows(study: Study, domains: list[msda_jax.Domain]) -> Rows:
         with tempfile.TemporaryDirectory() as folder:
             bundle = Path(folder, "site.msda")
             msda_jax.export(domain.subset(halves[0]), bundle, config=study.config, small="keep")
-            confidence = msda_jax.adapt([bundle], domain.x, method="source-only").predictions.confidence
+            confidence = msda_jax.adapt(
+                [bundle], domain.x, method="source-only"
+            ).predictions.confidence
         false, true, _ = roc_curve(np.isin(np.arange(len(domain.x)), halves[0]), confidence)
         scores = {
             "AUC": auc(false, true),

@@ -3,6 +3,7 @@
 import functools
 
 import pandas as pd
+
 import published
 import ranks
 from common import Study, parser
@@ -29,7 +30,9 @@ def main() -> None:
     sets = study.data_sets()
     ours = study.sweep("methods", sets, methods=list(study.args.methods))
     peers = [
-        study.part(f"skada-{data}", functools.partial(skada_rows, own), own).assign(set=data, seed=0)
+        study.part(f"skada-{data}", functools.partial(skada_rows, own), own).assign(
+            set=data, seed=0
+        )
         for data, own in sets.items()
     ]
     rows = pd.concat([ours, *peers])[["set", "method", "target", "seed", "accuracy"]]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import skada
-from common import Rows
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from common import Rows
 from msda_jax import Domain
 
 _MOST_FEATURES = 256  # The adapters need covariances, which few rows cannot give in more.

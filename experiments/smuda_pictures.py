@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from common import Study
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 
 import msda_jax
+from common import Study
 from msda_jax import Domain
 
 _POINTS = 400
@@ -52,7 +52,10 @@ def _maps(study: Study, data: str, source: Domain, target: Domain, result: Any) 
     samples = np.asarray(msda_jax.sample_gmm(jax.random.key(0), gmm, _POINTS)[0])
     later = result if study.quick else _adapt(study, data, [source], target, "reference")
     panels = {
-        "Before adaptation (Fig. 6)": {"GMM": samples, "target": embedded(result.unadapted, target)},
+        "Before adaptation (Fig. 6)": {
+            "GMM": samples,
+            "target": embedded(result.unadapted, target),
+        },
         "After adaptation (Fig. 6)": {"GMM": samples, "target": embedded(result.model, target)},
         "GMM and source (Fig. 8)": {"GMM": samples, "source": own},
         "Drift of the source (Fig. 9)": {"before": own, "after": embedded(later.model, source)},

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from common import Rows, Study, parser, race
 
 import msda_jax
+from common import Rows, Study, parser, race
 from msda_jax import Domain
 
 BASE = {"batch": 256, "dimension": 32, "projections": 48, "epsilon": 0.1}
@@ -127,7 +127,9 @@ def main() -> None:
 
     study.cache_compilation()
     rows = pd.concat(
-        study.part(f"{data}-{seed}", functools.partial(accuracy_rows, study, own, seed), own).assign(set=data)
+        study.part(
+            f"{data}-{seed}", functools.partial(accuracy_rows, study, own, seed), own
+        ).assign(set=data)
         for data, own in sets.items()
         for seed in study.seeds
     )

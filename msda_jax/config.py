@@ -19,6 +19,7 @@ ConfigLike = str | os.PathLike[str] | ConfigDict | None
 _POSITIVE = {
     *("widths", "learning_rate", "samples", "projections", "rounds", "epsilon", "share"),
     *("sinkhorn_epsilon", "sinkhorn_iterations", "max_iterations", "checkpoint_every", "min_rows"),
+    "temperature",
     *("source.steps", "adapt.steps", "client.steps", "decision.steps", "transport.memory_mb"),
 }
 _BELOW_ONE = {"dropout", "label_smoothing", "holdout", "threshold"}

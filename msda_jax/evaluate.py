@@ -50,6 +50,10 @@ def evaluate(outcome: Outcome, predictions: Predictions, rows: Rows) -> dict[str
         "labelled_rows": len(names),
         "unknown_classes": sorted(set(names[truth < 0]))[:100],
         "source_accuracy": alone,
+        "candidate_accuracy": {
+            name: accuracy(model.probabilities(rows.target))
+            for name, model in outcome.alternatives.items()
+        },
         "confusion": confusion.tolist(),
         "by_confidence": [
             {

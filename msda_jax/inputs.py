@@ -152,7 +152,9 @@ def prepare(
     return Prepared(tuple(sources), Reading(schema, extractors, options), notes)
 
 
-def _check_flags_apply(entries: Mapping[str, Entry], targets: Sequence[Domain | Images], options: ReadOptions) -> None:
+def _check_flags_apply(
+    entries: Mapping[str, Entry], targets: Sequence[Domain | Images], options: ReadOptions
+) -> None:
     tables = [entry for entry in entries.values() if isinstance(entry, Domain)]
     if options.domain_column and tables and all(Path(d.origin).stem == d.name for d in tables):
         raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")

@@ -66,6 +66,7 @@ DEFAULT: dict[str, Any] = {
         "pseudo_labels": 0.3,
         "class_shares": "equal",
     },
+    "auto": {"temperature": 0.02, "smoothing": 0.4, "transport_rows": 20_000},
     "finetune": {"steps": 0, "batch": 16, "learning_rate": 1e-4},
     "compute": {
         "matmul": "float32",

@@ -16,16 +16,19 @@ from msda_jax.config import ConfigLike, load_config
 from msda_jax.data.align import aligned_rows, classes_of
 from msda_jax.data.labels import class_indices
 from msda_jax.data.options import ReadOptions
-from msda_jax.domains import Source
+from msda_jax.domains import Source, Target
 from msda_jax.errors import InputError
 from msda_jax.evaluate import evaluate
 from msda_jax.methods import DEFAULT_METHOD, METHODS
 from msda_jax.model import Model, Predictions
 from msda_jax.phases import NoStore, Workspace
 from msda_jax.rows import Data, Reading, Rows, read_views
+from msda_jax.stages.cautions import target_cautions
+from msda_jax.stages.survey import survey_of
+from msda_jax.stages.verdict import judge
 from msda_jax.storage import run_folder
 from msda_jax.storage.checkpoints import Checkpoints
-from msda_jax.storage.files import write_json
+from msda_jax.storage.files import write_bytes, write_json
 from msda_jax.trials import Outcome, Trial
 
 PathLike = str | os.PathLike[str]
@@ -90,7 +93,7 @@ def adapt(
         (outcome,) = run([trial], workspace)
         outcome.warnings[:0] = prepared.notes
         result = conclude(method, trial, outcome, rows, reading)
-        save(result, workspace, out)
+        save(result, rows.target, workspace, out)
     return result
 
 
@@ -134,7 +137,9 @@ def conclude(method: str, trial: Trial, outcome: Outcome, rows: Rows, reading: R
     model = Model(outcome.model, reading, {"method": method, "weights": outcome.weights})
     predictions = model.classify(rows)
     scores = evaluate(outcome, predictions, rows)
-    warnings = [*rows.domain.notes, *outcome.warnings]
+    survey = survey_of(trial.target)
+    verdict = outcome.details.get("verdict") or judge(survey, outcome.unadapted, outcome.model)
+    warnings = [*rows.domain.notes, *outcome.warnings, *target_cautions(trial, outcome, survey)]
     sources = {name: dict(facts) for name, facts in outcome.sources.items()}
     for member in outcome.unadapted.members:
         lacking = [name for name in model.classes if name not in member.classes]
@@ -156,6 +161,7 @@ def conclude(method: str, trial: Trial, outcome: Outcome, rows: Rows, reading: R
         "weights": outcome.weights,
         "accuracy": scores and scores.pop("accuracy"),
         "unadapted_accuracy": scores and scores.pop("unadapted_accuracy"),
+        "verdict": verdict,
         "warnings": list(dict.fromkeys(warnings)),
         "sources": sources,
         **outcome.details,
@@ -171,7 +177,7 @@ def conclude(method: str, trial: Trial, outcome: Outcome, rows: Rows, reading: R
     return Result(model, Model(outcome.unadapted, reading), predictions, summary)
 
 
-def save(result: Result, workspace: Workspace, out: PathLike | None) -> None:
+def save(result: Result, target: Target, workspace: Workspace, out: PathLike | None) -> None:
     computed = len(workspace.computed)
     result.summary["phases"] = {"computed": computed, "reused": len(workspace.results) - computed}
     if out is None or not devices.is_writer() or not isinstance(workspace.store, Checkpoints):
@@ -179,4 +185,9 @@ def save(result: Result, workspace: Workspace, out: PathLike | None) -> None:
     result.model.save(Path(out, run_folder.MODEL))
     result.predictions.save(Path(out, "predictions.csv"))
     write_json(Path(out, run_folder.RESULTS), result.summary)
+    from msda_jax.report.page import render  # Matplotlib is slow to import.
+
+    models = (result.unadapted.ensemble, result.model.ensemble)
+    page = render(result.summary, result.predictions, target, *models)
+    write_bytes(Path(out, "report.html"), page.encode(errors="replace"))
     workspace.store.prune(workspace.results, result.weights)

@@ -105,6 +105,7 @@ def _row(
 ) -> dict[str, Any]:
     result = conclude(method, trial, outcome, rows, reading)
     summary, settings = result.summary, dict(flatten(trial.config.to_dict()))
+    scores = summary["scores"] or {}
     return {
         "method": method,
         **{key: settings[key] for key in keys},
@@ -113,7 +114,11 @@ def _row(
         "accuracy": summary["accuracy"],
         "unadapted_accuracy": summary["unadapted_accuracy"],
         "mean_confidence": float(result.predictions.confidence.mean()),
+        "verdict": summary["verdict"]["outcome"],
         "weights": summary["weights"],
-        "source_accuracy": (summary["scores"] or {}).get("source_accuracy", {}),
+        "source_accuracy": scores.get("source_accuracy", {}),
+        "candidates": summary.get("candidates", {}),
+        "candidate_accuracy": scores.get("candidate_accuracy", {}),
+        "evidence": summary["verdict"].get("evidence", {}),
         "warnings": summary["warnings"],
     }

@@ -73,6 +73,7 @@ class Outcome:
         sources: JSON facts about each source.
         details: JSON facts about the whole.
         curves: Each loss term over training, under a title for the lane.
+        alternatives: Models that the method weighed, to be scored if the target has labels.
     """
 
     model: Ensemble
@@ -82,3 +83,4 @@ class Outcome:
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     curves: dict[str, Curves] = dataclasses.field(default_factory=dict)
+    alternatives: dict[str, Ensemble] = dataclasses.field(default_factory=dict)

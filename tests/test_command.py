@@ -9,7 +9,9 @@ from tests import toy
 
 
 def test_help_does_not_import_jax():
-    code = "import sys, msda_jax.cli as c; c.build_parser().format_help(); print('jax' in sys.modules)"
+    code = (
+        "import sys, msda_jax.cli as c; c.build_parser().format_help(); print('jax' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
@@ -24,7 +26,9 @@ def test_the_demo_gains_from_adaptation(msda, tmp_path):
 
 def test_adapt_predict_and_inspect(msda, tmp_path):
     run, out = tmp_path / "run", tmp_path / "new.csv"
-    status, summary, progress = msda("adapt", *toy.flags(tmp_path), "--method", "smuda", "--out", run)
+    status, summary, progress = msda(
+        "adapt", *toy.flags(tmp_path), "--method", "smuda", "--out", run
+    )
     assert status == 0
     assert "without adaptation" in summary
     assert "Training sources" in progress

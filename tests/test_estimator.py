@@ -22,12 +22,16 @@ def test_skadas_convention_with_masked_target_labels():
     fitted = clone(estimator()).fit(X, np.where(IDS < 0, -1, Y), sample_domain=IDS)
     assert fitted.classes_.tolist() == [-1, 2, 10]
     np.testing.assert_array_equal(fitted.predict(X[IDS < 0]), Y[IDS < 0])
-    np.testing.assert_array_equal(fitted.classes_[fitted.predict_proba(X).argmax(1)], fitted.predict(X))
+    np.testing.assert_array_equal(
+        fitted.classes_[fitted.predict_proba(X).argmax(1)], fitted.predict(X)
+    )
 
 
 def test_in_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), estimator())
-    assert pipeline.fit(X, Y, msdaclassifier__sample_domain=IDS).score(X[IDS < 0], Y[IDS < 0]) > 0.95
+    assert (
+        pipeline.fit(X, Y, msdaclassifier__sample_domain=IDS).score(X[IDS < 0], Y[IDS < 0]) > 0.95
+    )
 
 
 def test_named_data_frames_save_and_load(tmp_path):

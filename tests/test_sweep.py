@@ -46,4 +46,6 @@ def test_lanes_per_device_does_not_change_the_result():
         toy.adapt(toy.sources(), toy.target(), config=toy.config(compute__lanes_per_device=n))
         for n in (0, 1)
     )
-    np.testing.assert_allclose(wide.predictions.probabilities, narrow.predictions.probabilities, atol=1e-3)
+    np.testing.assert_allclose(
+        wide.predictions.probabilities, narrow.predictions.probabilities, atol=1e-3
+    )

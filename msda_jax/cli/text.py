@@ -9,6 +9,7 @@ import numpy as np
 
 from msda_jax import devices
 from msda_jax.errors import InputError
+from msda_jax.stages.verdict import HEADLINES
 from msda_jax.storage import container, run_folder, trees
 from msda_jax.storage.bundle import load_bundle
 
@@ -30,6 +31,11 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
         lines.append(
             f"Accuracy: {summary['accuracy']:.1%} (without adaptation: {summary['unadapted_accuracy']:.1%})"
         )
+    if "candidates" in summary:
+        shares = {name: facts["share"] for name, facts in summary["candidates"].items()}
+        lines.append(f"Blend: {', '.join(f'{n} {s:.0%}' for n, s in shares.items() if s)}")
+    verdict = summary["verdict"]
+    lines.append(f"Verdict: {HEADLINES[verdict['outcome']]}. {verdict['reason']}")
     if summary["method"] == "cmda-ot":
         kept = [name for name, facts in summary["sources"].items() if facts.get("kept")]
         lines.append(f"Transported rows kept by: {', '.join(kept) or 'no source'}")
@@ -37,6 +43,7 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     lines.append(f"Phases: {phases['computed']} computed, {phases['reused']} reused")
     lines.append(f"Predictions: {Path(out, 'predictions.csv')}")
+    lines.append(f"Report: {Path(out, 'report.html')}")
     return "\n".join(lines)
 
 

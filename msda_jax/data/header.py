@@ -120,7 +120,9 @@ def assign_columns(
             f"{path}: no label column {options.label_column or 'label'!r} among {shown}. "
             "Name it with --label-column."
         )
-    return Columns(names, header is not None, free, label, identifier, domain, dropped, tuple(notes))
+    return Columns(
+        names, header is not None, free, label, identifier, domain, dropped, tuple(notes)
+    )
 
 
 def _unnamed_label(path: Path, free: Sequence[int], body: Sequence[Row]) -> int:

@@ -1,4 +1,4 @@
 """One module a method. Each has `run(trials, workspace)`, which returns an outcome a trial."""
 
-METHODS = ("smuda", "cmda-ot", "decision", "source-only")
-DEFAULT_METHOD = "smuda"
+METHODS = ("auto", "smuda", "cmda-ot", "decision", "source-only")
+DEFAULT_METHOD = "auto"

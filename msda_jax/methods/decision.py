@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from msda_jax.models.ensemble import Ensemble
-from msda_jax.stages.class_shares import class_shares
 from msda_jax.models.member import positions
 from msda_jax.models.network import Network
 from msda_jax.phases import Slot, Workspace, fingerprint, key_for
+from msda_jax.stages.class_shares import class_shares
 from msda_jax.stages.sites import sites_of
 from msda_jax.stages.weighting import SAMPLE_ROWS, unadapted_outcome
 from msda_jax.training.joint import Joint, source_weights

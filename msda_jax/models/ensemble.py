@@ -8,6 +8,7 @@ import numpy as np
 from msda_jax.devices import pad_rows
 from msda_jax.domains import Target
 from msda_jax.models.member import BLOCK_ROWS, Member
+from msda_jax.models.neighbourhood import Smoother
 from msda_jax.ops.combine import combine_predictions
 
 _GROUP_ROWS = 8 * BLOCK_ROWS
@@ -18,6 +19,7 @@ class Ensemble:
     classes: tuple[str, ...]
     members: tuple[Member, ...]
     weights: np.ndarray
+    smoother: Smoother | None = None
 
     @property
     def known(self) -> np.ndarray:
@@ -41,4 +43,5 @@ class Ensemble:
         return np.concatenate(blocks)[: votes.shape[1]]
 
     def probabilities(self, target: Target) -> np.ndarray:
-        return np.concatenate([self.combine(votes) for votes in self.votes(target)])
+        p = np.concatenate([self.combine(votes) for votes in self.votes(target)])
+        return self.smoother(target.x, p) if self.smoother else p

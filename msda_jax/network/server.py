@@ -77,7 +77,7 @@ def serve(
         result = runner.conclude(
             "cmda-ot", Trial((), rows.target, config, seed), outcome, rows, reading
         )
-        runner.save(result, workspace, out)
+        runner.save(result, rows.target, workspace, out)
         link.ask(LAST_QUESTION, {name: {} for name in link.online()}, _FAREWELL_SECONDS)
     return result
 

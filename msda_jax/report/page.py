@@ -41,7 +41,9 @@ def render(
         warnings.filterwarnings("ignore", "Glyph")  # The tables show such a name in full.
         curves = figures.loss_curves(summary["curves"])
     loader = jinja2.PackageLoader("msda_jax", "report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
     environment.filters["percent"] = "{:.1%}".format
     return environment.get_template("page.html").render(
         run=summary,

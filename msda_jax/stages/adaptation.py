@@ -13,9 +13,9 @@ from msda_jax.errors import InputError
 from msda_jax.models.member import Member
 from msda_jax.models.network import Network
 from msda_jax.models.scaler import fit_scaler
-from msda_jax.stages.class_shares import class_shares
 from msda_jax.ops.gmm import sample_each_class
 from msda_jax.phases import Slot, Workspace, fingerprint, key_for
+from msda_jax.stages.class_shares import class_shares
 from msda_jax.stages.weighting import SAMPLE_ROWS, target_distance
 from msda_jax.training.loop import Job, shuffled, train
 from msda_jax.training.source_free import EXTRA_TERMS, Sinkhorn, Sliced, SourceFree

@@ -10,10 +10,13 @@ from msda_jax.domains import Target
 from msda_jax.models.ensemble import Ensemble
 from msda_jax.models.member import Member
 from msda_jax.ops.combine import shares
+from msda_jax.stages.criteria import pair_agreement
 from msda_jax.stages.sites import distance_to_gmm
 from msda_jax.trials import Outcome, Site, Trial
 
 SAMPLE_ROWS = 4096
+TRUSTED = 0.5
+_LEAST_AGREEMENT = 0.15
 
 
 def unadapted_outcome(trial: Trial, sites: Sequence[Site]) -> Outcome:
@@ -23,8 +26,11 @@ def unadapted_outcome(trial: Trial, sites: Sequence[Site]) -> Outcome:
     even = Ensemble(trial.classes, members, np.full(len(sites), 1 / len(sites)))
     confident = _confident_rows(even, trial.target, settings.threshold)
     distance = np.array([target_distance(site, site.member, sample) for site in sites])
+    pairs = pair_agreement(np.concatenate(list(even.votes(sample)), axis=1), even.known)
+    trust = _trust(pairs)
     scores = {
         "confidence": confident,
+        "agreement": confident * trust,
         "swd": 1 / (distance + 1e-12),
         "uniform": even.weights,
     }[settings.weighting]
@@ -32,11 +38,21 @@ def unadapted_outcome(trial: Trial, sites: Sequence[Site]) -> Outcome:
     warnings = []
     if not scores.any():
         warnings.append("No source is confident on any target row, so all have equal weights.")
+    if pairs.count() and pairs.max() < _LEAST_AGREEMENT:
+        warnings.append(
+            "No two sources agree on the target. Check that their labels mean the same."
+        )
     facts: dict[str, dict[str, Any]] = {}
-    for site, count, gap in zip(sites, confident, distance, strict=True):
+    for site, count, gap, trusted in zip(sites, confident, distance, trust, strict=True):
+        if trusted < TRUSTED:
+            warnings.append(
+                f"{site.name} disagrees with the other sources. It may be mislabelled, or unlike "
+                "the target."
+            )
         facts[site.name] = {
             "rows": int(site.counts.sum()),
             "confident_rows": int(count),
+            "trust": float(trusted),
             "source_error": site.error,
             "source_to_gmm": site.gmm_distance,
             "target_to_gmm_before": float(gap),
@@ -51,10 +67,18 @@ def unadapted_outcome(trial: Trial, sites: Sequence[Site]) -> Outcome:
     return Outcome(model, model, weights, facts, warnings=warnings, curves=curves)
 
 
+def _trust(pairs: np.ma.MaskedArray) -> np.ndarray:
+    """Is 1 for a source that agrees with the others half as well as the best does, or better."""
+    if not pairs.count() or pairs.max() < _LEAST_AGREEMENT:
+        return np.ones(len(pairs))
+    support = np.ma.maximum(pairs, 0).mean(axis=1)
+    return np.ma.filled(2 * support / support.max(), 1.0).clip(0.01, 1) ** 2
+
+
 def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:
     """Lists the classes with fewer than `least` rows."""
     pairs = zip(classes, counts, strict=True)
-    return ", ".join(f"{name!r} ({n} row{'s' * (n != 1)})" for name, n in pairs if n < least)
+    return ", ".join(f"{name!r} ({n} row{'s' * int(n != 1)})" for name, n in pairs if n < least)
 
 
 def target_distance(site: Site, member: Member, sample: Target) -> float:

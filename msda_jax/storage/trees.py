@@ -9,6 +9,7 @@ import numpy as np
 
 from msda_jax.models.ensemble import Ensemble
 from msda_jax.models.member import Member
+from msda_jax.models.neighbourhood import Neighbourhood, Smoother
 from msda_jax.models.network import Architecture
 from msda_jax.models.scaler import Scaler
 from msda_jax.models.schema import Extractor, Schema
@@ -18,7 +19,10 @@ from msda_jax.trials import Site
 # These names, and the names of their fields, are part of every stored format.
 _RECORDS = {
     record.__name__: record
-    for record in (Architecture, Ensemble, Extractor, GMM, Member, Scaler, Schema, Site)
+    for record in (
+        *(Architecture, Ensemble, Extractor, GMM, Member),
+        *(Neighbourhood, Scaler, Schema, Site, Smoother),
+    )
 }
 
 

@@ -117,8 +117,13 @@ def program(objective: Objective) -> Callable[..., tuple[Tree, Metrics]]:
     return devices.mapped(scan_steps, objective, shared=2, donate=True)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def _start_optimizer(objective: Objective, settings: Tree, params: Tree) -> Tree:
+    return objective.optimizer(settings, 0.0).init(params)
+
+
 def initial_state(job: Job) -> Tree:
-    moments = jax.eval_shape(job.objective.optimizer(job.settings, 0.0).init, job.params)
+    moments = _start_optimizer.eval_shape(job.objective, job.settings, job.params)
     zeros = [np.zeros(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(moments)]
     return {"params": job.params, "carry": job.carry, "moments": zeros}
 

@@ -72,11 +72,15 @@ def test_a_huge_transport_splits_into_stratified_blocks_within_the_budget():
         np.testing.assert_array_equal(np.sort(np.concatenate(side)), np.arange(60_000))
     for rows, columns in blocks:
         assert 32 * len(rows) * len(columns) <= 512 * 2**20
-        np.testing.assert_allclose(np.bincount(y[rows]) / len(rows), [1 / 2, 1 / 3, 1 / 6], atol=1e-3)
+        np.testing.assert_allclose(
+            np.bincount(y[rows]) / len(rows), [1 / 2, 1 / 3, 1 / 6], atol=1e-3
+        )
 
 
 def test_blocks_transport_correctly():
     config = toy.config(transport__memory_mb=2, transport__keep="always")
-    result = toy.adapt(toy.sources(1, rows=600), toy.target(rows=600, shift=3), "cmda-ot", config=config)
+    result = toy.adapt(
+        toy.sources(1, rows=600), toy.target(rows=600, shift=3), "cmda-ot", config=config
+    )
     assert result.summary["sources"]["site0"]["solver"]["blocks"] == 3
     assert result.summary["accuracy"] > 0.95

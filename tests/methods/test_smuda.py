@@ -9,7 +9,9 @@ def test_adaptation_recovers_from_a_shift_with_the_head_frozen():
     config = toy.config(adapt__rescale=False, adapt__class_shares="equal")
     result = toy.adapt(toy.sources(), toy.target(shift=3), config=config)
     assert result.summary["accuracy"] > 0.95 > 0.8 > result.summary["unadapted_accuracy"]
-    for after, before in zip(*(m.ensemble.members for m in (result.model, result.unadapted)), strict=True):
+    for after, before in zip(
+        *(m.ensemble.members for m in (result.model, result.unadapted)), strict=True
+    ):
         new, old = after.variables["params"], before.variables["params"]
         np.testing.assert_equal(new["head"], old["head"])
         assert not np.allclose(new["dense0"]["kernel"], old["dense0"]["kernel"])
@@ -41,10 +43,16 @@ def test_a_tiny_class_is_warned_of():
     ("overrides", "term"),
     [
         ({"adapt.discrepancy": "sinkhorn"}, "unconverged"),
-        ({"adapt.diversity": 0.5, "adapt.pseudo_labels": 0.1, "adapt.neighbours": 0.1}, "diversity"),
+        (
+            {"adapt.diversity": 0.5, "adapt.pseudo_labels": 0.1, "adapt.neighbours": 0.1},
+            "diversity",
+        ),
         ({"adapt.source_use": "reference"}, "source_loss"),
         ({"compute.matmul": "bfloat16"}, "discrepancy"),
-        ({"source.holdout": 0.2, "network.weight_norm": True, "adapt.double_softmax": True}, "entropy"),
+        (
+            {"source.holdout": 0.2, "network.weight_norm": True, "adapt.double_softmax": True},
+            "entropy",
+        ),
     ],
 )
 def test_options_train_and_lower_the_discrepancy(overrides, term):

@@ -38,7 +38,9 @@ def test_four_devices_match_one(tmp_path):
 
 
 def test_two_hosts_match_one_device_in_cmda_ot(tmp_path):
-    hosts = two_hosts("adapt", *toy.flags(tmp_path), "--method", "cmda-ot", "--out", tmp_path / "run")
+    hosts = two_hosts(
+        "adapt", *toy.flags(tmp_path), "--method", "cmda-ot", "--out", tmp_path / "run"
+    )
     assert ["Accuracy" in toy.finish(host) for host in hosts] == [True, False]
     assert_matches_one_device(tmp_path / "run", "cmda-ot")
 

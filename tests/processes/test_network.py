@@ -16,7 +16,9 @@ def federation(msda, tmp_path):
     class Federation:
         def keygen(self, sources, folder=keys):
             names = [source.stem for source in sources]
-            assert msda("keygen", "--server", "127.0.0.1", "--site", *names, "--out", folder)[0] == 0
+            assert (
+                msda("keygen", "--server", "127.0.0.1", "--site", *names, "--out", folder)[0] == 0
+            )
 
         def start(self, *words, **options):
             process = stack.enter_context(toy.start(*words, **options))
@@ -77,4 +79,6 @@ def test_a_stranger_a_restarted_server_and_a_killed_site(federation, msda, tmp_p
     assert results["weights"] == {"site0": 1, "site1": 0}
     assert results["accuracy"] > 0.95
     local = toy.adapt(toy.sources(2), toy.target(), "cmda-ot").summary
-    np.testing.assert_allclose(*(r["sources"]["site1"]["round_weights"][:2] for r in (results, local)))
+    np.testing.assert_allclose(
+        *(r["sources"]["site1"]["round_weights"][:2] for r in (results, local))
+    )

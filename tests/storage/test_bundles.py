@@ -23,9 +23,15 @@ def test_sites_export_and_a_new_process_adapts_without_their_rows(msda, tmp_path
         assert msda("export", data, "--config", "quick", "--out", bundles[-1])[0] == 0
     shutil.rmtree(tmp_path / "private")
     words = ["--source", *bundles, "--target", toy.write(tmp_path, toy.target())]
-    toy.finish(toy.start("adapt", *words, "--config", "quick", "--method", "smuda", "--out", tmp_path / "run"))
+    toy.finish(
+        toy.start(
+            "adapt", *words, "--config", "quick", "--method", "smuda", "--out", tmp_path / "run"
+        )
+    )
     direct = toy.adapt(toy.sources(), toy.target())
-    np.testing.assert_array_equal(toy.probabilities(tmp_path / "run"), direct.predictions.probabilities)
+    np.testing.assert_array_equal(
+        toy.probabilities(tmp_path / "run"), direct.predictions.probabilities
+    )
 
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert direct.unadapted.ensemble.members[0].scaler.factor.tobytes() in stored
@@ -59,7 +65,11 @@ def test_adding_and_removing_a_source_leaves_the_others_alone(tmp_path):
     np.testing.assert_array_equal(grown.predictions.probabilities, fresh.predictions.probabilities)
 
     assert toy.adapt(sources[1:], toy.target(), out=tmp_path).summary["phases"]["computed"] == 0
-    assert not [p for p in tmp_path.rglob("*") if "site0" in p.name or (p.is_file() and b"site0" in p.read_bytes())]
+    assert not [
+        p
+        for p in tmp_path.rglob("*")
+        if "site0" in p.name or (p.is_file() and b"site0" in p.read_bytes())
+    ]
 
 
 def test_a_small_class_is_refused_dropped_or_kept(msda, tmp_path):

@@ -1,0 +1,206 @@
+"""Runs several candidates, and blends those whose predictions fit the target's own structure."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.cluster import KMeans
+
+from msda_jax.domains import Source, Target
+from msda_jax.models.ensemble import Ensemble
+from msda_jax.models.member import positions
+from msda_jax.models.neighbourhood import fit_smoother
+from msda_jax.phases import Workspace
+from msda_jax.stages import criteria
+from msda_jax.stages.adaptation import adapt_sites, adapted_outcome, rescaled
+from msda_jax.stages.federation import federate
+from msda_jax.stages.sites import sites_of
+from msda_jax.stages.survey import Survey, survey_of
+from msda_jax.stages.verdict import compare
+from msda_jax.stages.weighting import TRUSTED, unadapted_outcome
+from msda_jax.trials import Outcome, Site, Trial
+
+_SOURCE_TEMPERATURE = 0.25
+_AGREEMENT_WORTH = 0.1
+_NEGLIGIBLE_SHARE = 0.01
+
+
+class Candidate(NamedTuple):
+    """A model, its [n, C] predictions on the survey, and how well its sources agree there."""
+
+    model: Ensemble
+    weights: Mapping[str, float]
+    p: np.ndarray
+    agreement: float | None
+
+
+def run(trials: Sequence[Trial], workspace: Workspace) -> list[Outcome]:
+    sites = sites_of(trials, workspace)
+    unadapted = list(map(unadapted_outcome, trials, sites))
+    smuda = map(adapted_outcome, trials, sites, unadapted, adapt_sites(trials, sites, workspace))
+    shared = {i: t for i, t in enumerate(map(_transportable, trials, unadapted)) if t is not None}
+    cmda_ot = dict(zip(shared, federate(list(shared.values()), workspace), strict=True))
+    return [_blend(trials[i], sites[i], own, cmda_ot.get(i)) for i, own in enumerate(smuda)]
+
+
+def _transportable(trial: Trial, unadapted: Outcome) -> Trial | None:
+    """Returns the trial for CMDA-OT, without the sources that disagree with the rest."""
+    raw = all(isinstance(source, Source) for source in trial.sources) and not trial.target.views
+    if not raw or len(trial.target.x) > trial.config.auto.transport_rows:
+        return None
+    trusted = tuple(s for s in trial.sources if unadapted.sources[s.name]["trust"] >= TRUSTED)
+    narrowed = dataclasses.replace(trial, sources=trusted)
+    return narrowed if set(narrowed.classes) == set(trial.classes) else trial
+
+
+def _candidates(
+    trial: Trial, smuda: Outcome, cmda_ot: Outcome | None, survey: Survey
+) -> dict[str, Candidate]:
+    names, start = list(smuda.weights), smuda.unadapted
+    trust = np.array([smuda.sources[name]["trust"] for name in names])
+
+    def reweighted(model: Ensemble) -> Candidate:
+        votes = survey.votes(model)
+        fit = np.array([survey.consistency(own) for own in votes])
+        weights = trust * (model.weights + 1e-6) * softmax(fit / _SOURCE_TEMPERATURE)
+        model = dataclasses.replace(model, weights=weights / weights.sum())
+        sound = trust >= TRUSTED
+        agreement = criteria.source_agreement(votes[sound], model.known[sound])
+        return Candidate(
+            model, dict(zip(names, model.weights, strict=True)), model.combine(votes), agreement
+        )
+
+    normalised = tuple(
+        rescaled(member, trial.target).calibrated(trial.target.view(member.source))
+        for member in start.members
+    )
+    found = {
+        "unadapted": reweighted(start),
+        "normalised": reweighted(dataclasses.replace(start, members=normalised)),
+        "smuda": reweighted(smuda.model),
+    }
+    if cmda_ot is not None:
+        model = dataclasses.replace(cmda_ot.model, classes=start.classes)
+        # It has one model. Label shift harms it as it does SMUDA, whose agreement stands in.
+        p, agreement = model.probabilities(survey.sample), found["smuda"].agreement
+        found["cmda-ot"] = Candidate(model, cmda_ot.weights, p, agreement)
+    return found
+
+
+def _mixture(candidates: Mapping[str, Candidate], shares: Mapping[str, float]) -> Candidate:
+    parts = [(candidates[name], share) for name, share in shares.items() if share]
+    first = next(iter(candidates.values()))
+    model = Ensemble(
+        first.model.classes,
+        tuple(member for part, _ in parts for member in part.model.members),
+        np.concatenate([share * part.model.weights for part, share in parts]),
+    )
+    weights = {
+        n: float(sum(s * part.weights.get(n, 0) for part, s in parts)) for n in first.weights
+    }
+    return Candidate(
+        model, weights, np.sum([share * part.p for part, share in parts], axis=0), None
+    )
+
+
+def _shares(scores: Mapping[str, float], temperature: float) -> dict[str, float]:
+    shares = softmax(np.array(list(scores.values())) / temperature)
+    shares[shares < _NEGLIGIBLE_SHARE] = 0
+    return dict(zip(scores, (shares / shares.sum()).tolist(), strict=True))
+
+
+def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome | None) -> Outcome:
+    survey, settings = survey_of(trial.target), trial.config.auto
+    candidates = _candidates(trial, smuda, cmda_ot, survey)
+    facts = _criteria(candidates, sites, survey)
+    scores = {
+        name: own["consistency"]
+        + _AGREEMENT_WORTH * (own["agreement"] or 0)
+        - criteria.label_shift_penalty(own["moved"])
+        for name, own in facts.items()
+    }
+    if trial.validation is not None and not trial.target.views:
+        scores = {name: _validated(own.model, trial.validation) for name, own in candidates.items()}
+    agreement = (candidates["unadapted"].agreement, candidates["smuda"].agreement)
+    rivals = {name: score for name, score in scores.items() if name != "unadapted"}
+    adapted = _mixture(candidates, _shares(rivals, settings.temperature))
+    evidence = compare(survey, candidates["unadapted"].p, adapted.p, agreement)
+
+    labels_object = trial.validation is not None and max(rivals.values()) > scores["unadapted"]
+    if kept := evidence.shows_harm and not labels_object:
+        shares = {name: float(name == "unadapted") for name in scores}
+        trusted = smuda.unadapted.weights * [own["trust"] for own in smuda.sources.values()]
+        model = dataclasses.replace(smuda.unadapted, weights=trusted / trusted.sum())
+        weights: Mapping[str, float] = dict(zip(smuda.weights, model.weights, strict=True))
+    else:
+        shares = _shares(scores, settings.temperature)
+        model, weights, p, _ = _mixture(candidates, shares)
+        # Neighbours count for as much as they tend to share a class.
+        if (strength := settings.smoothing * survey.consistency(p)) > 0:
+            smoother = fit_smoother(survey.neighbourhood, survey.links, p, strength)
+            model, p = dataclasses.replace(model, smoother=smoother), smoother.probabilities
+        evidence = compare(survey, candidates["unadapted"].p, p, agreement)
+
+    details = {
+        "verdict": evidence.verdict("The unadapted model was kept." if kept else None),
+        "candidates": {n: {"score": scores[n], "share": shares[n], **facts[n]} for n in scores},
+    }
+    outcome = dataclasses.replace(
+        smuda,
+        model=model,
+        weights={name: float(weight) for name, weight in weights.items()},
+        details=details,
+        alternatives={n: own.model for n, own in (candidates | {"adapted blend": adapted}).items()},
+    )
+    return _with_account_of(cmda_ot, outcome) if cmda_ot and shares["cmda-ot"] else outcome
+
+
+def _validated(model: Ensemble, validation: Source) -> float:
+    p = model.probabilities(Target(validation.name, validation.x))
+    return float(
+        np.mean(p.argmax(axis=1) == positions(validation.classes, model.classes)[validation.y])
+    )
+
+
+def _criteria(
+    candidates: Mapping[str, Candidate], sites: Sequence[Site], survey: Survey
+) -> dict[str, dict[str, Any]]:
+    """Scores each candidate in every way. The last three are recorded, and decide nothing."""
+    normalised, points = candidates["normalised"].model, survey.neighbourhood.anchors
+    with warnings.catch_warnings(action="ignore"):
+        count = min(len(normalised.classes), len(points))
+        clusters = KMeans(count, n_init=1, random_state=0).fit_predict(points)
+    views = [
+        (
+            positions(site.classes, normalised.classes),
+            m.outputs(survey.sample.view(m.source))[0],
+            site.gmm,
+        )
+        for site, m in zip(sites, normalised.members, strict=True)
+    ]
+    return {
+        name: {
+            "consistency": survey.consistency(p),
+            "agreement": agreement,
+            "moved": criteria.moved_share(candidates["unadapted"].p, p),
+            "circular": float(
+                np.mean([criteria.circular_accuracy(p[:, c], z, g) for c, z, g in views])
+            ),
+            "class_ami": criteria.class_ami(p, clusters),
+            "nuclear_norm": criteria.nuclear_norm(p),
+        }
+        for name, (_, _, p, agreement) in candidates.items()
+    }
+
+
+def _with_account_of(cmda_ot: Outcome, outcome: Outcome) -> Outcome:
+    return dataclasses.replace(
+        outcome,
+        sources={n: facts | cmda_ot.sources.get(n, {}) for n, facts in outcome.sources.items()},
+        details=cmda_ot.details | outcome.details,
+        warnings=outcome.warnings + [f"cmda-ot: {warning}" for warning in cmda_ot.warnings],
+        curves=outcome.curves | cmda_ot.curves,
+    )

@@ -1,0 +1,92 @@
+"""Judges without labels whether adaptation helped. docs/methods.md explains the thresholds."""
+
+import dataclasses
+
+import numpy as np
+
+from msda_jax.models.ensemble import Ensemble
+from msda_jax.stages.criteria import label_shift_penalty, moved_share, source_agreement
+from msda_jax.stages.survey import Survey
+
+HEADLINES = {
+    "helped": "Adaptation likely helped",
+    "hurt": "Adaptation likely hurt",
+    "unclear": "Cannot tell whether adaptation helped",
+}
+_FEWEST_CHANGES = 0.015
+_CLEAR_AGREEMENT_GAIN = 0.02
+_CLEAR_CONSISTENCY_GAIN = 0.06
+_CLEAR_LOSS = -0.015
+_AGREEMENT_WORTH = 0.25
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """The share of predictions `changed`, how far the class shares `moved`, and two figures
+    before adaptation and after it."""
+
+    changed: float
+    moved: float
+    consistency: tuple[float, float]
+    agreement: tuple[float, float] | None
+
+    @property
+    def gains(self) -> tuple[float, float]:
+        first, second = self.consistency, self.agreement or (0.0, 0.0)
+        return first[1] - first[0], second[1] - second[0]
+
+    @property
+    def shows_harm(self) -> bool:
+        consistency, agreement = self.gains
+        return (
+            consistency < _CLEAR_LOSS / 3
+            and consistency + _AGREEMENT_WORTH * agreement < _CLEAR_LOSS
+        )
+
+    @property
+    def shows_gain(self) -> bool:
+        consistency, agreement = self.gains
+        consistency -= label_shift_penalty(self.moved)
+        both_rose = consistency >= 0 and agreement > _CLEAR_AGREEMENT_GAIN
+        alone = consistency > _CLEAR_CONSISTENCY_GAIN + max(-agreement, 0) + self.changed / 4
+        return self.changed >= _FEWEST_CHANGES and (both_rose or alone)
+
+    def verdict(self, if_hurt: str | None) -> dict[str, object]:
+        """Without advice to give `if_hurt`, signs of harm count only as doubt."""
+        hurt = self.shows_harm and if_hurt
+        outcome = "hurt" if hurt else "helped" if self.shows_gain else "unclear"
+        reason = (
+            f"It changes {self.changed:.1%} of the predictions. Agreement between neighbouring "
+            "target rows goes from {:.3f} to {:.3f}".format(*self.consistency)
+        )
+        if self.agreement:
+            reason += ", and between the sources from {:.3f} to {:.3f}".format(*self.agreement)
+        reason += f". {if_hurt}" if outcome == "hurt" else "."
+        if outcome == "unclear" and label_shift_penalty(self.moved):
+            reason += " It moves the class shares far, which is wrong if the target's are uneven."
+        return {"outcome": outcome, "reason": reason, "evidence": dataclasses.asdict(self)}
+
+
+def compare(
+    survey: Survey, before: np.ndarray, after: np.ndarray, agreement: tuple[float | None, ...]
+) -> Evidence:
+    """Compares [n, C] predictions on the survey's rows; `agreement` is that of the sources."""
+    first, second = agreement
+    return Evidence(
+        float(np.mean(before.argmax(axis=1) != after.argmax(axis=1))),
+        moved_share(before, after),
+        (survey.consistency(before), survey.consistency(after)),
+        None if first is None or second is None else (first, second),
+    )
+
+
+def judge(survey: Survey, unadapted: Ensemble, model: Ensemble) -> dict[str, object]:
+    """Returns the verdict on a method that always returns its adapted model."""
+    if model is unadapted:
+        return {"outcome": "unclear", "reason": "This method does not adapt."}
+    models = (unadapted, model)
+    votes = [survey.votes(m) for m in models]
+    before, after = (m.combine(own) for m, own in zip(models, votes, strict=True))
+    agreement = tuple(source_agreement(own, m.known) for m, own in zip(models, votes, strict=True))
+    advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
+    return compare(survey, before, after, agreement).verdict(advice)
