@@ -56,12 +56,18 @@ def from_writer(data: bytes) -> bytes:
 
 @functools.cache
 def mapped(
-    function: Callable[..., Tree], *static: Hashable, shared: int = 0, donate: bool = False
+    function: Callable[..., Tree],
+    *static: Hashable,
+    shared: int = 0,
+    donate: bool = False,
+    on: tuple[Any, ...] | None = None,
 ) -> Callable[..., Tree]:
     """Returns pmap(vmap(f)) for `function(*static, state, data, *shared arguments)`."""
     axes = (0, 0) + (None,) * shared
     one_device = jax.vmap(functools.partial(function, *static), in_axes=axes)
-    return jax.pmap(one_device, AXIS, in_axes=axes, donate_argnums=(0,) if donate else ())
+    return jax.pmap(
+        one_device, AXIS, in_axes=axes, devices=on, donate_argnums=(0,) if donate else ()
+    )
 
 
 @dataclasses.dataclass(frozen=True)

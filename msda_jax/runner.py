@@ -114,6 +114,8 @@ def open_workspace(out: PathLike | None, config: ConfigDict, progress: bool) -> 
 
 
 def checked(trial: Trial) -> Trial:
+    if not trial.sources:
+        raise InputError(f"{trial.target.name}: no other domain is left as a source.")
     if len(trial.classes) < 2:
         raise InputError(f"The sources have only the class {trial.classes[0]!r}; two are needed.")
     if len(trial.target.x) < 2:

@@ -8,6 +8,7 @@ from typing import Any
 
 from msda_jax import devices, inputs
 from msda_jax.config import ConfigLike, flatten, load_config
+from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.errors import InputError
 from msda_jax.methods import DEFAULT_METHOD
@@ -39,7 +40,8 @@ def sweep(
     those of `adapt`.
 
     Args:
-        target: None takes each source in turn as the target of the others.
+        target: None takes each source in turn as the target of the others. Each `Domain` in a
+            list is a target in turn, for the sources that have other names.
         grid: A dict from key to values, whose product is run; or a list of dicts of overrides.
     """
     runs = {
@@ -60,36 +62,26 @@ def sweep(
     if out is not None:
         run_folder.check_usable(Path(out))
     entries = inputs.read_sources(sources, options)
-    if target is None:
-        views = {n: {None: e} for n, e in entries.items() if not isinstance(e, Bundle)}
-        if len(entries) < 2 or not views:
-            raise InputError("Without a target, a sweep needs two domains or more, one with rows.")
-    else:
-        target = inputs.take_target(entries, target, options)
-        views = {"": read_views(target, list(entries), options, inputs.expected_schema(entries))}
+    named = _targets(entries, target, options)
 
     table = []
     with open_workspace(out, base, progress) as workspace:
-        voters = list(views.get("", {}).values())
+        voters = [view for _, own in named for view in own.values()] if target is not None else []
         prepared = inputs.prepare(entries, voters, options, base, seeds[0], workspace)
-        targets = {name: prepared.reading.rows(own, workspace) for name, own in views.items()}
+        targets = [(name, prepared.reading.rows(own, workspace)) for name, own in named]
         cases = list(itertools.product(configs, seeds, targets))
         trials = [
             checked(
                 Trial(
-                    tuple(s for s in prepared.sources if s.name != name),
-                    targets[name].target,
-                    c,
-                    int(seed),
+                    tuple(s for s in prepared.sources if s.name != name), rows.target, c, int(seed)
                 )
             )
-            for c, seed, name in cases
+            for c, seed, (name, rows) in cases
         ]
         for method, run in runs.items():
-            for trial, (*_, name), outcome in zip(
-                trials, cases, run(trials, workspace), strict=True
-            ):
-                row = _row(method, trial, outcome, targets[name], prepared.reading, keys)
+            outcomes = run(trials, workspace)
+            for trial, (*_, (name, rows)), outcome in zip(trials, cases, outcomes, strict=True):
+                row = _row(method, trial, outcome, rows, prepared.reading, keys)
                 table.append(row | {"target": name or row["target"]})
         if out is not None and devices.is_writer():
             cells = (
@@ -98,6 +90,21 @@ def sweep(
             )
             write_csv(Path(out, "sweep.csv"), list(table[0]), cells)
     return table
+
+
+def _targets(
+    entries: dict[str, inputs.Entry], target: Data, options: ReadOptions
+) -> list[tuple[str, Any]]:
+    """Returns each target's views, beside the name of the source that it leaves out."""
+    if target is None:
+        own = [(name, {None: e}) for name, e in entries.items() if not isinstance(e, Bundle)]
+        if len(entries) < 2 or not own:
+            raise InputError("Without a target, a sweep needs two domains or more, one with rows.")
+        return own
+    if isinstance(target, list) and target and all(isinstance(t, Domain) for t in target):
+        return [(domain.name, {None: domain}) for domain in target]
+    target = inputs.take_target(entries, target, options)
+    return [("", read_views(target, list(entries), options, inputs.expected_schema(entries)))]
 
 
 def _row(

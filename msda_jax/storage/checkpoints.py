@@ -1,10 +1,11 @@
 """Orbax checkpoints, one folder for each source, phase and fingerprint."""
 
 import contextlib
+import functools
 import re
 import shutil
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ class Checkpoints:
         if not path.is_dir():
             return None
         try:
-            with _orbax() as ocp:
-                return trees.join(ocp.metadata(path).custom_metadata["contents"], ocp.load(path))
+            outline = _orbax().metadata(path).custom_metadata["contents"]
+            return trees.join(outline, _orbax().restore(path))
         except Exception as error:  # Orbax and its back ends share no error type.
             warnings.warn(f"{path} is unreadable and will be recomputed: {error}", stacklevel=2)
             return None
@@ -54,9 +55,8 @@ class Checkpoints:
         outline, arrays = trees.split(result)
         path = self.path(slot)
         fresh = path.with_name(f"{path.name}.new")
-        with _orbax() as ocp:
-            arrays = arrays or {"nothing": np.zeros(1)}
-            ocp.save(fresh, arrays, custom_metadata={"contents": outline}, overwrite=True)
+        arrays = arrays or {"nothing": np.zeros(1)}
+        _orbax().save(fresh, arrays, custom_metadata={"contents": outline}, force=True)
         _remove(path)
         fresh.rename(path)
 
@@ -89,11 +89,10 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(doomed))
 
 
-@contextlib.contextmanager
-def _orbax() -> Iterator[Any]:
-    from orbax.checkpoint import v1 as ocp  # Slow to import, and runs in memory never need it.
+@functools.cache
+def _orbax() -> Any:
+    """Returns a checkpointer for the writer alone. Orbax's v1 interface waits for every host."""
+    import orbax.checkpoint as ocp  # Slow to import, and runs in memory never need it.
 
-    context = ocp.Context()
-    context.multiprocessing.active_processes = {0}  # The other hosts take no part in a save.
-    with context:
-        yield ocp
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})}
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)

@@ -45,10 +45,10 @@ def test_exif_rotation():
 
 def test_a_broken_or_huge_image_is_named(monkeypatch):
     data = encoded(Image.linear_gradient("L"), "JPEG")
-    with pytest.raises(InputError, match="cut.jpg: a broken image"):
+    with pytest.raises(InputError, match=r"cut.jpg: a broken image"):
         decode(data[:400], "cut.jpg")
     monkeypatch.setitem(limits.LIMITS, "pixels", 1000)
-    with pytest.raises(InputError, match="big.jpg: 65,536 pixels"):
+    with pytest.raises(InputError, match=r"big.jpg: 65,536 pixels"):
         decode(data, "big.jpg")
 
 
@@ -72,7 +72,7 @@ def test_a_list_from_another_machine(tmp_path):
     (images,) = read(str(path), ReadOptions())
     assert (images.paths, images.labels) == ([str(tmp_path / "Real World/Desk Lamp/1.jpg")], ["7"])
     path.write_text("Real World/Desk Lamp/1.jpg 7\nReal World/Mug/1.jpg 2\n")
-    with pytest.raises(InputError, match="line 2"):
+    with pytest.raises(InputError, match=r"line 2"):
         read(str(path), ReadOptions())
 
 

@@ -1,0 +1,132 @@
+"""Whether `auto` does harm, whether its verdict is right, and which criteria track accuracy.
+
+Each domain is a target as it is, with skewed classes, and with classes missing. The domains are also
+pooled and dealt out again, which leaves no shift at all.
+"""
+
+import functools
+
+import numpy as np
+import pandas as pd
+from common import Rows, Study, parser
+from scipy.stats import spearmanr
+
+import msda_jax
+from msda_jax import Domain
+
+CRITERIA = ["consistency", "agreement", "circular", "class_ami", "nuclear_norm"]
+_MOST_DEALT_ROWS = 1000
+
+
+def skewed(domain: Domain, rng: np.random.Generator) -> Domain:
+    """Keeps all of one class, a tenth of another, and shares between those of the rest."""
+    classes, y = np.unique(domain.y, return_inverse=True)
+    kept = rng.permutation(0.1 ** np.linspace(0, 1, len(classes)))
+    return domain.subset(np.flatnonzero(rng.random(len(y)) < kept[y]))
+
+
+def thinned(domain: Domain, rng: np.random.Generator) -> Domain:
+    """Keeps 30% to 70% of the classes."""
+    classes = rng.permutation(np.unique(domain.y))
+    kept = classes[: max(1, round(rng.uniform(0.3, 0.7) * len(classes)))]
+    return domain.subset(np.flatnonzero(np.isin(domain.y, kept)))
+
+
+def dealt(domains: list[Domain], rng: np.random.Generator) -> list[Domain]:
+    x, y = np.vstack([d.x for d in domains]), np.concatenate([d.y for d in domains])
+    parts = np.array_split(rng.permutation(len(y)), min(4, len(domains)))
+    return [
+        Domain(f"part{i}", x[p[:_MOST_DEALT_ROWS]], y[p[:_MOST_DEALT_ROWS]])
+        for i, p in enumerate(parts)
+    ]
+
+
+def task_rows(study: Study, domains: list[Domain], seed: int) -> Rows:
+    rng = np.random.default_rng(seed)
+    run = functools.partial(msda_jax.sweep, methods=["auto"], seeds=[seed], config=study.config)
+    targets = [*domains, *(change(d, rng) for change in (skewed, thinned) for d in domains)]
+    rows = run(domains, targets) + run(parts := dealt(domains, rng))
+    kinds = np.repeat(
+        ["as given", "skewed", "missing", "no shift"], [len(domains)] * 3 + [len(parts)]
+    )
+    return [row | {"kind": str(kind)} for row, kind in zip(rows, kinds, strict=True)]
+
+
+def outcomes(tasks: pd.DataFrame) -> pd.Series:
+    scores = pd.DataFrame(tasks.candidate_accuracy.tolist(), index=tasks.index)
+    gain = tasks.accuracy - tasks.unadapted_accuracy
+    rejected = scores.pop("adapted blend") - tasks.unadapted_accuracy
+    committed = tasks.verdict != "unclear"
+    right = np.where(tasks.verdict == "helped", gain > 0, rejected < 0)
+    return pd.Series(
+        {
+            "tasks": len(tasks),
+            "source-only": 100 * tasks.unadapted_accuracy.mean(),
+            "smuda candidate": 100 * scores.smuda.mean(),
+            "best candidate": 100 * scores.max(axis=1).mean(),
+            "auto": 100 * tasks.accuracy.mean(),
+            "over 1 point lost": (gain < -0.01).sum(),
+            "largest loss": max(0, -100 * gain.min()),
+            "verdicts": committed.sum(),
+            "right": right[committed].sum(),
+        }
+    )
+
+
+def criterion_rows(tasks: pd.DataFrame) -> pd.DataFrame:
+    """Finds how many points each criterion's choice falls short of the best candidate."""
+    rows = []
+    for task in tasks.itertuples():
+        facts = pd.DataFrame(task.candidates).T.astype(float).fillna(0)
+        accuracy = 100 * pd.Series(task.candidate_accuracy)[facts.index]
+        for name in CRITERIA:
+            varies = facts[name].nunique() > 1 and accuracy.nunique() > 1
+            row = {"set": task.set, "criterion": name}
+            row["regret"] = accuracy.max() - accuracy[facts[name].idxmax()]
+            row["correlation"] = spearmanr(facts[name], accuracy)[0] if varies else np.nan
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("--first-seed", type=int, default=1, help="auto was tuned on seed 0's tasks")
+    study = Study(flags)
+    study.cache_compilation()
+    tasks = pd.concat(
+        [
+            study.part(
+                f"{data}-{seed}", functools.partial(task_rows, study, own, seed), own
+            ).assign(set=data)
+            for data, own in study.data_sets().items()
+            for seed in (study.args.first_seed + i for i in study.seeds)
+        ],
+        ignore_index=True,
+    )
+    tasks.to_csv(study.out / "tasks.csv", index=False)
+    kinds = {
+        kind: outcomes(own) for kind, own in [*tasks.groupby("kind", sort=False), ("all", tasks)]
+    }
+    study.table(
+        "outcomes", "Auto on each kind of task", pd.DataFrame(kinds).T.rename_axis("kind"), ".4g"
+    )
+    gains = tasks.assign(gain=100 * (tasks.accuracy - tasks.unadapted_accuracy))
+    panel = gains.sort_values("gain", ignore_index=True).pivot(columns="verdict", values="gain")
+    study.lines("gains", {"Points gained on each task": panel}, linestyle="", marker="o")
+
+    rows = criterion_rows(tasks)
+    regret = rows.pivot_table("regret", "criterion", "set", sort=False)
+    table = regret.assign(**{"rank correlation": rows.groupby("criterion").correlation.mean()})
+    study.table("criteria", "Points below the best candidate, by criterion", table, ".2f")
+    if len(regret.columns) > 1:
+        chosen = {data: regret.drop(columns=data).mean(axis=1).idxmin() for data in regret}
+        held_out = {
+            d: {"chosen on the others": c, "regret": regret[d][c]} for d, c in chosen.items()
+        }
+        study.table(
+            "held_out", "Each set held out", pd.DataFrame(held_out).T.rename_axis("set"), ".2f"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+import published
+import pytest
+import ranks
+
+from tests import toy
+
+SCRIPTS = Path(ranks.__file__).parent
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    for data in toy.sources():
+        toy.write(tmp_path / "data" / "toy", data)
+
+    def run(script):
+        out = tmp_path / "out"
+        monkeypatch.setattr(
+            sys, "argv", [script, "--quick", f"--data={tmp_path / 'data'}", f"--out={out}"]
+        )
+        runpy.run_path(str(SCRIPTS / f"{script}.py"), run_name="__main__")
+        return out
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("script", "table", "column"),
+    [
+        ("paper_tables", "toy", "mean"),
+        ("ablations", "terms", "toy"),
+        ("swd_vs_sinkhorn", "best", "accuracy"),
+        ("auto_study", "outcomes", "auto"),
+    ],
+)
+def test_a_quick_run_writes_its_results_and_a_second_resumes(run, capsys, script, table, column):
+    out = run(script)
+    assert pd.read_csv(out / f"{table}.csv")[column].between(85, 100).all()
+    assert "| " in (out / "results.md").read_text()
+    assert any(out.glob("*.png"))
+    assert "Running" in capsys.readouterr().err
+    if script == "paper_tables":
+        run(script)
+        assert "Running" not in capsys.readouterr().err
+
+
+def test_the_example_recovers_its_offsets(run, capsys):
+    run("own_train_step")
+    assert float(capsys.readouterr().out.split()[-2]) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("Office-Caltech10", [6, 4.1, 4.1, 3.1, 1.7, 2]), ("VLCS", [6.8, 6.2, 4.6, 4, 3, 2.4, 1])],
+)
+def test_the_papers_tables_give_its_mean_ranks(name, expected):
+    scores = published.CMDA_OT_TABLES[name]
+    assert ranks.compare(scores).rankdf.meanrank[scores.columns].tolist() == pytest.approx(expected)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import msda_jax
+from msda_jax.stages import criteria
+from tests import toy
+
+TEN = tuple("0123456789")
+
+
+def test_a_mislabelled_source_gets_the_lowest_weight_and_is_named():
+    first, second, third = toy.sources()
+    wrong = toy.changed(second, y=np.roll(second.y, 1))
+    summary = toy.adapt([first, wrong, third], toy.target(), "auto").summary
+    assert summary["weights"]["site1"] < 0.02
+    assert [w for w in summary["warnings"] if "disagrees" in w][0].startswith("site1 ")
+    assert summary["accuracy"] > 0.95
+
+
+def test_two_sources_that_contradict_each_other_are_warned_of():
+    first, second = toy.sources(2)
+    wrong = toy.changed(second, y=np.roll(second.y, 1))
+    warnings = toy.adapt([first, wrong], toy.target(), "source-only").summary["warnings"]
+    assert any("No two sources agree" in warning for warning in warnings)
+
+
+def test_a_target_with_three_of_ten_classes_is_not_harmed():
+    sources = toy.sources(classes=TEN, among=TEN, rows=200)
+    target = toy.target(classes=TEN[:3], among=TEN)
+    summary = toy.adapt(sources, target, "auto").summary
+    assert summary["accuracy"] >= summary["unadapted_accuracy"] > 0.9
+    assert summary["scores"]["candidate_accuracy"]["normalised"] < 0.8
+    assert any("Label shift" in warning for warning in summary["warnings"])
+    assert summary["verdict"]["outcome"] == "hurt"
+    assert "unadapted model was kept" in summary["verdict"]["reason"]
+    assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] == "hurt"
+
+
+def test_a_class_that_no_source_covers_is_warned_of():
+    def warned(target):
+        summary = toy.adapt(toy.sources(), toy.changed(target, y=None), "source-only").summary
+        return any("no source covers" in warning for warning in summary["warnings"])
+
+    target = toy.target()
+    x = target.x.copy()
+    x[:20] = x.mean(axis=0) + 0.2 * np.random.default_rng(0).normal(size=(20, 6))
+    assert warned(toy.changed(target, x=x))
+    assert not warned(target)
+
+
+def test_a_collapsed_model_scores_finitely_and_below_a_sound_one():
+    labels = np.arange(60) // 20
+    links = scipy.sparse.csr_array(np.eye(60, k=1) + np.eye(60, k=-1))
+    sound, collapsed = np.eye(3)[labels], np.eye(3)[0 * labels]
+    scores = [
+        lambda p: criteria.neighbour_consistency(p, links),
+        lambda p: criteria.class_ami(p, labels),
+        criteria.nuclear_norm,
+    ]
+    assert [score(collapsed) for score in scores] == pytest.approx([0, 0, 3**-0.5])
+    assert [score(sound) for score in scores] == pytest.approx([1 - 1.5 * 2 / 59, 1, 1], abs=1e-3)
+
+
+def test_it_works_from_bundles_alone_and_says_that_it_helped(tmp_path):
+    for source in toy.sources():
+        msda_jax.export(source, tmp_path / f"{source.name}.msda", config="quick")
+    summary = toy.adapt(sorted(tmp_path.iterdir()), toy.target(shift=3), "auto").summary
+    assert list(summary["candidates"]) == ["unadapted", "normalised", "smuda"]
+    assert summary["accuracy"] > 0.95 > 0.8 > summary["unadapted_accuracy"]
+    assert summary["verdict"]["outcome"] == "helped"
+
+
+def test_labelled_validation_rows_become_the_score():
+    given = toy.domain("given", 50, shift=3)
+    summary = toy.adapt(toy.sources(), given, "auto", validation=given).summary
+    for name, facts in summary["candidates"].items():
+        assert facts["score"] == summary["scores"]["candidate_accuracy"][name]
+
+
+@pytest.mark.parametrize("rows", [[0, 1], [0] * 30])
+def test_a_target_of_two_rows_or_of_copies(rows):
+    result = toy.adapt(toy.sources(), toy.target().subset(np.array(rows)), "auto")
+    assert result.summary["accuracy"] == 1

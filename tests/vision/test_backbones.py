@@ -1,0 +1,72 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import msda_jax
+from tests import toy
+from tests.vision import record
+
+TINY = record.FOLDER / "basic"
+
+
+def assert_matches_record(name, backbone, folder):
+    Image.fromarray(record.picture()).save(folder / "picture.png")
+    (found,) = msda_jax.embed_images(folder, msda_jax.ReadOptions(backbone=str(backbone))).x
+    expected = json.loads((record.FOLDER / "features.json").read_text())[name]
+    assert np.std(expected) > 0.01
+    np.testing.assert_allclose(found[:128], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["basic", "bottleneck", "dino"])
+def test_small_backbones_match_timm_and_transformers(name, tmp_path):
+    assert_matches_record(name, record.FOLDER / name, tmp_path)
+
+
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.parametrize("name", record.PRETRAINED)
+def test_pretrained_backbones_match_timm_and_transformers(name, tmp_path):
+    try:
+        assert_matches_record(name, name, tmp_path)
+    except msda_jax.InputError as error:
+        if "could not fetch" not in str(error):
+            raise
+        pytest.skip("Hugging Face cannot be reached")
+
+
+@pytest.fixture
+def photos(tmp_path):
+    rng = np.random.default_rng(0)
+    colours = enumerate(["red", "green", "blue"])
+    for domain, (channel, colour), i in itertools.product("abt", colours, range(6)):
+        (folder := tmp_path / domain / colour).mkdir(parents=True, exist_ok=True)
+        pixels = rng.integers(90, size=(8, 8, 3)) + 150 * (np.arange(3) == channel)
+        Image.fromarray(pixels.astype("B")).save(folder / f"{i}.png")
+    return ["--source", tmp_path / "a", tmp_path / "b", "--target", tmp_path / "t"]
+
+
+def test_embed_adapt_and_predict_on_images(msda, photos, tmp_path):
+    settings = ["--backbone", TINY, "--config", "quick", "--method", "source-only"]
+    assert msda("adapt", *photos, *settings, "--out", tmp_path / "run")[0] == 0
+    rows = toy.table(tmp_path / "run/predictions.csv")
+    assert [row["path"] for row in rows] == sorted(map(str, tmp_path.glob("t/*/*")))
+    assert toy.results(tmp_path / "run")["accuracy"] == 1
+    assert msda("predict", tmp_path / "run", rows[7]["path"], "--out", tmp_path / "one.csv")[0] == 0
+    assert toy.table(tmp_path / "one.csv") == rows[7:8]
+    status, _, progress = msda(
+        "embed", tmp_path / "t", "--backbone", TINY, "--out", tmp_path / "t.npz"
+    )
+    assert (status, progress) == (0, "")  # All came from the cache.
+    assert np.load(tmp_path / "t.npz")["x"].shape == (18, 16)
+
+
+def test_fine_tuning_gives_each_source_a_backbone_of_its_own(msda, photos, tmp_path):
+    settings = ["--backbone", TINY, "--config", "quick", "--method", "source-only"]
+    tuning = ["--set", "finetune.steps=3", "--set", "finetune.batch=2"]
+    assert msda("adapt", *photos, *settings, *tuning, "--out", tmp_path / "run")[0] == 0
+    model = msda_jax.load_model(tmp_path / "run")
+    first, second = (own.tuned["conv1/kernel"] for own in model.reading.extractors.values())
+    assert not np.array_equal(first, second)
+    assert model.predict(tmp_path / "t/red").labels.tolist() == ["red"] * 6
