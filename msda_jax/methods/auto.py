@@ -32,7 +32,7 @@ class Candidate(NamedTuple):
     """A model, its [n, C] predictions on the survey, and how well its sources agree there."""
 
     model: Ensemble
-    weights: Mapping[str, float]
+    weights: dict[str, float]
     p: np.ndarray
     agreement: float | None
 
@@ -127,14 +127,15 @@ def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome
     agreement = (candidates["unadapted"].agreement, candidates["smuda"].agreement)
     rivals = {name: score for name, score in scores.items() if name != "unadapted"}
     adapted = _mixture(candidates, _shares(rivals, settings.temperature))
-    evidence = compare(survey, candidates["unadapted"].p, adapted.p, agreement)
+    trusted = smuda.unadapted.weights * [own["trust"] for own in smuda.sources.values()]
+    plain = dataclasses.replace(smuda.unadapted, weights=trusted / trusted.sum())
+    before = plain.probabilities(survey.sample)
+    evidence = compare(survey, before, adapted.p, agreement)
 
     labels_object = trial.validation is not None and max(rivals.values()) > scores["unadapted"]
     if kept := evidence.shows_harm and not labels_object:
         shares = {name: float(name == "unadapted") for name in scores}
-        trusted = smuda.unadapted.weights * [own["trust"] for own in smuda.sources.values()]
-        model = dataclasses.replace(smuda.unadapted, weights=trusted / trusted.sum())
-        weights: Mapping[str, float] = dict(zip(smuda.weights, model.weights, strict=True))
+        model, weights = plain, dict(zip(smuda.weights, plain.weights, strict=True))
     else:
         shares = _shares(scores, settings.temperature)
         model, weights, p, _ = _mixture(candidates, shares)
@@ -142,7 +143,7 @@ def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome
         if (strength := settings.smoothing * survey.consistency(p)) > 0:
             smoother = fit_smoother(survey.neighbourhood, survey.links, p, strength)
             model, p = dataclasses.replace(model, smoother=smoother), smoother.probabilities
-        evidence = compare(survey, candidates["unadapted"].p, p, agreement)
+        evidence = compare(survey, before, p, agreement)
 
     details = {
         "verdict": evidence.verdict("The unadapted model was kept." if kept else None),

@@ -13,9 +13,9 @@ HEADLINES = {
     "hurt": "Adaptation likely hurt",
     "unclear": "Cannot tell whether adaptation helped",
 }
-_FEWEST_CHANGES = 0.015
-_CLEAR_AGREEMENT_GAIN = 0.02
-_CLEAR_CONSISTENCY_GAIN = 0.06
+_FEWEST_CHANGES = 0.02
+_CLEAR_AGREEMENT_GAIN = 0.03
+_CLEAR_CONSISTENCY_GAIN = 0.025
 _CLEAR_LOSS = -0.015
 _AGREEMENT_WORTH = 0.25
 
@@ -46,10 +46,10 @@ class Evidence:
     @property
     def shows_gain(self) -> bool:
         consistency, agreement = self.gains
-        consistency -= label_shift_penalty(self.moved)
-        both_rose = consistency >= 0 and agreement > _CLEAR_AGREEMENT_GAIN
-        alone = consistency > _CLEAR_CONSISTENCY_GAIN + max(-agreement, 0) + self.changed / 4
-        return self.changed >= _FEWEST_CHANGES and (both_rose or alone)
+        sources_converged = agreement > max(_CLEAR_AGREEMENT_GAIN, 0.4 * self.changed)
+        both_rose = sources_converged and consistency >= label_shift_penalty(self.moved)
+        tidied = consistency > max(_CLEAR_CONSISTENCY_GAIN, self.moved)
+        return self.changed >= _FEWEST_CHANGES and (both_rose or tidied)
 
     def verdict(self, if_hurt: str | None) -> dict[str, object]:
         """Without advice to give `if_hurt`, signs of harm count only as doubt."""

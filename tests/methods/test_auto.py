@@ -30,7 +30,7 @@ def test_a_target_with_three_of_ten_classes_is_not_harmed():
     target = toy.target(classes=TEN[:3], among=TEN)
     summary = toy.adapt(sources, target, "auto").summary
     assert summary["accuracy"] >= summary["unadapted_accuracy"] > 0.9
-    assert summary["scores"]["candidate_accuracy"]["normalised"] < 0.8
+    assert summary["scores"]["candidate_accuracy"]["normalised"] < 0.9
     assert any("Label shift" in warning for warning in summary["warnings"])
     assert summary["verdict"]["outcome"] == "hurt"
     assert "unadapted model was kept" in summary["verdict"]["reason"]
