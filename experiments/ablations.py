@@ -65,7 +65,7 @@ def cmda_ot_variants(quick: bool) -> Variants:
         "client_weights": values("federation.weighting", ["accuracy", "samples"]),
         "epsilon_eta": {
             f"{epsilon}, {eta}": always | {"transport.epsilon": epsilon, "transport.eta": eta}
-            for epsilon in ([0.01] if quick else [0.01, 0.03, 0.1])
+            for epsilon in ([0.01] if quick else [0.01, 0.1])
             for eta in ([0, 0.1] if quick else [0, 0.1, 1])
         },
     }
@@ -81,11 +81,13 @@ def run_variants(study: Study, sets: Sets, method: str, variants: Variants) -> p
     return rows
 
 
-def each_target(study: Study, sets: Sets, name: str, task: Any) -> pd.DataFrame:
+def each_target(
+    study: Study, sets: Sets, name: str, task: Any, most: int | None = None
+) -> pd.DataFrame:
     def compute(domains: list[Domain], seed: int) -> Rows:
         return [
             row | {"accuracy": 100 * row["accuracy"]}
-            for target in domains
+            for target in domains[:most]
             for row in task([d for d in domains if d is not target], target, study, seed)
         ]
 
@@ -178,10 +180,10 @@ def main() -> None:
     study.lines("epsilon_eta", {data: grid[data].unstack() for data in grid}, logx=True)
 
     single_sources(study, default)
-    added = mean_accuracy(each_target(study, sets, "in-turn", in_turn), "sources")
-    study.table("in_turn", "Sources added in turn (Table 8)", added)
-    labels = mean_accuracy(each_target(study, sets, "labels", true_labels), "variant")
-    study.table("validation", "CMDA-OT: validation labels, scored on the other 70%", labels)
+    added = mean_accuracy(each_target(study, sets, "in-turn", in_turn, 1), "sources")
+    study.table("in_turn", "Sources added in turn, first target (Table 8)", added)
+    labels = mean_accuracy(each_target(study, sets, "labels", true_labels, 1), "variant")
+    study.table("validation", "CMDA-OT: validation labels, on 70% of the first target", labels)
     draw_pictures(study, sets)
 
 

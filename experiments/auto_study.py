@@ -1,17 +1,17 @@
 """Whether `auto` does harm, whether its verdict is right, and which criteria track accuracy.
 
-Each domain is a target as it is, with skewed classes, and with classes missing. The domains are also
-pooled and dealt out again, which leaves no shift at all.
+Each domain is a target as it is, with skewed classes, and with classes missing. The domains are
+also pooled and dealt out again, which leaves no shift at all.
 """
 
 import functools
 
 import numpy as np
 import pandas as pd
-from common import Rows, Study, parser
 from scipy.stats import spearmanr
 
 import msda_jax
+from common import Rows, Study, parser
 from msda_jax import Domain
 
 CRITERIA = ["consistency", "agreement", "circular", "class_ami", "nuclear_norm"]

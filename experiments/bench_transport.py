@@ -1,4 +1,4 @@
-"""Class-regularised transport against POT's `sinkhorn_l1l2_gl`, each with its default stopping rule.
+"""Class-regularised transport against POT's `sinkhorn_l1l2_gl`, with default stopping rules.
 
 On a GPU, POT runs on PyTorch on that GPU.
 """

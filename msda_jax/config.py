@@ -6,14 +6,14 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
 from msda_jax.errors import InputError
 from msda_jax.presets import CHOICES, DEFAULT, PRESETS
 
-ConfigLike = str | os.PathLike[str] | ConfigDict | None
+ConfigLike: TypeAlias = str | os.PathLike[str] | ConfigDict | None
 
 # Limits on numbers, by full key or by last part. Every other number must be zero or more.
 _POSITIVE = {

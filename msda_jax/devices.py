@@ -61,7 +61,7 @@ def mapped(
     shared: int = 0,
     donate: bool = False,
     on: tuple[Any, ...] | None = None,
-) -> Callable[..., Tree]:
+) -> Any:
     """Returns pmap(vmap(f)) for `function(*static, state, data, *shared arguments)`."""
     axes = (0, 0) + (None,) * shared
     one_device = jax.vmap(functools.partial(function, *static), in_axes=axes)

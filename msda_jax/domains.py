@@ -25,7 +25,7 @@ class Source:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Target:
-    """Unlabelled rows. A source with a backbone of its own sees them through its entry in `views`."""
+    """Unlabelled rows. A source with its own backbone sees them through its entry in `views`."""
 
     name: str
     x: np.ndarray

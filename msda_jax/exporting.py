@@ -39,7 +39,7 @@ def export(
         small: What to do with a class of fewer than `gmm.min_rows` rows, whose Gaussian would
             reveal them: "refuse", "drop" or "keep". The other arguments are those of `adapt`.
     """
-    config, options, out = load_config(config), options or ReadOptions(), Path(out)
+    settings, options, out = load_config(config), options or ReadOptions(), Path(out)
     if out.suffix.lower() != ".msda" or out.is_dir():
         raise InputError(f"{out}: a bundle is a file whose name ends in .msda.")
     if small not in ("refuse", "drop", "keep"):
@@ -49,16 +49,16 @@ def export(
         raise InputError(
             f"{source}: holds several domains. Choose one, as {source}:{min(entries)}."
         )
-    with open_workspace(None, config, progress) as workspace:
-        prepared = inputs.prepare(entries, [], options, config, seed, workspace)
+    with open_workspace(None, settings, progress) as workspace:
+        prepared = inputs.prepare(entries, [], options, settings, seed, workspace)
         (rows,) = prepared.sources
         if not isinstance(rows, Source):
             raise InputError(f"{source}: is a bundle already.")
         for note in prepared.notes:
             warnings.warn(note, stacklevel=2)
         origin = source.origin if isinstance(source, Domain) else str(source)
-        rows = _guard_small_classes(rows, origin, config.gmm.min_rows, small)
-        (site,) = train_sites([SiteRequest(rows, config, seed)], workspace)
+        rows = _guard_small_classes(rows, origin, settings.gmm.min_rows, small)
+        (site,) = train_sites([SiteRequest(rows, settings, seed)], workspace)
     Bundle(site, prepared.reading.schema, prepared.reading.extractors.get(site.name)).save(out)
 
 

@@ -17,7 +17,7 @@ _HEARTBEAT_SECONDS = 10
 
 
 def start(args: argparse.Namespace) -> None:
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     explicit = [getattr(args, name, None) for name in ("coordinator", "num_hosts", "host_id")]

@@ -1,4 +1,4 @@
-"""Every default, and the presets that follow the papers. docs/configuration.md explains each key."""
+"""Every default, and the papers' presets. docs/configuration.md explains each key."""
 
 from typing import Any
 

@@ -110,8 +110,8 @@ class Reading:
         for view in tables.values():
             if len(view.x) != len(first.x):
                 raise InputError(
-                    f"{view.origin}: has {len(view.x)} rows, but {first.origin} has {len(first.x)}. "
-                    "Views must hold the same rows in the same order."
+                    f"{view.origin}: has {len(view.x)} rows, but {first.origin} has "
+                    f"{len(first.x)}. Views must hold the same rows in the same order."
                 )
         x, *_ = arrays = [aligned_rows(view, self.schema) for view in tables.values()]
         by_source = {name: rows for name, rows in zip(tables, arrays, strict=True) if name}
@@ -129,8 +129,8 @@ class Reading:
             seen[name] = done[key] = done.get(key) or embedded(images, extractor, workspace)
         if self.schema.width not in (widths := {domain.x.shape[1] for domain in done.values()}):
             raise InputError(
-                f"{images.origin}: the backbone gives {widths.pop()} features, but the sources have "
-                f"{self.schema.width}. Pass the --backbone that made them."
+                f"{images.origin}: the backbone gives {widths.pop()} features, but the sources "
+                f"have {self.schema.width}. Pass the --backbone that made them."
             )
         return seen
 

@@ -21,11 +21,11 @@ from msda_jax.config import load_config
 from msda_jax.devices import Tree
 from msda_jax.domains import Source, Target
 from msda_jax.models.scaler import fit_scaler
+from msda_jax.phases import Workspace
 from msda_jax.stages.adaptation import AdaptRequest, adapt_job
 from msda_jax.stages.clients import Briefing, Task, client_job
 from msda_jax.stages.sites import SiteRequest, source_job, train_sites
 from msda_jax.stages.transport import transport_block
-from msda_jax.phases import Workspace
 from msda_jax.training.loop import Job, initial_state, lane_data, scan_steps
 
 CLASSES, SOURCES, BATCH, FEATURES, ROWS, BLOCK = 345, 5, 2415, 2048, 175_000, 4096

@@ -22,14 +22,16 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
     target, phases = summary["target"], summary["phases"]
     lines = [
-        f"{summary['method']} on {target['name']}: {target['rows']} rows, {len(summary['classes'])} classes"
+        f"{summary['method']} on {target['name']}: "
+        f"{target['rows']} rows, {len(summary['classes'])} classes"
     ]
     lines += table(
         [("source", "weight"), *((n, f"{w:.3f}") for n, w in summary["weights"].items())]
     )
     if summary["accuracy"] is not None:
         lines.append(
-            f"Accuracy: {summary['accuracy']:.1%} (without adaptation: {summary['unadapted_accuracy']:.1%})"
+            f"Accuracy: {summary['accuracy']:.1%} "
+            f"(without adaptation: {summary['unadapted_accuracy']:.1%})"
         )
     if "candidates" in summary:
         shares = {name: facts["share"] for name, facts in summary["candidates"].items()}
@@ -62,7 +64,8 @@ def describe(path: Path) -> str:
         return _describe_run(path)
     kind, contents = container.read(path, "bundle", "model")
     lines = [
-        f"{path}: a {kind}, format version {container.VERSION}, {path.stat().st_size:,} bytes, checksum valid"
+        f"{path}: a {kind}, format version {container.VERSION}, "
+        f"{path.stat().st_size:,} bytes, checksum valid"
     ]
     if kind == "bundle":
         site = load_bundle(path).site

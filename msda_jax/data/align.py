@@ -19,7 +19,7 @@ def schema_of(domain: Domain) -> Schema:
 
 
 def common_schema(dense: Sequence[Schema], sparse: Sequence[Schema]) -> Schema:
-    """Returns the layout that most sources have. svmlight files only say how wide it is at least."""
+    """Returns the layout that most sources have. svmlight files give only a least width."""
     if not dense:
         indices = [int(name) for schema in sparse for name in schema.features or ()]
         names = tuple(map(str, range(min(indices), max(indices) + 1)))

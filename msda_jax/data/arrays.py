@@ -104,7 +104,9 @@ def _from_arrays(
         notes = (f"{path} has no array of labels, so its last column was read as the label.",)
     return Domain(
         *(name, x, y, arrays["feature_names"].tolist() if "feature_names" in arrays else None),
-        ids={"path": arrays["path"]} if np.shape(arrays.get("path")) == x.shape[:1] != () else {},
+        ids={"path": arrays["path"]}
+        if np.shape(arrays.get("path", 0)) == x.shape[:1] != ()
+        else {},
         origin=str(path),
         backbone=str(arrays["backbone"]) if "backbone" in arrays else None,
         notes=notes,

@@ -111,7 +111,7 @@ def _fault(cell: Any, column: str, decimal: str | None) -> str:
 
 
 def _counter_note(path: Path, x: np.ndarray, columns: Columns) -> tuple[str, ...]:
-    counters = np.flatnonzero((np.diff(x[:200], axis=0) == 1).all(axis=0)) if len(x) > 20 else []
+    counters = np.flatnonzero((np.diff(x[:200], axis=0) == 1).all(axis=0) & (len(x) > 20))
     return tuple(
         f"{path}: column {columns.names[columns.features[i]]!r} counts the rows but is used as a "
         "feature. Pass it to --id-column or --drop-column."

@@ -46,7 +46,7 @@ def read_tfds(spec: str) -> Domain | Images:
     for index in range(len(records)):
         record = records[index]
         rows.append(None if pictured else np.ravel(record[x_key]))
-        label = record[y_key] if y_key else ""
+        label: Any = record[y_key] if y_key else ""
         labels.append(str(label) if not names else names[label] if label >= 0 else "")
     if not pictured:
         return Domain(name, rows, labels, origin=spec)

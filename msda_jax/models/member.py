@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -89,7 +90,7 @@ def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
 def _forward(architecture: Architecture, variables: Variables, x: Array) -> tuple[Array, Array]:
     with jax.default_matmul_precision("highest"):
         z, logits = Network(architecture).apply(variables, x)
-    return z, jax.nn.softmax(logits)
+    return z, jax.nn.softmax(jnp.asarray(logits))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils.extmath import randomized_svd
 
 from msda_jax.models.scaler import Scaler, fit_scaler
 
@@ -60,6 +59,8 @@ def _reach(similarity: np.ndarray) -> np.ndarray:
 
 
 def fit_neighbourhood(x: np.ndarray) -> Neighbourhood:
+    from sklearn.utils.extmath import randomized_svd  # Slow to import; predicting needs none.
+
     scaler = fit_scaler(x, "robust")
     scaled = scaler(x)
     basis = randomized_svd(scaled, min(_DIRECTIONS, *x.shape), n_iter=4, random_state=0)[2].T

@@ -60,7 +60,8 @@ def serve_questions(
                 node = Node(node_id=client.ActivateNode(greeting).node_id)
             except httpx.HTTPStatusError as error:
                 raise InputError(
-                    f"{key_file}: the server refused this key. It lacks the matching .pub file, the "
+                    f"{key_file}: the server refused this key. It lacks the matching .pub file, "
+                    "the "
                     "key was in use within the last 20 s, or the two clocks differ."
                 ) from error
             except httpx.TransportError as error:

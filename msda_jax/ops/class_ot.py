@@ -78,6 +78,7 @@ def class_regularized_ot(
     chex.assert_type(labels, int)
     a = normalized_weights(a, cost.shape[0]).astype(cost.dtype)
     b = normalized_weights(b, cost.shape[1]).astype(cost.dtype)
+    epsilon, eta = jnp.asarray(epsilon), jnp.asarray(eta)
     cost, a, b, epsilon, eta = jax.lax.stop_gradient((cost, a, b, epsilon, eta))
     known = (labels >= 0) & (labels < num_classes)
     valid = jnp.all(known | (a == 0)) & (epsilon > 0) & (eta >= 0) & (a.min() >= 0) & (b.min() >= 0)

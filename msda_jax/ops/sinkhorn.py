@@ -4,7 +4,7 @@ OTT takes seconds to import, so each function imports it when first traced.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -62,7 +62,7 @@ def _problem(
     return _Problem(x, y, a, b, jnp.asarray(epsilon, x.dtype), jnp.sum((x_mean - y_mean) ** 2))
 
 
-def _stopping_rule(tolerance: float, max_iterations: int) -> dict[str, float]:
+def _stopping_rule(tolerance: float, max_iterations: int) -> dict[str, Any]:
     return {
         "threshold": tolerance,
         "max_iterations": max_iterations,
@@ -103,7 +103,8 @@ def sinkhorn(
     plan = jnp.where((p.a[:, None] > _WEIGHT_FLOOR) & (p.b > _WEIGHT_FLOOR), solution.matrix, 0.0)
     error = marginal_error(plan, p.a, p.b)
     # OTT watches one marginal; rounding can spoil the other at a tiny epsilon.
-    return Transport(plan, solution.converged & (error < 2 * tolerance), error, solution.n_iters)
+    converged = jnp.asarray(solution.converged) & (error < 2 * tolerance)
+    return Transport(plan, converged, error, jnp.asarray(solution.n_iters))
 
 
 @functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations"))

@@ -52,7 +52,8 @@ def embedding_map(z: np.ndarray, colours: np.ndarray) -> str:
     tsne = TSNE(perplexity=min(30, len(z) / 3), init=start, max_iter=350, random_state=0)
     figure = Figure((4.8, 3.6))
     axes = figure.add_axes((0, 0, 1, 1))
-    axes.scatter(*tsne.fit_transform(z).T, c=colours, s=16, linewidths=0)
+    across, up = tsne.fit_transform(z).T
+    axes.scatter(across, up, c=colours, s=16, linewidths=0)
     axes.set_axis_off()
     return _uri(figure)
 

@@ -42,7 +42,7 @@ def _label_shift(trial: Trial, classes: tuple[str, ...], p: np.ndarray) -> list[
 def _uncovered(survey: Survey, p: np.ndarray) -> list[str]:
     doubt = 1 - p.max(axis=1)
     around = (doubt + survey.links @ doubt) / (1 + survey.links.sum(axis=1))
-    share = np.mean(around > max(_UNSURE, 2.5 * float(np.median(doubt))))
+    share = np.mean(around > max(_UNSURE * (1 - 1 / p.shape[1]), 2.5 * float(np.median(doubt))))
     if share < _SMALLEST_GROUP:
         return []
     return [

@@ -1,4 +1,4 @@
-"""Pseudo-labels for the target's validation share: spectral clusters, named by the sources' vote."""
+"""Pseudo-labels for the target's validation share: spectral clusters, named by a vote."""
 
 import warnings
 from collections.abc import Mapping

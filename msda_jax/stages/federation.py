@@ -1,8 +1,8 @@
 """The target's side of CMDA-OT: pseudo-labels, then rounds of averaging.
 
-`coordinate` is a generator: it yields questions and is sent the sources' answers. One driver answers
-them in this process, as lanes; another sends them to remote sites. A source that does not answer
-is left out from then on.
+`coordinate` is a generator: it yields questions and is sent the sources' answers. One driver
+answers them in this process, as lanes; another sends them to remote sites. A source that does not
+answer is left out from then on.
 """
 
 import dataclasses

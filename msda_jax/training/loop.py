@@ -160,7 +160,9 @@ def _train_chunk(
     job, snapshot = jobs[chunk.lanes[0]], saved[chunk.lanes[0]]
     state = chunk.stack(lambda i: saved[i]["state"] if saved[i] else initial_state(jobs[i]))
     data = chunk.stack(lambda i: lane_data(jobs[i]), rows)
-    curves = [saved[i]["curves"] if saved[i] else {} for i in chunk.lanes]
+    curves: list[dict[str, np.ndarray]] = [
+        saved[i]["curves"] if saved[i] else {} for i in chunk.lanes
+    ]
     recent: list[Metrics] = []
 
     def collect(step: int, state: Tree) -> list[Tree]:

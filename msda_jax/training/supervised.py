@@ -67,6 +67,6 @@ class Supervised(Objective):
             return carry
         variables = {"params": params, "batch_stats": carry["batch_stats"]}
         _, logits = self.network.clone(dropout=0.0).apply(variables, data["held_x"])
-        score = jnp.mean(logits.argmax(axis=1) == data["held_y"])
+        score = jnp.mean(jnp.asarray(logits).argmax(axis=1) == data["held_y"])
         best = optax.tree.where(score >= carry["best_score"], params, carry["best"])
         return {**carry, "best": best, "best_score": jnp.maximum(score, carry["best_score"])}

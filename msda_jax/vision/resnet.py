@@ -16,7 +16,7 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel, scale, bias = (self.get_variable("params", n) for n in ("kernel", "scale", "bias"))
+        kernel, scale, bias = (self.variables["params"][n] for n in ("kernel", "scale", "bias"))
         size = len(kernel)
         if size == 1:
             return x[:, :: self.stride, :: self.stride] @ kernel[0, 0] * scale + bias

@@ -3,10 +3,10 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-import published
 import pytest
-import ranks
 
+import published
+import ranks
 from tests import toy
 
 SCRIPTS = Path(ranks.__file__).parent

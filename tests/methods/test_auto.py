@@ -14,7 +14,7 @@ def test_a_mislabelled_source_gets_the_lowest_weight_and_is_named():
     wrong = toy.changed(second, y=np.roll(second.y, 1))
     summary = toy.adapt([first, wrong, third], toy.target(), "auto").summary
     assert summary["weights"]["site1"] < 0.02
-    assert [w for w in summary["warnings"] if "disagrees" in w][0].startswith("site1 ")
+    assert [w.split()[0] for w in summary["warnings"] if "disagrees" in w] == ["site1"]
     assert summary["accuracy"] > 0.95
 
 
