@@ -90,7 +90,7 @@ def criterion_rows(tasks: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--first-seed", type=int, default=1, help="auto was tuned on seed 0's tasks")
+    flags.add_argument("--first-seed", type=int, default=2, help="auto was tuned on seeds 0 and 1")
     study = Study(flags)
     study.cache_compilation()
     tasks = pd.concat(

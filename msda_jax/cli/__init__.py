@@ -1,5 +1,6 @@
 """The `msda` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -17,6 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from msda_jax.cli import commands
 
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show every label.
     status = 0
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
