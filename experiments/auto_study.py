@@ -90,7 +90,7 @@ def criterion_rows(tasks: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--first-seed", type=int, default=2, help="auto was tuned on seeds 0 and 1")
+    flags.add_argument("--first-seed", type=int, default=3, help="auto was tuned on seeds 0 to 2")
     study = Study(flags)
     study.cache_compilation()
     tasks = pd.concat(

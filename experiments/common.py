@@ -123,7 +123,8 @@ class Study:
         table.to_csv(self.out / f"{name}.csv")
         shown = table.reset_index().astype(object)
         shown = shown.where(shown.notna(), None)
-        text = f"## {title}\n\n{shown.to_markdown(index=False, floatfmt=digits, missingval='-')}"
+        formats = ["g"] * table.index.nlevels + [digits] * len(table.columns)
+        text = f"## {title}\n\n{shown.to_markdown(index=False, floatfmt=formats, missingval='-')}"
         print(text, end="\n\n", flush=True)
         self._sections.append(text)
         (self.out / "results.md").write_text("\n\n".join(self._sections) + "\n", encoding="utf-8")

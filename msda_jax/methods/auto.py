@@ -19,7 +19,7 @@ from msda_jax.stages.adaptation import adapt_sites, adapted_outcome, rescaled
 from msda_jax.stages.federation import federate
 from msda_jax.stages.sites import sites_of
 from msda_jax.stages.survey import Survey, survey_of
-from msda_jax.stages.verdict import compare
+from msda_jax.stages.verdict import compare, paired
 from msda_jax.stages.weighting import TRUSTED, unadapted_outcome
 from msda_jax.trials import Outcome, Site, Trial
 
@@ -116,15 +116,15 @@ def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome
     survey, settings = survey_of(trial.target), trial.config.auto
     candidates = _candidates(trial, smuda, cmda_ot, survey)
     facts = _criteria(candidates, sites, survey)
+    agreement = paired(candidates["unadapted"].agreement, candidates["smuda"].agreement)
     scores = {
         name: own["consistency"]
         + _AGREEMENT_WORTH * (own["agreement"] or 0)
-        - criteria.label_shift_penalty(own["moved"])
+        - criteria.label_shift_penalty(own["moved"], agreement)
         for name, own in facts.items()
     }
     if trial.validation is not None and not trial.target.views:
         scores = {name: _validated(own.model, trial.validation) for name, own in candidates.items()}
-    agreement = (candidates["unadapted"].agreement, candidates["smuda"].agreement)
     rivals = {name: score for name, score in scores.items() if name != "unadapted"}
     adapted = _mixture(candidates, _shares(rivals, settings.temperature))
     trusted = smuda.unadapted.weights * [own["trust"] for own in smuda.sources.values()]

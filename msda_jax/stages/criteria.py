@@ -10,7 +10,8 @@ from msda_jax.ops.gmm import GMM, sample_gmm
 from msda_jax.phases import key_for
 
 _GMM_SAMPLES = 1024
-_FREE_MOVE = 0.15
+_MOST_FREE_MOVE = 0.15
+_UNCHECKED_MOVE = 0.05
 
 
 def neighbour_consistency(p: np.ndarray, links: scipy.sparse.csr_array) -> float:
@@ -57,12 +58,14 @@ def moved_share(before: np.ndarray, after: np.ndarray) -> float:
     return float(np.abs(first - second).sum() / (2 * len(before)))
 
 
-def label_shift_penalty(moved: float) -> float:
+def label_shift_penalty(moved: float, agreement: tuple[float, float] | None) -> float:
     """Aligning domains evens out the class shares, which is wrong if the target's truly differ.
 
-    So a model that moves them far has to earn it in neighbour consistency.
+    So shares may move freely only as far as the sources' `agreement` rose, from before adaptation
+    to after it. A model that moves them further has to earn that in neighbour consistency.
     """
-    return 0.5 * max(moved - _FREE_MOVE, 0)
+    support = _UNCHECKED_MOVE if agreement is None else agreement[1] - agreement[0]
+    return 0.5 * max(moved - min(max(support, 0), _MOST_FREE_MOVE), 0)
 
 
 def class_ami(p: np.ndarray, clusters: np.ndarray) -> float:

@@ -14,8 +14,8 @@ HEADLINES = {
     "unclear": "Cannot tell whether adaptation helped",
 }
 _FEWEST_CHANGES = 0.02
-_CLEAR_AGREEMENT_GAIN = 0.03
-_CLEAR_CONSISTENCY_GAIN = 0.025
+_CLEAR_AGREEMENT_GAIN = 0.04
+_CLEAR_CONSISTENCY_GAIN = 0.035
 _CLEAR_LOSS = -0.015
 _AGREEMENT_WORTH = 0.25
 
@@ -36,6 +36,10 @@ class Evidence:
         return first[1] - first[0], second[1] - second[0]
 
     @property
+    def penalty(self) -> float:
+        return label_shift_penalty(self.moved, self.agreement)
+
+    @property
     def shows_harm(self) -> bool:
         consistency, agreement = self.gains
         return (
@@ -47,8 +51,8 @@ class Evidence:
     def shows_gain(self) -> bool:
         consistency, agreement = self.gains
         sources_converged = agreement > max(_CLEAR_AGREEMENT_GAIN, 0.4 * self.changed)
-        both_rose = sources_converged and consistency >= label_shift_penalty(self.moved)
-        tidied = consistency > max(_CLEAR_CONSISTENCY_GAIN, self.moved)
+        both_rose = sources_converged and consistency >= self.penalty
+        tidied = consistency > max(_CLEAR_CONSISTENCY_GAIN, 1.2 * self.moved)
         return self.changed >= _FEWEST_CHANGES and (both_rose or tidied)
 
     def verdict(self, if_hurt: str | None) -> dict[str, object]:
@@ -62,22 +66,22 @@ class Evidence:
         if self.agreement:
             reason += ", and between the sources from {:.3f} to {:.3f}".format(*self.agreement)
         reason += f". {if_hurt}" if outcome == "hurt" else "."
-        if outcome == "unclear" and label_shift_penalty(self.moved):
+        if outcome == "unclear" and self.penalty > _CLEAR_CONSISTENCY_GAIN:
             reason += " It moves the class shares far, which is wrong if the target's are uneven."
         return {"outcome": outcome, "reason": reason, "evidence": dataclasses.asdict(self)}
 
 
+def paired(before: float | None, after: float | None) -> tuple[float, float] | None:
+    return None if before is None or after is None else (before, after)
+
+
 def compare(
-    survey: Survey, before: np.ndarray, after: np.ndarray, agreement: tuple[float | None, ...]
+    survey: Survey, before: np.ndarray, after: np.ndarray, agreement: tuple[float, float] | None
 ) -> Evidence:
     """Compares [n, C] predictions on the survey's rows; `agreement` is that of the sources."""
-    first, second = agreement
-    return Evidence(
-        float(np.mean(before.argmax(axis=1) != after.argmax(axis=1))),
-        moved_share(before, after),
-        (survey.consistency(before), survey.consistency(after)),
-        None if first is None or second is None else (first, second),
-    )
+    changed = float(np.mean(before.argmax(axis=1) != after.argmax(axis=1)))
+    consistency = (survey.consistency(before), survey.consistency(after))
+    return Evidence(changed, moved_share(before, after), consistency, agreement)
 
 
 def judge(survey: Survey, unadapted: Ensemble, model: Ensemble) -> dict[str, object]:
@@ -87,6 +91,6 @@ def judge(survey: Survey, unadapted: Ensemble, model: Ensemble) -> dict[str, obj
     models = (unadapted, model)
     votes = [survey.votes(m) for m in models]
     before, after = (m.combine(own) for m, own in zip(models, votes, strict=True))
-    agreement = tuple(source_agreement(own, m.known) for m, own in zip(models, votes, strict=True))
+    agreement = paired(*map(source_agreement, votes, (m.known for m in models)))
     advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
     return compare(survey, before, after, agreement).verdict(advice)
