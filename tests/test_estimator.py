@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -27,11 +28,12 @@ def test_skadas_convention_with_masked_target_labels():
     )
 
 
-def test_in_a_pipeline():
-    pipeline = make_pipeline(StandardScaler(), estimator())
-    assert (
-        pipeline.fit(X, Y, msdaclassifier__sample_domain=IDS).score(X[IDS < 0], Y[IDS < 0]) > 0.95
-    )
+@pytest.mark.parametrize(("routing", "prefix"), [(False, "msdaclassifier__"), (True, "")])
+def test_in_a_pipeline(routing, prefix):
+    with sklearn.config_context(enable_metadata_routing=routing):
+        pipeline = make_pipeline(StandardScaler(), estimator())
+        pipeline.fit(X, Y, **{f"{prefix}sample_domain": IDS})
+        np.testing.assert_array_equal(pipeline.predict(X[IDS < 0]), Y[IDS < 0])
 
 
 def test_named_data_frames_save_and_load(tmp_path):

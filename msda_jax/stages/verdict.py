@@ -18,6 +18,7 @@ _CLEAR_AGREEMENT_GAIN = 0.04
 _CLEAR_CONSISTENCY_GAIN = 0.035
 _CLEAR_LOSS = -0.015
 _AGREEMENT_WORTH = 0.25
+_SCATTERING = 0.15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +43,10 @@ class Evidence:
     @property
     def shows_harm(self) -> bool:
         consistency, agreement = self.gains
-        return (
-            consistency < _CLEAR_LOSS / 3
-            and consistency + _AGREEMENT_WORTH * agreement < _CLEAR_LOSS
-        )
+        frayed = max(3 * consistency, consistency + _AGREEMENT_WORTH * agreement) < _CLEAR_LOSS
+        # A target of one class has no consistency to lose, but the sources split it differently.
+        scattered = min(self.moved, -agreement) > _SCATTERING
+        return frayed or scattered
 
     @property
     def shows_gain(self) -> bool:

@@ -37,6 +37,11 @@ def test_a_target_with_three_of_ten_classes_is_not_harmed():
     assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] == "hurt"
 
 
+@pytest.mark.parametrize("name", toy.CLASSES)
+def test_a_target_of_one_class_is_not_split(name):
+    assert toy.adapt(toy.sources(), toy.target(classes=(name,)), "auto").summary["accuracy"] > 0.95
+
+
 def test_a_class_that_no_source_covers_is_warned_of():
     def warned(target):
         summary = toy.adapt(toy.sources(), toy.changed(target, y=None), "source-only").summary
