@@ -32,6 +32,25 @@ class Architecture:
         return 4 * (6 * int(np.dot(sizes[:-1], sizes[1:])) + 8 * batch * sum(sizes))
 
 
+@jax.custom_vjp
+def _matmul(x: Array, kernel: Array) -> Array:
+    return jnp.matmul(x, kernel, preferred_element_type=jnp.float32)
+
+
+def _matmul_gradients(inputs: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    """Autodiff computes the kernel's gradient transposed, which makes Adam slow on a CPU."""
+    x, kernel = inputs
+    g = g.astype(x.dtype)
+    return g @ kernel.T, x.T @ g
+
+
+_matmul.defvjp(lambda x, kernel: (_matmul(x, kernel), (x, kernel)), _matmul_gradients)
+
+
+def _dot_general(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return _matmul(x, kernel)
+
+
 class Network(nn.Module):
     """(dropout, dense, batch norm, ELU) for each width, then a linear head."""
 
@@ -45,11 +64,7 @@ class Network(nn.Module):
         self, x: Array, *, batch_stats: bool = False, mask: Array | None = None
     ) -> tuple[Array, Array]:
         """Maps [n, features] rows to [n, embedding] embeddings and [n, classes] logits."""
-        dense = functools.partial(
-            nn.Dense,
-            dtype=self.matmul_dtype,
-            dot_general=functools.partial(jax.lax.dot_general, preferred_element_type=jnp.float32),
-        )
+        dense = functools.partial(nn.Dense, dtype=self.matmul_dtype, dot_general=_dot_general)
         for i, width in enumerate(self.architecture.widths):
             x = nn.Dropout(self.dropout, deterministic=False)(x)
             x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
