@@ -16,6 +16,8 @@ from msda_jax.models.neighbourhood import fit_smoother
 from msda_jax.phases import Workspace
 from msda_jax.stages import criteria
 from msda_jax.stages.adaptation import adapt_sites, adapted_outcome, rescaled
+from msda_jax.stages.class_shares import class_shares
+from msda_jax.stages.discriminant import fit_discriminant
 from msda_jax.stages.federation import federate
 from msda_jax.stages.sites import sites_of
 from msda_jax.stages.survey import Survey, survey_of
@@ -46,10 +48,15 @@ def run(trials: Sequence[Trial], workspace: Workspace) -> list[Outcome]:
     return [_blend(trials[i], sites[i], own, cmda_ot.get(i)) for i, own in enumerate(smuda)]
 
 
+def _raw_sources(trial: Trial) -> list[Source]:
+    """Returns the sources if all have rows in the target's feature space, and otherwise none."""
+    raw = [source for source in trial.sources if isinstance(source, Source)]
+    return raw if len(raw) == len(trial.sources) and not trial.target.views else []
+
+
 def _transportable(trial: Trial, unadapted: Outcome) -> Trial | None:
     """Returns the trial for CMDA-OT, without the sources that disagree with the rest."""
-    raw = all(isinstance(source, Source) for source in trial.sources) and not trial.target.views
-    if not raw or len(trial.target.x) > trial.config.auto.transport_rows:
+    if not _raw_sources(trial) or len(trial.target.x) > trial.config.auto.transport_rows:
         return None
     trusted = tuple(s for s in trial.sources if unadapted.sources[s.name]["trust"] >= TRUSTED)
     narrowed = dataclasses.replace(trial, sources=trusted)
@@ -82,12 +89,32 @@ def _candidates(
         "normalised": reweighted(dataclasses.replace(start, members=normalised)),
         "smuda": reweighted(smuda.model),
     }
+
+    def single(model: Ensemble, weights: dict[str, float]) -> Candidate:
+        # Label shift harms a lone model as it does SMUDA, whose sources' agreement stands in.
+        model = dataclasses.replace(model, classes=start.classes)
+        return Candidate(
+            model, weights, model.probabilities(survey.sample), found["smuda"].agreement
+        )
+
     if cmda_ot is not None:
-        model = dataclasses.replace(cmda_ot.model, classes=start.classes)
-        # It has one model. Label shift harms it as it does SMUDA, whose agreement stands in.
-        p, agreement = model.probabilities(survey.sample), found["smuda"].agreement
-        found["cmda-ot"] = Candidate(model, cmda_ot.weights, p, agreement)
+        found["cmda-ot"] = single(cmda_ot.model, cmda_ot.weights)
+    complete = [s for s in _raw_sources(trial) if len(s.classes) == len(trial.classes)]
+    if complete:
+        plain = _trusted(smuda)
+        weights = np.array([plain.weights[names.index(s.name)] for s in complete]) + 1e-6
+        weights /= weights.sum()
+        expected = class_shares(plain.probabilities(survey.sample), "estimated")
+        member = fit_discriminant(complete, weights, start.classes, expected, survey)
+        named = {s.name: weight for s, weight in zip(complete, weights, strict=True)}
+        found["discriminant"] = single(Ensemble(start.classes, (member,), np.ones(1)), named)
     return found
+
+
+def _trusted(smuda: Outcome) -> Ensemble:
+    """Returns the unadapted model, with each source's weight scaled by its trust."""
+    weights = smuda.unadapted.weights * [own["trust"] for own in smuda.sources.values()]
+    return dataclasses.replace(smuda.unadapted, weights=weights / weights.sum())
 
 
 def _mixture(candidates: Mapping[str, Candidate], shares: Mapping[str, float]) -> Candidate:
@@ -127,10 +154,9 @@ def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome
         scores = {name: _validated(own.model, trial.validation) for name, own in candidates.items()}
     rivals = {name: score for name, score in scores.items() if name != "unadapted"}
     adapted = _mixture(candidates, _shares(rivals, settings.temperature))
-    trusted = smuda.unadapted.weights * [own["trust"] for own in smuda.sources.values()]
-    plain = dataclasses.replace(smuda.unadapted, weights=trusted / trusted.sum())
+    plain = _trusted(smuda)
     before = plain.probabilities(survey.sample)
-    evidence = compare(survey, before, adapted.p, agreement)
+    evidence = compare(survey, plain, before, adapted.p, agreement)
 
     labels_object = trial.validation is not None and max(rivals.values()) > scores["unadapted"]
     if kept := evidence.shows_harm and not labels_object:
@@ -143,7 +169,7 @@ def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome
         if (strength := settings.smoothing * survey.consistency(p)) > 0:
             smoother = fit_smoother(survey.neighbourhood, survey.links, p, strength)
             model, p = dataclasses.replace(model, smoother=smoother), smoother.probabilities
-        evidence = compare(survey, before, p, agreement)
+        evidence = compare(survey, plain, before, p, agreement)
 
     details = {
         "verdict": evidence.verdict("The unadapted model was kept." if kept else None),

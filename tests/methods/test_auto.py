@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import msda_jax
+from msda_jax.domains import Source, Target
 from msda_jax.stages import criteria
+from msda_jax.stages.discriminant import fit_discriminant
+from msda_jax.stages.survey import survey_of
 from tests import toy
 
 TEN = tuple("0123456789")
@@ -40,6 +44,27 @@ def test_a_target_with_three_of_ten_classes_is_not_harmed():
 @pytest.mark.parametrize("name", toy.CLASSES)
 def test_a_target_of_one_class_is_not_split(name):
     assert toy.adapt(toy.sources(), toy.target(classes=(name,)), "auto").summary["accuracy"] > 0.95
+
+
+def test_a_class_that_every_source_splits_alike_is_kept_whole():
+    first, *others = toy.sources(4)
+    for name in toy.CLASSES:
+        target = first.subset(np.flatnonzero(first.y == name))
+        summary = toy.adapt(others, target, "auto").summary
+        assert summary["accuracy"] == 1
+        assert summary["verdict"]["evidence"]["overruled"] > 0.25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_discriminant_beats_the_sources_own_under_a_new_nuisance(seed):
+    rng, y = np.random.default_rng(seed), np.arange(600) % 3
+    centres, nuisance = rng.normal(size=(3, 20)), rng.normal(size=20)
+    x, target = centres[y] + 0.5 * rng.normal(size=(2, 600, 20))
+    target += 0.3 * rng.normal(size=(600, 1)) * (nuisance + centres[0] - centres[1])
+    source, survey = Source("a", x, y, toy.CLASSES), survey_of(Target("t", target))
+    member = fit_discriminant([source], np.ones(1), source.classes, np.full(3, 1 / 3), survey)
+    accuracy = np.mean(member.outputs(target)[1].argmax(axis=1) == y)
+    assert accuracy > LinearDiscriminantAnalysis().fit(x, y).score(target, y) + 0.03
 
 
 def test_a_class_that_no_source_covers_is_warned_of():
