@@ -60,6 +60,9 @@ def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray) -> Rows:
         "objective, ours - POT": objective(solved.plan, cost, labels)
         - objective(theirs, cost, labels),
         "marginal error": float(solved.marginal_error),
+        "POT's marginal error": sum(
+            np.abs(theirs.sum(axis) - 1 / cost.shape[1 - axis]).sum() for axis in (0, 1)
+        ),
         "converged": bool(solved.converged),
     }
     return [row]

@@ -19,13 +19,14 @@ from msda_jax.ops.measures import as_float, marginal_error, normalized_weights
 from msda_jax.ops.sinkhorn import Transport
 
 PENALTIES = ("l1l2", "lpl1")
-_SINKHORN_STEPS = 4
-_OVERSHOOT = 0.85
+_SINKHORN_STEPS = 8
+_OVERSHOOT = 0.75
 _MAX_OVERSHOOT = 0.3
 _START_COST = 16.0  # The mean reduced cost over the first temperature, at most.
-_START_ETA = 16.0  # The same for eta.
+_START_ETA = {"l1l2": 4.0, "lpl1": 1.0}  # The same for eta. LpL1 has the steeper slope.
 _COOL_BELOW = 0.03  # The error at which a temperature counts as solved.
 _LPL1_OFFSET = 1e-3  # Keeps the square root's slope finite, as in Courty et al. (2017).
+_LPL1_REACH = 16.0  # The most that one step moves log P, so that the kernel cannot underflow.
 _TINY = 1e-30
 
 
@@ -66,6 +67,8 @@ def class_regularized_ot(
         b: [m] column weights.
         penalty: Summed over the part of each column that one class holds: "l1l2" takes its
             Euclidean norm, "lpl1" the square root of its mass (not convex: a local minimum).
+            "lpl1" takes about ten times the rounds, and can run out of them near
+            eta = 100 * epsilon.
         tolerance: Bounds the L1 marginal error, and the mass-weighted error of log P in the
             optimality condition to ten times as much.
         max_iterations: The most rounds to run.
@@ -94,11 +97,13 @@ def class_regularized_ot(
         plan = u[:, None] * kernel * v
         if penalty == "l1l2":
             slope = plan * jax.lax.rsqrt(class_sums(plan * plan) + _TINY)[labels]
-            # The curvature at an entry is at most ratio * slope: damp each by its own.
-            step = (slope - state.slope) / (1 + 0.6 * ratio * jnp.maximum(slope, state.slope))
+            # An entry's curvature is about ratio * slope: damp each by its own, at mid-step.
+            step = (slope - state.slope) / (1 + 0.3 * ratio * (slope + state.slope))
         else:
             slope = 0.5 * jax.lax.rsqrt(class_sums(plan) + _LPL1_OFFSET)[labels]
-            step = jnp.clip(slope - state.slope, -4 / ratio, 4 / ratio)
+            # The penalty is concave: a step taken before the marginals settle sets off a cycle.
+            reach = jnp.where(mass_error < tolerance / 2, _LPL1_REACH / ratio, 0.0)
+            step = jnp.clip(slope - state.slope, -reach, reach)
         residual = ratio * jnp.sum(plan * jnp.abs(slope - state.slope))
         error = jnp.maximum(mass_error, residual / 10)
 
@@ -113,7 +118,8 @@ def class_regularized_ot(
     def unsolved(state: _State) -> Array:
         return valid & (state.error >= tolerance) & (state.rounds < max_iterations)
 
-    end = jax.lax.while_loop(unsolved, iterate, _start(cost, a, b, epsilon, eta))
+    start = _start(cost, a, b, epsilon, eta / _START_ETA[penalty])
+    end = jax.lax.while_loop(unsolved, iterate, start)
     converged = valid & (end.error < tolerance)
     plan = jnp.exp(end.log_plan)
     plan = plan * (b / jnp.maximum(plan.sum(axis=0), _TINY))
@@ -122,14 +128,14 @@ def class_regularized_ot(
     return Transport(plan, converged & jnp.isfinite(error), error, end.rounds)
 
 
-def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, eta: ArrayLike) -> _State:
+def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperature: Array) -> _State:
     real = (a[:, None] > 0) & (b > 0)
     # With a zero in every row and column, none of them underflows as a whole.
     for axis in (1, 0):
         cost = jnp.where(real, cost, jnp.inf)
         cost = cost - cost.min(axis=axis, keepdims=True)
     mean_cost = a @ _dot(jnp.where(real, cost, 0.0), b)
-    heat = jnp.maximum(jnp.maximum(mean_cost / _START_COST, eta / _START_ETA) / epsilon, 1.0)
+    heat = jnp.maximum(jnp.maximum(mean_cost / _START_COST, least_temperature) / epsilon, 1.0)
     heat = heat.astype(cost.dtype)
     log_plan = jnp.where(real, -cost / (heat * epsilon), -jnp.inf).astype(cost.dtype)
     error = jnp.array(jnp.inf, cost.dtype)

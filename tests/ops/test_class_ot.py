@@ -66,6 +66,17 @@ def test_lpl1_agrees_with_pot():
     np.testing.assert_allclose(ours.plan, theirs, atol=1e-3)
 
 
+@pytest.mark.parametrize("penalty", ["l1l2", "lpl1"])
+@pytest.mark.parametrize("ratio", [0, 1, 10, 30])
+def test_converges_with_many_classes(penalty, ratio):
+    cost, labels = problem(3, 160, 128)[0], np.arange(160) % 10
+    solved = class_regularized_ot(
+        cost, labels, num_classes=10, epsilon=0.1, eta=0.1 * ratio, penalty=penalty
+    )
+    assert solved.converged
+    assert_marginals(solved.plan)
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1.0, 1e3, 1e6])
 @pytest.mark.parametrize(("epsilon", "eta"), [(50.0, 5000.0), (1.0, 0.0), (0.01, 0.1)])
 def test_marginals_hold_at_any_scale(scale, epsilon, eta):
