@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 
 import flax.linen as nn
-import jax
 import numpy as np
 from jax import Array
+
+from msda_jax.vision.convolution import convolve
 
 
 class ConvNorm(nn.Module):
@@ -17,12 +18,9 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel, scale, bias = (self.variables["params"][n] for n in ("kernel", "scale", "bias"))
-        size = len(kernel)
-        if size == 1:
+        if len(kernel) == 1:
             return x[:, :: self.stride, :: self.stride] @ kernel[0, 0] * scale + bias
-        padding, layout = [(size // 2, size // 2)] * 2, ("NHWC", "HWIO", "NHWC")
-        x = jax.lax.conv_general_dilated(x, kernel, (self.stride,) * 2, padding, None, None, layout)
-        return x * scale + bias
+        return convolve(x, kernel, self.stride) * scale + bias
 
 
 class ResNet(nn.Module):
