@@ -19,6 +19,7 @@ from msda_jax.stages.adaptation import adapt_sites, adapted_outcome, rescaled
 from msda_jax.stages.class_shares import class_shares
 from msda_jax.stages.discriminant import fit_discriminant
 from msda_jax.stages.federation import federate
+from msda_jax.stages.position import lies_beyond
 from msda_jax.stages.sites import sites_of
 from msda_jax.stages.survey import Survey, survey_of
 from msda_jax.stages.verdict import compare, paired
@@ -64,7 +65,7 @@ def _transportable(trial: Trial, unadapted: Outcome) -> Trial | None:
 
 
 def _candidates(
-    trial: Trial, smuda: Outcome, cmda_ot: Outcome | None, survey: Survey
+    trial: Trial, smuda: Outcome, cmda_ot: Outcome | None, survey: Survey, beyond: bool
 ) -> dict[str, Candidate]:
     names, start = list(smuda.weights), smuda.unadapted
     trust = np.array([smuda.sources[name]["trust"] for name in names])
@@ -104,7 +105,8 @@ def _candidates(
         plain = _trusted(smuda)
         weights = np.array([plain.weights[names.index(s.name)] for s in complete]) + 1e-6
         weights /= weights.sum()
-        expected = class_shares(plain.probabilities(survey.sample), "estimated")
+        guess = found["normalised"].p if beyond else plain.probabilities(survey.sample)
+        expected = class_shares(guess, "estimated")
         member = fit_discriminant(complete, weights, start.classes, expected, survey)
         named = {s.name: weight for s, weight in zip(complete, weights, strict=True)}
         found["discriminant"] = single(Ensemble(start.classes, (member,), np.ones(1)), named)
@@ -141,13 +143,15 @@ def _shares(scores: Mapping[str, float], temperature: float) -> dict[str, float]
 
 def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome | None) -> Outcome:
     survey, settings = survey_of(trial.target), trial.config.auto
-    candidates = _candidates(trial, smuda, cmda_ot, survey)
+    beyond = lies_beyond(survey.sample, smuda.unadapted)
+    candidates = _candidates(trial, smuda, cmda_ot, survey, beyond)
     facts = _criteria(candidates, sites, survey)
     agreement = paired(candidates["unadapted"].agreement, candidates["smuda"].agreement)
+    start = candidates["unadapted"].p
     scores = {
         name: own["consistency"]
         + _AGREEMENT_WORTH * (own["agreement"] or 0)
-        - criteria.label_shift_penalty(own["moved"], agreement)
+        - (0 if beyond else criteria.label_shift_penalty(start, candidates[name].p, agreement))
         for name, own in facts.items()
     }
     if trial.validation is not None and not trial.target.views:
@@ -166,10 +170,14 @@ def _blend(trial: Trial, sites: Sequence[Site], smuda: Outcome, cmda_ot: Outcome
         shares = _shares(scores, settings.temperature)
         model, weights, p, _ = _mixture(candidates, shares)
         # Neighbours count for as much as they tend to share a class.
-        if (strength := settings.smoothing * survey.consistency(p)) > 0:
+        unsmoothed = survey.consistency(p)
+        if (strength := settings.smoothing * unsmoothed) > 0:
             smoother = fit_smoother(survey.neighbourhood, survey.links, p, strength)
             model, p = dataclasses.replace(model, smoother=smoother), smoother.probabilities
-        evidence = compare(survey, plain, before, p, agreement)
+        evidence = dataclasses.replace(
+            compare(survey, plain, before, p, agreement),
+            smoothing_gain=survey.consistency(p) - unsmoothed,
+        )
 
     details = {
         "verdict": evidence.verdict("The unadapted model was kept." if kept else None),

@@ -58,14 +58,18 @@ def moved_share(before: np.ndarray, after: np.ndarray) -> float:
     return float(np.abs(first - second).sum() / (2 * len(before)))
 
 
-def label_shift_penalty(moved: float, agreement: tuple[float, float] | None) -> float:
+def label_shift_penalty(
+    before: np.ndarray, after: np.ndarray, agreement: tuple[float, float] | None
+) -> float:
     """Aligning domains evens out the class shares, which is wrong if the target's truly differ.
 
     So shares may move freely only as far as the sources' `agreement` rose, from before adaptation
     to after it. A model that moves them further has to earn that in neighbour consistency.
     """
-    support = _UNCHECKED_MOVE if agreement is None else agreement[1] - agreement[0]
-    return 0.5 * max(moved - min(max(support, 0), _MOST_FREE_MOVE), 0)
+    # Agreement and consistency are in units of what guessing leaves, which is least for 2 classes.
+    unit = 1 - 1 / before.shape[1]
+    support = _UNCHECKED_MOVE if agreement is None else unit * (agreement[1] - agreement[0])
+    return 0.5 * max(moved_share(before, after) - min(max(support, 0), _MOST_FREE_MOVE), 0) / unit
 
 
 def class_ami(p: np.ndarray, clusters: np.ndarray) -> float:

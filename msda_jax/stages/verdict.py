@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from msda_jax.domains import Target
 from msda_jax.models.ensemble import Ensemble
 from msda_jax.stages.criteria import label_shift_penalty, moved_share, source_agreement
+from msda_jax.stages.position import lies_beyond, lies_within
 from msda_jax.stages.survey import Survey
 
 HEADLINES = {
@@ -14,14 +14,15 @@ HEADLINES = {
     "hurt": "Adaptation likely hurt",
     "unclear": "Cannot tell whether adaptation helped",
 }
-_FEWEST_CHANGES = 0.02
+_FEWEST_CHANGES, _FEWEST_CHANGED_ROWS = 0.02, 5
+_LEAST_CONSISTENCY_GAIN = 0.005
 _CLEAR_AGREEMENT_GAIN = 0.04
 _CLEAR_CONSISTENCY_GAIN = 0.035
 _CLEAR_LOSS = -0.015
 _AGREEMENT_WORTH = 0.25
 _SCATTERING = 0.15
+_MOST_UNEARNED = 0.1
 _MOST_OVERRULED = 0.25
-_NARROW_VARIANCE, _NEAR_SQUARE = 0.8, 2.5  # In units of a source's own spread.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +30,26 @@ class Evidence:
     """What adaptation did. A pair is a figure before it and after it.
 
     Attributes:
+        rows: How many target rows were compared.
         changed: The share of predictions that changed.
         moved: How far the class shares moved.
+        beyond: If the target is so far from the sources that the unadapted shares mean nothing.
+        penalty: The gain in consistency that it takes to justify the move.
         overruled: By how much the unadapted model prefers its own classes to the new ones, if the
             target looks like a part of the sources' own data; otherwise 0.
+        smoothing_gain: The part of the gain in consistency that mixing neighbours' predictions
+            brings, whether or not they are right.
     """
 
+    rows: int
     changed: float
     moved: float
+    beyond: bool
+    penalty: float
     overruled: float
     consistency: tuple[float, float]
     agreement: tuple[float, float] | None
+    smoothing_gain: float = 0.0
 
     @property
     def gains(self) -> tuple[float, float]:
@@ -47,24 +57,23 @@ class Evidence:
         return first[1] - first[0], second[1] - second[0]
 
     @property
-    def penalty(self) -> float:
-        return label_shift_penalty(self.moved, self.agreement)
-
-    @property
     def shows_harm(self) -> bool:
         consistency, agreement = self.gains
         frayed = max(3 * consistency, consistency + _AGREEMENT_WORTH * agreement) < _CLEAR_LOSS
         # A target of one class has no consistency to lose, but the sources split it differently.
-        scattered = min(self.moved, -agreement) > _SCATTERING
-        return frayed or scattered or self.overruled > _MOST_OVERRULED
+        scattered = min(self.moved, -agreement) > _SCATTERING and not self.beyond
+        unearned = self.penalty - consistency > _MOST_UNEARNED
+        return frayed or scattered or unearned or self.overruled > _MOST_OVERRULED
 
     @property
     def shows_gain(self) -> bool:
         consistency, agreement = self.gains
         sources_converged = agreement > max(_CLEAR_AGREEMENT_GAIN, 0.4 * self.changed)
-        both_rose = sources_converged and consistency >= self.penalty
-        tidied = consistency > max(_CLEAR_CONSISTENCY_GAIN, 1.2 * self.moved)
-        return self.changed >= _FEWEST_CHANGES and (both_rose or tidied)
+        return (
+            self.changed >= max(_FEWEST_CHANGES, _FEWEST_CHANGED_ROWS / self.rows)
+            and consistency >= max(self.penalty, self.smoothing_gain + _LEAST_CONSISTENCY_GAIN)
+            and (sources_converged or consistency > _CLEAR_CONSISTENCY_GAIN)
+        )
 
     def verdict(self, if_hurt: str | None) -> dict[str, object]:
         """Without advice to give `if_hurt`, signs of harm count only as doubt."""
@@ -78,9 +87,9 @@ class Evidence:
             reason += ", and between the sources from {:.3f} to {:.3f}".format(*self.agreement)
         if self.overruled > _MOST_OVERRULED:
             reason += ". It overrules confident predictions on rows within the sources' range"
+        if outcome != "helped" and self.penalty > _CLEAR_CONSISTENCY_GAIN:
+            reason += ". It moves the class shares far, which is wrong if the target's are uneven"
         reason += f". {if_hurt}" if outcome == "hurt" else "."
-        if outcome == "unclear" and self.penalty > _CLEAR_CONSISTENCY_GAIN:
-            reason += " It moves the class shares far, which is wrong if the target's are uneven."
         return {"outcome": outcome, "reason": reason, "evidence": dataclasses.asdict(self)}
 
 
@@ -99,19 +108,10 @@ def compare(
     changed = float(np.mean(before.argmax(axis=1) != after.argmax(axis=1)))
     consistency = (survey.consistency(before), survey.consistency(after))
     margins = before.max(axis=1) - before[np.arange(len(after)), after.argmax(axis=1)]
-    overruled = float(margins.mean()) * _lies_within(survey.sample, unadapted)
-    return Evidence(changed, moved_share(before, after), overruled, consistency, agreement)
-
-
-def _lies_within(sample: Target, unadapted: Ensemble) -> bool:
-    """Says if the target is narrower than most sources and near them, as a few classes would be."""
-    within = []
-    for member in unadapted.members:
-        scaler = member.scaler
-        if scaler.kind != "none" and (used := scaler.factor > 0).any():
-            u = ((sample.view(member.source) - scaler.centre) * scaler.factor)[:, used]
-            within.append(u.var(axis=0).mean() < _NARROW_VARIANCE and np.mean(u**2) < _NEAR_SQUARE)
-    return 2 * int(sum(within)) > len(within)
+    overruled = float(margins.mean()) * lies_within(survey.sample, unadapted)
+    moved, beyond = moved_share(before, after), lies_beyond(survey.sample, unadapted)
+    penalty = 0.0 if beyond else label_shift_penalty(before, after, agreement)
+    return Evidence(len(before), changed, moved, beyond, penalty, overruled, consistency, agreement)
 
 
 def judge(survey: Survey, unadapted: Ensemble, model: Ensemble) -> dict[str, object]:

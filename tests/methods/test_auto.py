@@ -50,9 +50,38 @@ def test_a_class_that_every_source_splits_alike_is_kept_whole():
     first, *others = toy.sources(4)
     for name in toy.CLASSES:
         target = first.subset(np.flatnonzero(first.y == name))
-        summary = toy.adapt(others, target, "auto").summary
-        assert summary["accuracy"] == 1
-        assert summary["verdict"]["evidence"]["overruled"] > 0.25
+        assert toy.adapt(others, target, "auto").summary["accuracy"] == 1
+        verdict = toy.adapt(others, target, "smuda").summary["verdict"]
+        assert verdict["outcome"] == "hurt"
+        assert verdict["evidence"]["overruled"] > 0.25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_uneven_target_of_two_overlapping_classes_is_not_evened_out(seed):
+    rng = np.random.default_rng(seed)
+
+    def domain(name, share):
+        y = (rng.random(400) < share).astype(int)
+        x = rng.normal(size=(400, 6)) + 0.35 * rng.normal(size=6) + 1.2 * y[:, None]
+        return msda_jax.Domain(name, x, y)
+
+    sources, target = [domain(name, 0.5) for name in "abc"], domain("target", 0.08)
+    summary = toy.adapt(sources, target, "auto").summary
+    assert summary["scores"]["candidate_accuracy"]["normalised"] < 0.75
+    assert summary["accuracy"] > summary["unadapted_accuracy"] - 0.02
+    assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] != "helped"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_far_target_is_adapted_though_the_sources_agree_on_one_class(seed):
+    rng = np.random.default_rng(seed)
+    near = toy.target(rows=150, spread=1.5)
+    dog, cat = (near.x[near.y == name].mean(axis=0) for name in ("dog", "cat"))
+    far = toy.changed(near, x=near.x + 4 * (dog - cat) + rng.normal(size=6))
+    summary = toy.adapt(toy.sources(spread=1.5), far, "auto").summary
+    assert summary["accuracy"] > 0.85 > 0.5 > summary["unadapted_accuracy"]
+    assert summary["scores"]["candidate_accuracy"]["discriminant"] > 0.85
+    assert summary["verdict"]["outcome"] == "helped"
 
 
 @pytest.mark.parametrize("seed", range(3))
