@@ -90,7 +90,7 @@ def criterion_rows(tasks: pd.DataFrame) -> pd.DataFrame:
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--first-seed", type=int, default=3, help="auto was tuned on seeds 0 to 2")
+    flags.add_argument("--first-seed", type=int, default=4, help="auto was tuned on seeds 0 to 3")
     study = Study(flags)
     study.cache_compilation()
     tasks = pd.concat(
