@@ -24,6 +24,7 @@ from msda_jax.stages.sites import sites_of
 from msda_jax.stages.survey import Survey, survey_of
 from msda_jax.stages.verdict import compare, paired
 from msda_jax.stages.weighting import TRUSTED, unadapted_outcome
+from msda_jax.threads import one_thread
 from msda_jax.trials import Outcome, Site, Trial
 
 _SOURCE_TEMPERATURE = 0.25
@@ -205,7 +206,7 @@ def _criteria(
 ) -> dict[str, dict[str, Any]]:
     """Scores each candidate in every way. The last three are recorded, and decide nothing."""
     normalised, points = candidates["normalised"].model, survey.neighbourhood.anchors
-    with warnings.catch_warnings(action="ignore"):
+    with one_thread(), warnings.catch_warnings(action="ignore"):
         count = min(len(normalised.classes), len(points))
         clusters = KMeans(count, n_init=1, random_state=0).fit_predict(points)
     views = [

@@ -10,6 +10,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
+from msda_jax.threads import one_thread
+
 _MOST_NAMED = 12
 
 
@@ -52,7 +54,8 @@ def embedding_map(z: np.ndarray, colours: np.ndarray) -> str:
     tsne = TSNE(perplexity=min(30, len(z) / 3), init=start, max_iter=350, random_state=0)
     figure = Figure((4.8, 3.6))
     axes = figure.add_axes((0, 0, 1, 1))
-    across, up = tsne.fit_transform(z).T
+    with one_thread():
+        across, up = tsne.fit_transform(z).T
     axes.scatter(across, up, c=colours, s=16, linewidths=0)
     axes.set_axis_off()
     return _uri(figure)

@@ -11,6 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import kneighbors_graph
 
+from msda_jax.threads import one_thread
+
 _ROWS_PER_CLASS = 30  # Fewer leave a cluster too small for its neighbour graph.
 _MOST_ROWS = 4096
 _NEIGHBOUR_CHOICES = (4, 8, 12, 20, 32)
@@ -45,7 +47,7 @@ def _cluster(x: np.ndarray, count: int, neighbours: int, seed: int) -> dict[str,
     top = (len(x) - count, len(x) - 1)
     _, vectors = scipy.linalg.eigh(scale[:, None] * graph * scale, subset_by_index=top)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         labels = KMeans(count, n_init=10, random_state=seed).fit_predict(vectors)
     separable = 1 < len(set(labels)) < len(x)
     silhouette = float(silhouette_score(x, labels)) if separable else 0.0
