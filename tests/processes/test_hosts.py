@@ -1,11 +1,13 @@
 import contextlib
+import multiprocessing
 import os
 import random
-import subprocess
+import signal
 import time
 
 import numpy as np
 
+from msda_jax.cli import main
 from tests import toy
 
 
@@ -75,15 +77,20 @@ def test_kill_9_at_random_moments_loses_nothing(tmp_path):
     run, rng, kept = tmp_path / "run", random.Random(0), {}
     settings = ["--set", "source.steps=200", "--set", "compute.checkpoint_every=20"]
     words = ["adapt", *toy.flags(tmp_path), *settings, "--method", "smuda", "--out", run]
+    # Forking a process that has done the imports saves most of each start.
+    starter = multiprocessing.get_context("forkserver")
+    starter.set_forkserver_preload(["msda_jax.cli.commands", "orbax.checkpoint"])
     for _ in range(10):
-        process = toy.start(*words, stderr=subprocess.DEVNULL)
+        process = starter.Process(target=main, args=[list(map(str, words))])
+        process.start()
         # Counting from the first write puts each kill among the saves, at any machine's speed.
         before = set(run.glob("checkpoints/sources/*/*"))
-        while process.poll() is None and set(run.glob("checkpoints/sources/*/*")) == before:
+        while process.is_alive() and set(run.glob("checkpoints/sources/*/*")) == before:
             time.sleep(0.005)
         time.sleep(rng.uniform(0, 0.6))
         process.kill()
-        process.communicate()
+        process.join()
+        assert process.exitcode in (0, -signal.SIGKILL)
         assert kept.items() <= finished().items()
         kept = finished()
     toy.finish(toy.start(*words))
