@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ QUICK_COMPILE = (
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # Tracing makes many objects, which the default scans too often.
     # Workers and subprocesses inherit the folder, so each program compiles once for the whole run.
     if not hasattr(config, "workerinput"):
         os.environ["MSDA_CACHE"] = folder = tempfile.mkdtemp(prefix="msda-tests-")

@@ -45,7 +45,10 @@ def read_until(process, text):
 
 
 def test_three_sites_on_real_data_match_the_local_method(federation, real_data, tmp_path):
-    target, *sources = sorted((real_data / "activities").glob("*.csv"))[:4]
+    for path in sorted((real_data / "activities").glob("*.csv"))[:4]:
+        # A third of the rows makes each transport a ninth of the work.
+        (tmp_path / path.name).write_text("\n".join(path.read_text().splitlines()[::3]))
+    target, *sources = sorted(tmp_path.glob("*.csv"))
     federation.keygen(sources)
     for process in [federation.serve(target), *map(federation.join, sources)]:
         toy.finish(process)
