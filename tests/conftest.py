@@ -10,7 +10,8 @@ import pytest
 # Compiling tiny programs takes most of the tests' time, and these flags save most of that.
 QUICK_COMPILE = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    " --xla_cpu_parallel_codegen_split_count=1"
+    " --xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_multi_thread_eigen=false"
 )
 
 

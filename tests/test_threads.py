@@ -20,6 +20,6 @@ def test_openmp_jobs_get_one_thread_and_the_users_setting_survives(tmp_path, mon
     monkeypatch.setattr(KMeans, "fit", watched(KMeans.fit))
     monkeypatch.setattr(TSNE, "fit_transform", watched(TSNE.fit_transform))
     with threadpool_limits(2, user_api="openmp"):
-        toy.adapt(toy.sources(), toy.target(), "auto", out=tmp_path)
+        toy.adapt(toy.sources(2), toy.target(), "auto", out=tmp_path)
         assert threads() == 2
     assert seen == {(KMeans, 1), (TSNE, 1)}

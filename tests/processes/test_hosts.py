@@ -69,7 +69,7 @@ def test_killing_a_host_ends_the_other_and_the_rerun_matches_one_device(tmp_path
     assert_matches_one_device(run, "smuda", tolerance=2e-3, adapt__steps=600)
 
 
-def test_kill_9_at_random_moments_loses_nothing(tmp_path):
+def test_kill_9_at_random_moments_loses_nothing(msda, tmp_path):
     def finished():
         phases = run.glob("checkpoints/sources/*/*")
         return {path: path.stat().st_mtime_ns for path in phases if "." not in path.name}
@@ -93,6 +93,6 @@ def test_kill_9_at_random_moments_loses_nothing(tmp_path):
         assert process.exitcode in (0, -signal.SIGKILL)
         assert kept.items() <= finished().items()
         kept = finished()
-    toy.finish(toy.start(*words))
+    assert msda(*words)[0] == 0
     assert kept.items() <= finished().items()
     assert_matches_one_device(run, "smuda", source__steps=200)
