@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -16,10 +15,10 @@ def test_help_does_not_import_jax():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
-def test_the_demo_gains_from_adaptation(tmp_path):
-    as_users_compile = os.environ | {"XLA_FLAGS": ""}
-    out = toy.finish(toy.start("demo", "--out", tmp_path, env=as_users_compile))
+def test_the_demo_gains_from_adaptation(msda, tmp_path):
+    status, out, _ = msda("demo", "--out", tmp_path)
     results = toy.results(tmp_path)
+    assert status == 0
     assert "simulated" in out
     assert results["accuracy"] > results["unadapted_accuracy"] + 0.1
     assert results["verdict"]["outcome"] == "helped"
