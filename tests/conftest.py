@@ -7,13 +7,6 @@ from pathlib import Path
 import jax
 import pytest
 
-# Compiling tiny programs takes most of the tests' time, and these flags save most of that.
-QUICK_COMPILE = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    " --xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true"
-    " --xla_cpu_multi_thread_eigen=false"
-)
-
 
 def pytest_configure(config):
     gc.set_threshold(100_000)  # Tracing makes many objects, which the default scans too often.
@@ -22,8 +15,6 @@ def pytest_configure(config):
         os.environ["MSDA_CACHE"] = folder = tempfile.mkdtemp(prefix="msda-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin on other workers' cores.
-        if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that its version lacks.
-            os.environ.setdefault("XLA_FLAGS", QUICK_COMPILE)
     jax.config.update("jax_compilation_cache_dir", str(Path(os.environ["MSDA_CACHE"], "compiled")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
