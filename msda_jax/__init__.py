@@ -6,22 +6,33 @@ Names are imported on first use, so that the command starts at once.
 import importlib
 from typing import Any
 
+__version__ = "0.2.0"
+
 _EXPORTS = {
     "ops.sliced": ("sliced_wasserstein",),
     "ops.sinkhorn": ("sinkhorn", "sinkhorn_divergence", "barycentric_map"),
     "ops.class_ot": ("class_regularized_ot",),
     "ops.gmm": ("GMM", "fit_gmm", "sample_gmm"),
     "ops.combine": ("fedavg",),
-    "errors": ("InputError",),
-    "config": ("load_config",),
+    "core.errors": ("InputError",),
+    "core.config": ("load_config",),
+    "nn.steps": ("descent_step", "supervised_step"),
+    "nn.member": ("linear_member",),
+    "nn.ensemble": ("Ensemble",),
+    "engine.lanes": ("Lane", "train_lanes"),
+    "methods.protocol": ("Method", "Outcome"),
+    "methods.registry": ("get_method",),
+    "methods.smuda.alignment": ("align_step",),
+    "methods.cmda_ot.averaging": ("fedavg_step",),
     "data.domain": ("Domain",),
     "data.options": ("ReadOptions",),
     "data.read": ("read_domain",),
-    "runner": ("adapt",),
-    "sweeps": ("sweep",),
-    "exporting": ("export", "embed_images"),
-    "model": ("load_model",),
-    "estimator": ("MSDAClassifier",),
+    "api.runner": ("adapt",),
+    "api.sweeps": ("sweep",),
+    "api.exporting": ("export", "embed_images"),
+    "api.model": ("load_model",),
+    "api.estimator": ("MSDAClassifier",),
+    "api.contract": ("check_method",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

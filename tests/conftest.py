@@ -15,8 +15,14 @@ def pytest_configure(config):
         os.environ["MSDA_CACHE"] = folder = tempfile.mkdtemp(prefix="msda-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin on other workers' cores.
-    jax.config.update("jax_compilation_cache_dir", str(Path(os.environ["MSDA_CACHE"], "compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    compiled = str(Path(os.environ["MSDA_CACHE"], "compiled"))
+    settings = {
+        "jax_compilation_cache_dir": compiled,
+        "jax_persistent_cache_min_compile_time_secs": 0.05,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from msda_jax import InputError, load_config
-from msda_jax.presets import PRESETS
+from msda_jax.core.presets import PRESETS
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING
+from msda_jax.core.problem import Source
 from msda_jax.data.domain import Domain
 from msda_jax.data.header import plain_name
-from msda_jax.data.labels import MISSING
 from msda_jax.data.limits import check_limit
-from msda_jax.domains import Source
-from msda_jax.errors import InputError
-from msda_jax.models.schema import Schema
 
 
 def schema_of(domain: Domain) -> Schema:

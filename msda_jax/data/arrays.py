@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_shape
-from msda_jax.errors import InputError
-from msda_jax.models.schema import Schema
 
 _FEATURE_KEYS = ("x", "fts", "feas", "fea", "features", "data")
 _LABEL_KEYS = ("y", "labels", "label", "gnd")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.data.labels import MISSING, label_names
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING, label_names
 from msda_jax.data.limits import check_shape
-from msda_jax.errors import InputError
 
 _CHECK_ROWS = 8192
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
 from msda_jax.data.numbers import is_number, parse
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.sheets import Row
-from msda_jax.errors import InputError
-from msda_jax.models.schema import Schema
 
 
 def plain_name(name: Any) -> str:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from msda_jax.core.errors import InputError
 from msda_jax.data.images import SUFFIXES, Images, from_files
 from msda_jax.data.sheets import encoding_of
-from msda_jax.errors import InputError
 
 _ENTRY = re.compile(
     rf"([^,;\t]+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?:\s+(\S+))?", re.IGNORECASE

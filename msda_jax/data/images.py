@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from msda_jax.core.columns import IMAGE_SIZE
+from msda_jax.core.errors import InputError
 from msda_jax.data.limits import check_limit
-from msda_jax.errors import InputError
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-SIZE = 224
 _RESIZE = 256
 _WRAPPERS = {"images", "train", "val", "valid", "validation", "crossval", "test", "full"}
 
@@ -88,5 +88,5 @@ def decode(data: bytes, origin: str) -> np.ndarray:
         raise InputError(f"{origin}: too many pixels, over the limit. Scale it down.") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{origin}: a broken image. Remove or replace it.") from error
-    margin = (_RESIZE - SIZE) // 2
+    margin = (_RESIZE - IMAGE_SIZE) // 2
     return np.asarray(image)[margin:-margin, margin:-margin]

@@ -1,6 +1,6 @@
 """The largest inputs that are accepted. docs/data.md states them."""
 
-from msda_jax.errors import InputError
+from msda_jax.core.errors import InputError
 
 LIMITS = {
     "rows": 2_000_000,

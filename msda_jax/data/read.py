@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
 from msda_jax.data import arrays, image_lists, images, sheets, tfds
 from msda_jax.data.domain import Domain
 from msda_jax.data.images import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables import read_table
-from msda_jax.errors import InputError
-from msda_jax.models.schema import Schema
 
 _ARRAYS = {".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

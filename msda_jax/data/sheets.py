@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from msda_jax.core.errors import InputError
 from msda_jax.data.limits import check_shape
-from msda_jax.errors import InputError
 
 Row = tuple[int, Sequence[Any]]
 _SNIFF_LINES = 30

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING, label_name, label_names, shared_spellings
 from msda_jax.data import numbers
 from msda_jax.data.domain import Domain
 from msda_jax.data.header import Columns, assign_columns, cell_text, filled, split_header
-from msda_jax.data.labels import MISSING, label_name, label_names, shared_spellings
 from msda_jax.data.limits import check_limit, check_shape
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.sheets import Row
-from msda_jax.errors import InputError
-from msda_jax.models.schema import Schema
 
 _HEAD_ROWS = 60
 _BLOCK_CELLS = 200_000

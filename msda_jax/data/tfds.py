@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.errors import InputError
 from msda_jax.data.domain import Domain
 from msda_jax.data.images import Images
 from msda_jax.data.limits import check_limit
-from msda_jax.errors import InputError
 
 PREFIX = "tfds:"
 

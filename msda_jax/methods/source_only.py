@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
-from msda_jax.phases import Workspace
-from msda_jax.stages.sites import sites_of
-from msda_jax.stages.weighting import unadapted_outcome
-from msda_jax.trials import Outcome, Trial
+from msda_jax.core.problem import Problem
+from msda_jax.engine.phases import Workspace
+from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.methods.sites.training import sites_of
+from msda_jax.methods.sites.weighting import unadapted_outcome
 
 
-def run(trials: Sequence[Trial], workspace: Workspace) -> list[Outcome]:
-    return list(map(unadapted_outcome, trials, sites_of(trials, workspace)))
+def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+    return list(map(unadapted_outcome, problems, sites_of(problems, workspace)))
+
+
+METHOD = Method("source-only", run, uses=("encoder",))

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from msda_jax.core.records import stored
 from msda_jax.ops.measures import as_float
 
 _FLOOR = 1e-4  # Share of the pooled variance that keeps a one-row class from being singular.
 
 
+@stored("GMM", "prior mean chol")
 class GMM(NamedTuple):
     """[C] class shares, [C, d] means and [C, d, d] Cholesky factors of the covariances."""
 
@@ -68,14 +70,20 @@ def sample_gmm(key: Array, gmm: GMM, count: int) -> tuple[Array, Array]:
     chex.assert_rank(list(gmm), [1, 2, 3])
     class_key, noise_key = jax.random.split(key)
     labels = jax.random.choice(class_key, len(gmm.prior), (count,), p=gmm.prior)
-    noise = jax.random.normal(noise_key, (count, gmm.mean.shape[1]), gmm.mean.dtype)
+    return sample_classes(noise_key, gmm, labels), labels
+
+
+def sample_classes(key: Array, gmm: GMM, labels: Array) -> Array:
+    """Draws [n, d] points, one from the Gaussian of each of the [n] `labels`."""
+    gmm = GMM(*map(jnp.asarray, gmm))
+    noise = jax.random.normal(key, (len(labels), gmm.mean.shape[1]), gmm.mean.dtype)
 
     def draw(row: tuple[Array, Array]) -> Array:
         label, white = row
         return gmm.mean[label] + jnp.matmul(gmm.chol[label], white, precision="highest")
 
     # Batching bounds the [count, d, d] gather of factors.
-    return jax.lax.map(draw, (labels, noise), batch_size=256), labels
+    return jax.lax.map(draw, (labels, noise), batch_size=256)
 
 
 @functools.partial(jax.jit, static_argnames="count")

@@ -1,34 +1,30 @@
 """The bundle: all that one source hands over."""
 
-import dataclasses
 from pathlib import Path
+from typing import Any
 
-import jax
 import numpy as np
 
-from msda_jax.errors import InputError
-from msda_jax.models.network import expected_shapes
-from msda_jax.models.schema import Extractor, Schema
+from msda_jax.core.errors import InputError
+from msda_jax.methods.sites.site import Bundle
+from msda_jax.nn.network import fits
 from msda_jax.storage import container, trees
-from msda_jax.trials import Site
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Bundle:
-    site: Site
-    schema: Schema
-    extractor: Extractor | None
+def save_bundle(bundle: Bundle, path: Path) -> None:
+    container.write(path, "bundle", _contents(bundle))
 
-    def save(self, path: Path) -> None:
-        container.write(path, "bundle", vars(self))
+
+def _contents(bundle: Bundle) -> dict[str, Any]:
+    return {"site": bundle.site, "schema": bundle.schema, "extractor": bundle.extractor}
 
 
 def load_bundle(path: Path) -> Bundle:
-    _, contents = container.read(path, "bundle")
+    contents = container.read(path, "bundle").contents
     try:
-        bundle = Bundle(**contents)
+        bundle = Bundle(contents["site"], contents["schema"], contents["extractor"])
         sound = _is_sound(bundle)
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         sound = False
     if not sound:
         raise InputError(f"{path}: the bundle's parts do not fit together. Export it again.")
@@ -42,12 +38,13 @@ def _is_sound(bundle: Bundle) -> bool:
     classes, width, scaler = shape.classes, shape.embedding, member.scaler
     return (
         bool(shape.widths)
-        and jax.tree.map(np.shape, member.variables)
-        == jax.tree.map(lambda leaf: leaf.shape, expected_shapes(shape))
+        and (shape.encoder is not None or fits(member.variables, shape))
         and [a.shape for a in site.gmm] == [(classes,), (classes, width), (classes, width, width)]
         and {a.shape for a in (scaler.centre, scaler.factor, scaler.offset)} == {(schema.width,)}
         and shape.features == schema.width == len(schema.features or range(schema.width))
         and classes == len(set(site.classes)) == len(site.classes) == len(site.counts)
         and all(isinstance(name, str) for name in (*site.classes, *(schema.features or ())))
-        and all(np.isfinite(array).all() for array in trees.split(vars(bundle))[1].values())
+        and all(
+            np.isfinite(array).all() for array in trees.split(_contents(bundle)).arrays.values()
+        )
     )

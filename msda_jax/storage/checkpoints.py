@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from msda_jax import devices
-from msda_jax.phases import Slot, fingerprint
+from msda_jax.core.fingerprints import fingerprint
+from msda_jax.engine import devices
+from msda_jax.engine.phases import Slot
 from msda_jax.storage import container, trees
 
 
@@ -37,7 +38,9 @@ class Checkpoints:
         result = self._read(self.path(slot)) if devices.is_writer() else None
         if jax.process_count() == 1:
             return result
-        return container.unpack(devices.from_writer(container.pack("phase", result)), self.root)[1]
+        return container.unpack(
+            devices.from_writer(container.pack("phase", result)), self.root
+        ).contents
 
     def _read(self, path: Path) -> Any | None:
         if not path.is_dir():
@@ -52,7 +55,7 @@ class Checkpoints:
     def save(self, slot: Slot, result: Any) -> None:
         if not devices.is_writer():
             return
-        outline, arrays = trees.split(result)
+        outline, arrays, _ = trees.split(result)
         path = self.path(slot)
         fresh = path.with_name(f"{path.name}.new")
         arrays = arrays or {"nothing": np.zeros(1)}

@@ -4,18 +4,24 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from msda_jax.errors import InputError
+from msda_jax.core.errors import InputError
 from msda_jax.storage import trees
 from msda_jax.storage.files import write_bytes
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = {"bundle": 2**30, "model": 2**34}
+
+
+class Unpacked(NamedTuple):
+    kind: str
+    contents: Any
+    version: int
 
 
 def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
@@ -27,14 +33,13 @@ def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> st
 
 
 def pack(kind: str, tree: Any) -> bytes:
-    outline, arrays = trees.split(tree)
-    header = {"kind": kind, "version": VERSION, "contents": outline}
+    outline, arrays, version = trees.split(tree)
+    header = {"kind": kind, "version": version, "contents": outline}
     metadata = {"msda": json.dumps(header | {"sha256": _checksum(header, arrays)})}
     return safetensors.numpy.save(arrays, metadata)
 
 
-def unpack(data: bytes, origin: str | Path) -> tuple[str, Any]:
-    """Returns the kind and the contents."""
+def unpack(data: bytes, origin: str | Path) -> Unpacked:
     try:
         arrays = safetensors.numpy.load(data)
         header_end = 8 + int.from_bytes(data[:8], "little")
@@ -42,7 +47,7 @@ def unpack(data: bytes, origin: str | Path) -> tuple[str, Any]:
         check_version(header["version"], VERSION, origin)
         if header.pop("sha256") != _checksum(header, arrays):
             raise InputError(f"{origin}: the checksum fails, so the file was altered or damaged.")
-        return header["kind"], trees.join(header["contents"], arrays)
+        return Unpacked(header["kind"], trees.join(header["contents"], arrays), header["version"])
     except InputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -70,12 +75,12 @@ def write(path: Path, kind: str, tree: Any) -> None:
     write_bytes(path, data)
 
 
-def read(path: Path, *kinds: str) -> tuple[str, Any]:
+def read(path: Path, *kinds: str) -> Unpacked:
     """Reads a file of one of the `kinds`, the last of which sets the size limit."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     _check_size(path, kinds[-1], path.stat().st_size)
-    kind, contents = unpack(path.read_bytes(), path)
-    if kind not in kinds:
-        raise InputError(f"{path}: this is a {kind}, and a {kinds[0]} is needed here.")
-    return kind, contents
+    found = unpack(path.read_bytes(), path)
+    if found.kind not in kinds:
+        raise InputError(f"{path}: this is a {found.kind}, and a {kinds[0]} is needed here.")
+    return found

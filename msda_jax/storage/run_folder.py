@@ -7,8 +7,8 @@ from pathlib import Path
 
 import filelock
 
-from msda_jax import devices
-from msda_jax.errors import InputError
+from msda_jax.core.errors import InputError
+from msda_jax.engine import devices
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.container import check_version
 from msda_jax.storage.files import TEMPORARY, write_json

@@ -1,44 +1,36 @@
-"""Splits nested results into JSON and arrays. Only the types listed here can be rebuilt."""
+"""Splits nested results into JSON and arrays. Only `stored` records can be rebuilt."""
 
-import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from msda_jax.models.ensemble import Ensemble
-from msda_jax.models.member import Member
-from msda_jax.models.neighbourhood import Neighbourhood, Smoother
-from msda_jax.models.network import Architecture
-from msda_jax.models.scaler import Scaler
-from msda_jax.models.schema import Extractor, Schema
-from msda_jax.ops.gmm import GMM
-from msda_jax.trials import Site
+from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.records import fields_of, form_of, rebuilt
+from msda_jax.methods.sites.site import Site
+from msda_jax.nn.ensemble import Ensemble
 
-# These names, and the names of their fields, are part of every stored format.
-_RECORDS = {
-    record.__name__: record
-    for record in (
-        *(Architecture, Ensemble, Extractor, GMM, Member),
-        *(Neighbourhood, Scaler, Schema, Site, Smoother),
-    )
-}
+# Importing a record is what declares its stored form.
+RECORDS = (Ensemble, Extractor, Schema, Site)
 
 
-def fields_of(value: Any) -> dict[str, Any] | None:
-    if type(value) not in _RECORDS.values():
-        return None
-    names = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-    return {name: getattr(value, name) for name in names}
+class Parts(NamedTuple):
+    """`version` is the oldest format that holds the tree, so older releases read what they can."""
+
+    outline: Any
+    arrays: dict[str, np.ndarray]
+    version: int
 
 
-def split(tree: Any) -> tuple[Any, dict[str, np.ndarray]]:
+def split(tree: Any) -> Parts:
     arrays: dict[str, np.ndarray] = {}
+    versions = [1]
 
     def outline(value: Any) -> Any:
-        if (fields := fields_of(value)) is not None:
-            return {"record": type(value).__name__, "fields": outline(fields)}
+        if (form := form_of(value)) and (fields := fields_of(value)) is not None:
+            versions.extend(form.added.get(name, form.version) for name in fields)
+            return {"record": form.name, "fields": outline(fields)}
         if isinstance(value, np.ndarray | jax.Array):
             if not value.size:  # Orbax refuses empty arrays.
                 return {"empty": value.shape, "dtype": value.dtype.name}
@@ -52,13 +44,13 @@ def split(tree: Any) -> tuple[Any, dict[str, np.ndarray]]:
             return [outline(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    return outline(tree), arrays
+    return Parts(outline(tree), arrays, max(versions))
 
 
 def join(outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     match outline:
         case {"record": name, "fields": fields}:
-            return _RECORDS[name](**join(fields, arrays))
+            return rebuilt(name, join(fields, arrays))
         case {"empty": shape, "dtype": dtype}:
             return np.zeros(0, dtype).reshape(shape)
         case {"array": name}:

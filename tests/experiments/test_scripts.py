@@ -48,11 +48,6 @@ def test_a_quick_run_writes_its_results_and_a_second_resumes(run, capsys, script
         assert "Running" not in capsys.readouterr().err
 
 
-def test_the_example_recovers_its_offsets(run, capsys):
-    run("own_train_step")
-    assert float(capsys.readouterr().out.split()[-2]) < 0.2
-
-
 @pytest.mark.parametrize(
     ("name", "expected"),
     [("Office-Caltech10", [6, 4.1, 4.1, 3.1, 1.7, 2]), ("VLCS", [6.8, 6.2, 4.6, 4, 3, 2.4, 1])],

@@ -4,10 +4,10 @@ import scipy.sparse
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import msda_jax
-from msda_jax.domains import Source, Target
-from msda_jax.stages import criteria
-from msda_jax.stages.discriminant import fit_discriminant
-from msda_jax.stages.survey import survey_of
+from msda_jax.core.problem import Source, Target
+from msda_jax.diagnostics import criteria
+from msda_jax.diagnostics.survey import survey_of
+from msda_jax.methods.auto.discriminant import fit_discriminant
 from tests import toy
 
 TEN = tuple("0123456789")

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from msda_jax.stages import clusters, transport
+from msda_jax.methods.cmda_ot import clusters
+from msda_jax.methods.cmda_ot.transport import transport
 from tests import toy
 
 
@@ -84,3 +85,21 @@ def test_blocks_transport_correctly():
     )
     assert result.summary["sources"]["site0"]["solver"]["blocks"] == 3
     assert result.summary["accuracy"] > 0.95
+
+
+def test_the_gate_drops_a_transport_that_harms():
+    # Transport spreads each source's three classes over a target that has only two.
+    target = toy.target(classes=("cat", "dog"))
+    for facts in run(target, validation=target)["sources"].values():
+        assert facts["score_transported"] < facts["score_original"]
+        assert not facts["kept"]
+
+
+@pytest.mark.parametrize(("rule", "weight"), [("accuracy", 0), ("equal", 0.5)])
+def test_a_mislabelled_client_spoils_the_average_only_if_it_has_weight(rule, weight):
+    first, second = toy.sources(2)
+    sources = [first, toy.changed(second, y=np.roll(second.y, 1))]
+    config = toy.config(federation__weighting=rule, transport__keep="never", federation__rounds=1)
+    result = toy.adapt(sources, toy.target(), "cmda-ot", config=config, validation=toy.target())
+    assert result.weights["site1"] == pytest.approx(weight, abs=0.02)
+    assert (result.summary["accuracy"] > 0.95) == (weight == 0)

@@ -95,3 +95,7 @@ def test_a_second_run_reuses_every_phase(method, tmp_path):
     assert second.summary["phases"]["computed"] == 0
     np.testing.assert_array_equal(first.predictions.probabilities, second.predictions.probabilities)
     assert "site1" in (tmp_path / "report.html").read_text()
+
+
+def test_the_public_check_passes(method):
+    assert msda_jax.check_method(method) is None

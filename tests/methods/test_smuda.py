@@ -72,3 +72,27 @@ def test_real_sensor_data_gains_from_adaptation(real_data):
     target, *sources = sorted((real_data / "activities").glob("*.csv"))[:4]
     summary = msda_jax.adapt(sources, target, method="smuda").summary
     assert summary["accuracy"] > max(0.88, summary["unadapted_accuracy"])
+
+
+@pytest.mark.parametrize("rule", ["swd", "agreement", "uniform"])
+def test_the_other_weightings(rule):
+    first, second, third = toy.sources()
+    sources = [
+        first,
+        toy.changed(second, y=np.roll(second.y, 1)),
+        toy.changed(third, x=third.x + 2),
+    ]
+    config = toy.config(ensemble__weighting=rule)
+    summary = toy.adapt(sources, toy.target(), "source-only", config=config).summary
+    facts = {
+        key: np.array([own[key] for own in summary["sources"].values()])
+        for key in ("target_to_gmm_before", "confident_rows", "trust")
+    }
+    assert facts["trust"][1] < 0.1
+    assert facts["target_to_gmm_before"].argmax() == 2
+    scores = {
+        "swd": 1 / facts["target_to_gmm_before"],
+        "agreement": facts["confident_rows"] * facts["trust"],
+        "uniform": np.ones(3),
+    }[rule]
+    np.testing.assert_allclose(list(summary["weights"].values()), scores / scores.sum(), atol=1e-6)

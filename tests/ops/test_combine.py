@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from msda_jax import fedavg
+from msda_jax.diagnostics.class_shares import even_shares
 from msda_jax.ops.combine import combine_predictions
-from msda_jax.stages.class_shares import even_shares
 
 
 @pytest.mark.parametrize(("scores", "expected"), [((1, 3), [2.5, 3.5]), ((0, 0), [2, 3])])

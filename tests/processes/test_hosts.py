@@ -79,7 +79,7 @@ def test_kill_9_at_random_moments_loses_nothing(msda, tmp_path):
     words = ["adapt", *toy.flags(tmp_path), *settings, "--method", "smuda", "--out", run]
     # Forking a process that has done the imports saves most of each start.
     starter = multiprocessing.get_context("forkserver")
-    starter.set_forkserver_preload(["msda_jax.cli.commands", "orbax.checkpoint"])
+    starter.set_forkserver_preload(["msda_jax.apps.cli.commands", "orbax.checkpoint"])
     for _ in range(10):
         process = starter.Process(target=main, args=[list(map(str, words))])
         process.start()

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from msda_jax.vision.convolution import convolve
+from msda_jax.nn.backbones.convolution import convolve
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (7, 2)])

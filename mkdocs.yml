@@ -1,0 +1,29 @@
+site_name: msda_jax
+nav:
+  - index.md
+  - usage.md
+  - data.md
+  - methods.md
+  - configuration.md
+  - extending.md
+  - privacy.md
+  - scaling.md
+  - results.md
+  - performance.md
+  - architecture.md
+  - api.md
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            # Types stand in the signatures, and a docstring explains only what needs it.
+            docstring_options: {warn_missing_types: false}

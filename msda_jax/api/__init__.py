@@ -1,0 +1,1 @@
+"""The Python interface: from paths and frames to results and files."""

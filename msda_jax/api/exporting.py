@@ -1,0 +1,99 @@
+"""What a site runs on its own data: exporting a bundle, and embedding images."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_jax.api.inputs import PathLike, read_sources
+from msda_jax.api.runner import open_workspace
+from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.config import ConfigLike, load_config, whole_number
+from msda_jax.core.errors import InputError
+from msda_jax.core.events import Callback
+from msda_jax.core.problem import Source
+from msda_jax.data.domain import Domain
+from msda_jax.data.images import Images
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.prepare import prepare
+from msda_jax.data.read import read
+from msda_jax.data.rows import embedded
+from msda_jax.engine.phases import Workspace
+from msda_jax.methods.sites.site import Bundle
+from msda_jax.methods.sites.training import SiteRequest, train_sites
+from msda_jax.methods.sites.weighting import small_classes
+from msda_jax.nn.backbones.backbone import DEFAULT_BACKBONE, full_name
+from msda_jax.storage.bundle import save_bundle
+
+
+def export(
+    source: PathLike | Domain,
+    out: PathLike,
+    *,
+    config: ConfigLike = None,
+    seed: int = 0,
+    small: str = "refuse",
+    options: ReadOptions | None = None,
+    progress: bool = False,
+    encoder: Any = None,
+    callback: Callback | None = None,
+) -> None:
+    """Trains on one source and writes a bundle, which `adapt` accepts in the source's place.
+
+    Args:
+        small: What to do with a class of fewer than `gmm.min_rows` rows, whose Gaussian would
+            reveal them: "refuse", "drop" or "keep". The other arguments are those of `adapt`.
+    """
+    settings, options, out = load_config(config), options or ReadOptions(), Path(out)
+    seed = whole_number("seed", seed)
+    if out.suffix.lower() != ".msda" or out.is_dir():
+        raise InputError(f"{out}: a bundle is a file whose name ends in .msda.")
+    if small not in ("refuse", "drop", "keep"):
+        raise InputError(f"small must be refuse, drop or keep, not {small!r}.")
+    entries = read_sources([source], options)
+    if len(entries) > 1:
+        raise InputError(
+            f"{source}: holds several domains. Choose one, as {source}:{min(entries)}."
+        )
+    with open_workspace(None, settings, progress, callback) as workspace:
+        prepared = prepare(entries, [], options, settings, seed, workspace)
+        (rows,) = prepared.sources
+        if not isinstance(rows, Source):
+            raise InputError(f"{source}: is a bundle already.")
+        for note in prepared.notes:
+            warnings.warn(note, stacklevel=2)
+        origin = source.origin if isinstance(source, Domain) else str(source)
+        rows = _guard_small_classes(rows, origin, settings.gmm.min_rows, small)
+        (site,) = train_sites([SiteRequest(rows, settings, seed, encoder)], workspace)
+    save_bundle(
+        Bundle(site, prepared.reading.schema, prepared.reading.extractors.get(site.name)), out
+    )
+
+
+def _guard_small_classes(source: Source, origin: str, least: int, policy: str) -> Source:
+    counts = np.bincount(source.y)
+    if not (listed := small_classes(source.classes, counts, least)):
+        return source
+    risk = f"{origin}: the Gaussian of a class of fewer than {least} rows reveals them: {listed}."
+    large = counts >= least
+    if policy == "refuse" or (policy == "drop" and not large.any()):
+        raise InputError(f"{risk} Pass --small-classes {'drop or ' * int(large.any())}keep.")
+    warnings.warn(f"{risk} {'Kept' if policy == 'keep' else 'Dropped'}.", stacklevel=3)
+    if policy == "keep":
+        return source
+    kept, renumbered = large[source.y], np.cumsum(large, dtype=np.int32) - 1
+    classes = tuple(name for name, stays in zip(source.classes, large, strict=True) if stays)
+    return Source(source.name, source.x[kept], renumbered[source.y[kept]], classes)
+
+
+def embed_images(
+    images: PathLike, options: ReadOptions | None = None, *, progress: bool = False
+) -> Domain:
+    """Returns the features of a folder, list file or TFDS set of images, by `options.backbone`."""
+    options = options or ReadOptions()
+    found, *_ = read(str(images), options, Schema(0))
+    if not isinstance(found, Images):
+        raise InputError(f"{images}: holds numbers already, not images.")
+    extractor = Extractor(full_name(options.backbone or DEFAULT_BACKBONE))
+    return embedded(found, extractor, Workspace(show_progress=progress))

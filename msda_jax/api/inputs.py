@@ -1,0 +1,83 @@
+"""Reads what the user names: paths, bundles and data in memory."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msda_jax.core.errors import InputError
+from msda_jax.data.domain import Domain
+from msda_jax.data.images import Images
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.prepare import Entry
+from msda_jax.data.read import named, read
+from msda_jax.data.rows import Data, is_path
+from msda_jax.methods.sites.site import Bundle
+from msda_jax.storage.bundle import load_bundle
+
+PathLike = str | os.PathLike[str]
+
+Sources = Sequence[str | os.PathLike[str] | Domain] | Mapping[str, tuple[Any, Any]]
+
+
+def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) -> dict[str, Entry]:
+    """Reads every source, under a name of its own."""
+    if isinstance(sources, Mapping):
+        sources = [Domain(str(name), *pair) for name, pair in sources.items()]
+    specs = [sources] if is_path(sources) or isinstance(sources, Domain) else sources
+    found: list[tuple[str, Path | None, Entry]] = []
+    for spec in specs:
+        if isinstance(spec, Domain):
+            found.append((spec.name, None, spec))
+        elif not is_path(spec):
+            raise InputError(f"A source is a path or a Domain, not a {type(spec).__name__}.")
+        elif (path := Path(str(spec))).suffix.lower() == ".msda":
+            found.append((path.stem, path, with_encoder(load_bundle(path), encoder, path)))
+        else:
+            found += [(entry.name, path, entry) for entry in read(str(spec), options)]
+    if not found:
+        raise InputError("At least one source is needed.")
+    uses, entries = Counter(name for name, _, _ in found), {}
+    for name, place, entry in found:
+        # Sites often use one file name, each in its own folder.
+        name = f"{place.resolve().parent.name}/{name}" if uses[name] > 1 and place else name
+        if name in entries:
+            raise InputError(f"{place or name}: two sources are named {name!r}. Rename one.")
+        entries[name] = entry
+    return dict(sorted(entries.items()))
+
+
+def take_target(entries: dict[str, Entry], target: Data, options: ReadOptions) -> Data:
+    """Moves the target out of the sources if a domain column put it among them."""
+    if not options.domain_column or not is_path(target):
+        return target
+    spec = str(target)
+    file, _, name = spec.rpartition(":")
+    tables = [e for e in entries.values() if isinstance(e, Domain) and Path(e.origin).exists()]
+    if Path(spec).exists():
+        own = [d for d in tables if Path(d.origin).samefile(spec)]
+        if not own:
+            return target
+        if len(unlabelled := [d for d in own if d.y is None]) != 1:
+            listed = ", ".join(d.name for d in own)
+            raise InputError(f"{spec}: say which domain is the target, as --target NAME: {listed}.")
+        chosen: Domain | Images = unlabelled[0]
+    elif not file:
+        chosen = named(list(tables), name, "--target")
+    elif own := [d for d in tables if Path(file).exists() and Path(d.origin).samefile(file)]:
+        if name.casefold() not in {d.name.casefold() for d in own}:
+            return target
+        chosen = named(list(own), name, file)
+    else:
+        return target
+    del entries[next(key for key, entry in entries.items() if entry is chosen)]
+    if not entries:
+        raise InputError(f"{spec}: no domain is left as a source.")
+    return chosen
+
+
+def with_encoder(bundle: Bundle, module: Any, origin: Path) -> Bundle:
+    site = dataclasses.replace(bundle.site, member=bundle.site.member.bound(module, origin))
+    return dataclasses.replace(bundle, site=site)

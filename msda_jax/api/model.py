@@ -1,0 +1,78 @@
+"""The finished classifier: predicts on new data, and is saved as one file."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_jax.api.inputs import PathLike
+from msda_jax.core.arrays import positions
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import natural_order
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, read_views
+from msda_jax.engine.phases import Workspace
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.storage.models import read_model, write_model
+from msda_jax.storage.predictions import Predictions
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """Get one from `adapt` or `load_model`. `notes` is free JSON that is saved with it."""
+
+    ensemble: Ensemble
+    reading: Reading
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(sorted(self.ensemble.classes, key=natural_order))
+
+    def predict(
+        self, data: Data, options: ReadOptions | None = None, *, progress: bool = False
+    ) -> Predictions:
+        """Classifies a path, a `Domain`, an array, a DataFrame or a single row."""
+        return self.classify(self._rows(data, options, progress))
+
+    def embeddings(self, data: Data) -> dict[str, np.ndarray]:
+        """Returns the rows' embeddings in each source's encoder."""
+        target = self._rows(data, None, False).target
+        return {m.source: m.outputs(target.view(m.source))[0] for m in self.ensemble.members}
+
+    def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Rows:
+        given = options or ReadOptions()
+        options = given.over(self.reading.options)
+        if options.domain_column and ":" not in str(data)[2:]:
+            dropped = (*options.drop_columns, options.domain_column)
+            options = dataclasses.replace(options, domain_column=None, drop_columns=dropped)
+        sources = [member.source for member in self.ensemble.members]
+        views = read_views(data, sources, options, self.reading.schema)
+        check_columns_found(list(views.values()), given)
+        return self.reading.rows(views, Workspace(show_progress=progress))
+
+    def classify(self, rows: Rows) -> Predictions:
+        p = self.ensemble.probabilities(rows.target)
+        if not (finite := np.isfinite(p).all(axis=1)).all():
+            raise InputError(
+                f"{rows.domain.place(int(finite.argmin()))}: its values are too large."
+            )
+        labels = np.array(self.ensemble.classes, object)[p.argmax(axis=1)]
+        p = p[:, positions(self.classes, self.ensemble.classes)]
+        return Predictions(labels, p, self.classes, rows.domain.ids)
+
+    def save(self, path: PathLike) -> None:
+        """Writes one file of arrays and JSON, which `load_model` and `msda predict` read."""
+        write_model(Path(path), self.ensemble, self.reading, self.notes)
+
+
+def load_model(path: PathLike, *, encoder: Any = None) -> Model:
+    """Loads a run's model, or a model file.
+
+    Args:
+        path: The run's folder, or the file.
+        encoder: The linen module that it was made with, if any: files hold arrays, never code.
+    """
+    ensemble, reading, notes = read_model(Path(path))
+    return Model(ensemble.bound(encoder, path), reading, notes)

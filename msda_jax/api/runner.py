@@ -1,0 +1,119 @@
+"""Runs one adaptation from start to finish."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target
+from msda_jax.api.results import Result, conclude, save_result
+from msda_jax.core.config import ConfigLike, load_config, whole_number
+from msda_jax.core.errors import InputError
+from msda_jax.core.events import Callback
+from msda_jax.core.labels import class_indices
+from msda_jax.core.problem import Problem, Source
+from msda_jax.data.align import aligned_rows, classes_of
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.prepare import expected_schema, prepare
+from msda_jax.data.rows import Data, Reading, read_views
+from msda_jax.engine import devices
+from msda_jax.engine.phases import NoStore, Workspace
+from msda_jax.methods import DEFAULT_METHOD
+from msda_jax.methods.protocol import Method
+from msda_jax.methods.registry import get_method
+from msda_jax.methods.smuda.discrepancies import Discrepancy
+from msda_jax.storage import run_folder
+
+
+def adapt(
+    sources: Sources,
+    target: Data,
+    *,
+    method: str | Method = DEFAULT_METHOD,
+    config: ConfigLike = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    validation: Data = None,
+    options: ReadOptions | None = None,
+    progress: bool = False,
+    encoder: Any = None,
+    discrepancy: Discrepancy | None = None,
+    callback: Callback | None = None,
+) -> Result:
+    """Adapts labelled sources to a target.
+
+    Args:
+        sources: Paths of data or bundles, or `Domain`s; or a dict from name to (x, y).
+        target: A path, a `Domain`, an array or a DataFrame. Its labels are used only for scoring.
+        method: One of auto, smuda, cmda-ot, decision and source-only; or a `Method`.
+        config: A preset's name, a file, a dict, or what `load_config` returned.
+        seed: Decides all that is random.
+        out: A folder for checkpoints and results. A second call resumes from it.
+        validation: Labelled target rows, to replace CMDA-OT's pseudo-labels.
+        options: How to read files.
+        progress: Whether to show progress bars on stderr.
+        encoder: A linen module, `__call__(x, *, train) -> [n, k]`, in place of `network.widths`.
+        discrepancy: A loss `(key, x, y) -> scalar`, in place of `adapt.discrepancy`.
+        callback: Is called with an `Event` for each training step.
+    """
+    run, config, options = get_method(method), load_config(config), options or ReadOptions()
+    seed = whole_number("seed", seed)
+    run.check_uses(validation=validation, encoder=encoder, discrepancy=discrepancy)
+    if out is not None:
+        run_folder.check_usable(Path(out))
+    entries = read_sources(sources, options, encoder)
+    target = take_target(entries, target, options)
+    views = read_views(target, list(entries), options, expected_schema(entries))
+
+    with open_workspace(out, config, progress, callback) as workspace:
+        prepared = prepare(entries, list(views.values()), options, config, seed, workspace)
+        reading = dataclasses.replace(prepared.reading, per_source=None not in views)
+        rows = reading.rows(views, workspace)
+        problem = checked(
+            Problem(prepared.sources, rows.target, config, seed, None, encoder, discrepancy)
+        )
+        if validation is not None:
+            given = read_validation(validation, problem.classes, reading, workspace)
+            problem = dataclasses.replace(problem, validation=given)
+        (outcome,) = run([problem], workspace)
+        outcome.warnings[:0] = prepared.notes
+        result = conclude(run.name, problem, outcome, rows, reading)
+        save_result(result, rows.target, workspace, out)
+    return result
+
+
+@contextlib.contextmanager
+def open_workspace(
+    out: PathLike | None, config: ConfigDict, progress: bool, callback: Callback | None = None
+) -> Iterator[Workspace]:
+    compute = config.compute
+    layout = devices.Layout(compute.lanes_per_device, compute.memory_mb)
+    with (
+        contextlib.nullcontext(NoStore()) if out is None else run_folder.claimed(Path(out)) as store
+    ):
+        yield Workspace(store, layout, compute.checkpoint_every, progress, callback)
+
+
+def checked(problem: Problem) -> Problem:
+    if not problem.sources:
+        raise InputError(f"{problem.target.name}: no other domain is left as a source.")
+    if len(problem.classes) < 2:
+        raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
+    if len(problem.target.x) < 2:
+        raise InputError(f"{problem.target.name}: adapting needs several target rows, not one.")
+    return problem
+
+
+def read_validation(
+    data: Data, classes: Sequence[str], reading: Reading, workspace: Workspace
+) -> Source:
+    rows = reading.rows(read_views(data, [], reading.options, reading.schema), workspace)
+    domain = rows.domain
+    y = class_indices(domain.y if classes_of(domain) else (), classes)
+    if (y < 0).any():
+        row = int(y.argmin())
+        raise InputError(f"{domain.place(row)}: no source has the class {domain.y[row]!r}.")
+    return Source(domain.name, aligned_rows(domain, reading.schema), y, tuple(classes))

@@ -1,0 +1,48 @@
+"""The `msda` command."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from msda_jax.apps.cli.arguments import build_parser
+from msda_jax.core.errors import InputError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    # Imported only now, so that --help and a mistyped flag do not wait for JAX.
+    from msda_jax.apps.cli import commands
+    from msda_jax.engine import hosts
+
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show every label.
+    status = 0
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            hosts.start(args)
+            getattr(commands, args.command)(args)
+        except InputError as error:
+            status = _fail(str(error), 2)
+        except OSError as error:
+            status = _fail(
+                f"{error.filename}: {error.strerror}." if error.filename else str(error), 2
+            )
+        except MemoryError as error:
+            status = _fail(f"out of memory. {error}", 2)
+        except KeyboardInterrupt:
+            status = _fail("interrupted. Run the same command again to resume.", 130)
+    return hosts.leave(status)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"msda: {message}", file=sys.stderr)
+    return status
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

@@ -1,0 +1,181 @@
+"""The command's flags."""
+
+import argparse
+
+from msda_jax import __version__
+from msda_jax.core.presets import PRESETS
+from msda_jax.methods import DEFAULT_METHOD, method_names
+
+Parser = argparse.ArgumentParser
+_LOOPBACK = "127.0.0.1:9092"
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="msda", description="Adapts labelled sources to an unlabelled target.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    methods = method_names()
+
+    def command(name: str, purpose: str) -> Parser:
+        return commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+
+    p = command("demo", "adapt between distorted handwritten digits; needs no download")
+    p.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
+    p.add_argument("--method", choices=methods, default=DEFAULT_METHOD, help="default: %(default)s")
+    _settings(p)
+
+    p = command("adapt", "train on the sources and predict the target")
+    _domains(p, target_help="a path, a domain's name, or a path with {source} in it", required=True)
+    p.add_argument("--method", choices=methods, default=DEFAULT_METHOD, help="default: %(default)s")
+    p.add_argument(
+        "--validation", metavar="FILE", help="labelled target rows, for cmda-ot and auto"
+    )
+    _settings(p)
+    _reading(p)
+    _hosts(p)
+
+    p = command("predict", "classify new rows or images with a finished run")
+    p.add_argument("run", metavar="RUN")
+    p.add_argument("data", metavar="DATA")
+    p.add_argument("--out", required=True, metavar="FILE.csv")
+    _reading(p)
+
+    p = command("export", "train at a source site, and write a bundle that holds none of its rows")
+    p.add_argument("source", metavar="SOURCE")
+    p.add_argument("--out", required=True, metavar="SITE.msda")
+    p.add_argument(
+        "--small-classes",
+        choices=("refuse", "drop", "keep"),
+        default="refuse",
+        help="what to do with a class of fewer than gmm.min_rows rows (default: refuse)",
+    )
+    _settings(p)
+    _reading(p)
+
+    p = command("inspect", "show what a bundle or a run holds")
+    p.add_argument("path", metavar="SITE.msda|RUN")
+
+    p = command("embed", "write the features of images")
+    p.add_argument("images", metavar="IMAGES")
+    p.add_argument("--out", required=True, metavar="FILE.npz")
+    _images(p)
+
+    p = command("sweep", "run many adaptations at once, and write one table")
+    _domains(p, target_help="default: each source in turn", required=False)
+    p.add_argument(
+        "--method", choices=methods, action="extend", nargs="+", help=f"default: {DEFAULT_METHOD}"
+    )
+    p.add_argument(
+        "--seeds", default=["0"], nargs="+", metavar="N", help="such as 0 1 2, 0,1,2 or 0-9"
+    )
+    p.add_argument(
+        "--grid", action="append", default=[], metavar="KEY=A,B", help="values to try; repeatable"
+    )
+    _settings(p, seed=False)
+    _reading(p)
+    _hosts(p)
+
+    p = command("keygen", "make the keys for serve and join")
+    p.add_argument(
+        "--server",
+        nargs="+",
+        default=[],
+        metavar="HOST",
+        help="a certificate for these names or addresses",
+    )
+    p.add_argument(
+        "--site",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="a key pair for a site",
+    )
+    p.add_argument("--out", required=True, metavar="FOLDER")
+
+    p = command("serve", "run the target's side of cmda-ot; the sites will see the target's rows")
+    p.add_argument("--target", required=True, metavar="PATH")
+    p.add_argument("--out", required=True, metavar="RUN", help="a new folder, or a run to resume")
+    p.add_argument(
+        "--keys",
+        required=True,
+        metavar="FOLDER",
+        help="server.crt, server.pem and each site's .pub",
+    )
+    p.add_argument("--listen", default=_LOOPBACK, metavar="HOST:PORT", help="default: %(default)s")
+    p.add_argument("--validation", metavar="FILE", help="labelled target rows")
+    _seconds(p, "--wait", 600, "for all sites to join, before starting with those that have")
+    _seconds(p, "--timeout", 3600, "for a connected site's answer")
+    _settings(p)
+    _reading(p)
+
+    p = command("join", "run one source's side of cmda-ot; its rows stay here")
+    p.add_argument("source", metavar="SOURCE")
+    p.add_argument("--server", default=_LOOPBACK, metavar="HOST:PORT", help="default: %(default)s")
+    p.add_argument("--key", required=True, metavar="NAME.key")
+    p.add_argument("--certificate", required=True, metavar="server.crt")
+    _seconds(p, "--wait", 600, "for the server to start or to return")
+    _reading(p)
+    return parser
+
+
+def _seconds(p: Parser, flag: str, default: float, purpose: str) -> None:
+    text = f"how long to wait {purpose} (default: {default})"
+    p.add_argument(flag, type=float, default=default, metavar="SECONDS", help=text)
+
+
+def _domains(p: Parser, *, target_help: str, required: bool) -> None:
+    p.add_argument(
+        "--source",
+        required=True,
+        action="extend",
+        nargs="+",
+        metavar="PATH",
+        help="a table, array file, image folder or list, tfds:NAME, or bundle; repeatable",
+    )
+    p.add_argument("--target", required=required, metavar="PATH", help=target_help)
+    p.add_argument("--out", required=True, metavar="RUN", help="a new folder, or a run to resume")
+
+
+def _settings(p: Parser, seed: bool = True) -> None:
+    group = p.add_argument_group("settings")
+    group.add_argument(
+        "--config", metavar="PRESET|FILE", help=f"a TOML file, or one of {', '.join(PRESETS)}"
+    )
+    group.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="repeatable")
+    if seed:
+        group.add_argument("--seed", type=int, default=0, metavar="N")
+
+
+def _reading(p: Parser) -> None:
+    group = p.add_argument_group("tables")
+    group.add_argument("--label-column", metavar="NAME", help="default: label")
+    group.add_argument("--id-column", metavar="NAME", help="carried into the predictions")
+    group.add_argument(
+        "--drop-column", action="append", default=[], metavar="NAME", help="ignored; repeatable"
+    )
+    group.add_argument("--domain-column", metavar="NAME", help="splits one file into domains")
+    group.add_argument("--decimal", choices=("point", "comma"), help="where 1,234 is ambiguous")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
+    _images(p)
+
+
+def _images(p: Parser) -> None:
+    group = p.add_argument_group("images")
+    group.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="a Hugging Face name or a folder (default: timm/resnet50.a1_in1k)",
+    )
+    group.add_argument("--image-root", metavar="FOLDER", help="where a list file's images are")
+
+
+def _hosts(p: Parser) -> None:
+    group = p.add_argument_group("several hosts (run the same command on each)")
+    group.add_argument(
+        "--distributed", action="store_true", help="find the others on a TPU pod or Slurm"
+    )
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="host 0's address")
+    group.add_argument("--num-hosts", type=int, metavar="N")
+    group.add_argument("--host-id", type=int, metavar="I")

@@ -1,0 +1,107 @@
+"""What the command prints."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.arrays import group
+from msda_jax.core.errors import InputError
+from msda_jax.core.records import fields_of
+from msda_jax.diagnostics.verdict import HEADLINES
+from msda_jax.storage import container, run_folder
+from msda_jax.storage.bundle import load_bundle
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
+    target, phases = summary["target"], summary["phases"]
+    lines = [
+        f"{summary['method']} on {target['name']}: "
+        f"{target['rows']} rows, {len(summary['classes'])} classes"
+    ]
+    lines += table(
+        [("source", "weight"), *((n, f"{w:.3f}") for n, w in summary["weights"].items())]
+    )
+    if summary["accuracy"] is not None:
+        lines.append(
+            f"Accuracy: {summary['accuracy']:.1%} "
+            f"(without adaptation: {summary['unadapted_accuracy']:.1%})"
+        )
+    if "candidates" in summary:
+        shares = {name: facts["share"] for name, facts in summary["candidates"].items()}
+        lines.append(f"Blend: {', '.join(f'{n} {s:.0%}' for n, s in shares.items() if s)}")
+    verdict = summary["verdict"]
+    lines.append(f"Verdict: {HEADLINES[verdict['outcome']]}. {verdict['reason']}")
+    if summary["method"] == "cmda-ot":
+        kept = [name for name, facts in summary["sources"].items() if facts.get("kept")]
+        lines.append(f"Transported rows kept by: {', '.join(kept) or 'no source'}")
+        lines.append("Note: in cmda-ot every source sees the target's rows.")
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    lines.append(f"Phases: {phases['computed']} computed, {phases['reused']} reused")
+    lines.append(f"Predictions: {Path(out, 'predictions.csv')}")
+    lines.append(f"Report: {Path(out, 'report.html')}")
+    return "\n".join(lines)
+
+
+def sweep_summary(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], out: str | Path) -> str:
+    cells = [["method", *keys, "runs", "accuracy", "unadapted"]]
+    settings = [tuple(str(row[key]) for key in ("method", *keys)) for row in rows]
+    for same in group(settings):
+        scores = [[rows[i][key] for i in same] for key in ("accuracy", "unadapted_accuracy")]
+        means = ["-" if None in values else f"{np.mean(values):.1%}" for values in scores]
+        cells.append([*settings[same[0]], str(len(same)), *means])
+    return "\n".join([*table(cells), f"Every run: {Path(out, 'sweep.csv')}"])
+
+
+def describe(path: Path) -> str:
+    if path.is_dir():
+        return _describe_run(path)
+    kind, contents, version = container.read(path, "bundle", "model")
+    lines = [
+        f"{path}: a {kind}, format version {version}, {path.stat().st_size:,} bytes, checksum valid"
+    ]
+    if kind == "bundle":
+        site = load_bundle(path).site
+        counts = zip(site.classes, site.counts, strict=True)
+        lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
+    return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
+
+
+def _describe_run(path: Path) -> str:
+    if not run_folder.is_run(path):
+        raise InputError(f"{path}: not an msda run.")
+    if (results := path / run_folder.RESULTS).exists():
+        try:
+            state = run_summary(json.loads(results.read_bytes()), path)
+        except (ValueError, KeyError) as error:
+            raise InputError(f"{results}: damaged. Run the command again to rewrite it.") from error
+    elif (path / "sweep.csv").exists():
+        state = f"A sweep: {path / 'sweep.csv'}"
+    else:
+        state = "Unfinished. Run the same command again to resume."
+    folders = [*sorted(path.glob("checkpoints/sources/*")), *path.glob("checkpoints/shared")]
+    phases = [
+        (f.name, ", ".join(sorted({p.name.partition("-")[0] for p in f.iterdir()})))
+        for f in folders
+    ]
+    return "\n".join([state, "Checkpoints:", *table(phases)])
+
+
+def _contents(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    parts = fields_of(value) or value
+    if isinstance(parts, tuple) and parts and fields_of(parts[0]):
+        parts = dict(enumerate(parts))
+    if isinstance(parts, Mapping):
+        for key, part in parts.items():
+            yield from _contents(part, f"{name}.{key}".lstrip("."))
+    elif isinstance(value, np.ndarray):
+        yield name, f"{value.dtype} array {list(value.shape)}"
+    else:
+        yield name, json.dumps(value, ensure_ascii=False)

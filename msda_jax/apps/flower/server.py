@@ -1,0 +1,138 @@
+"""`msda serve`: drives the same dialogue as the local method, with remote sites."""
+
+import dataclasses
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.api import runner
+from msda_jax.api.results import Result, conclude, save_result
+from msda_jax.apps.flower.link import Link
+from msda_jax.apps.flower.node import LAST_QUESTION
+from msda_jax.core.columns import Schema
+from msda_jax.core.config import flatten
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import shared_spellings
+from msda_jax.core.problem import Problem
+from msda_jax.data import align
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.rows import Reading, read_views
+from msda_jax.methods.cmda_ot.averaging import Answers, Client
+from msda_jax.methods.cmda_ot.federation import Dialogue, Question, coordinate
+from msda_jax.methods.protocol import Outcome
+from msda_jax.nn.network import fits
+
+_FAREWELL_SECONDS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Listening:
+    """Where to listen, how long to wait for sites to join, and how long for each answer."""
+
+    address: str
+    keys: Path
+    wait: float
+    timeout: float
+
+
+def serve(
+    target: str,
+    listening: Listening,
+    *,
+    config: ConfigDict,
+    seed: int,
+    out: str,
+    validation: str | None,
+    options: ReadOptions,
+) -> Result:
+    if config.federation.algorithm == "peer-to-peer":
+        raise InputError("peer-to-peer averaging runs in one process only: use msda adapt.")
+    read_views(target, [], options, Schema(0))  # A bad file should fail before the sites are up.
+    link = Link(listening.keys)
+    with (
+        runner.open_workspace(out, config, progress=True) as workspace,
+        link.listening(listening.address),
+    ):
+        described = _gather(link, listening)
+        reading = _reading(described, options)
+        rows = reading.rows(read_views(target, [], options, reading.schema), workspace)
+        spelling = shared_spellings([site["classes"] for site in described.values()])
+        clients = {
+            name: Client(tuple(spelling[label] for label in site["classes"]), site["rows"])
+            for name, site in described.items()
+        }
+        given = None
+        if validation is not None:
+            given = runner.read_validation(
+                validation, list(dict.fromkeys(spelling.values())), reading, workspace
+            )
+        problem = Problem((), rows.target, config, seed, given)
+        dialogue = coordinate(clients, problem, workspace)
+        outcome = _converse(dialogue, link, clients, reading.schema, listening.timeout)
+        outcome.warnings.extend(
+            f"{name} never joined." for name in link.nodes if name not in clients
+        )
+        result = conclude("cmda-ot", problem, outcome, rows, reading)
+        save_result(result, rows.target, workspace, out)
+        link.ask(LAST_QUESTION, {name: {} for name in link.online()}, _FAREWELL_SECONDS)
+    return result
+
+
+def _gather(link: Link, listening: Listening) -> Answers:
+    print(f"Listening on {listening.address} for {', '.join(link.nodes)}", file=sys.stderr)
+    deadline = time.monotonic() + listening.wait
+    while len(link.online()) < len(link.nodes) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    described = link.ask("describe", {name: {} for name in link.online()}, listening.timeout)
+    if not described:
+        raise InputError(f"No site joined within {listening.wait:g} s.")
+    return dict(sorted(described.items()))
+
+
+def _reading(described: Answers, options: ReadOptions) -> Reading:
+    schema = align.common_schema([site["schema"] for site in described.values()], [])
+    for name, site in described.items():
+        align.column_order(f"Site {name}", site["schema"], schema)
+    extractors = {name: site["extractor"] for name, site in described.items() if site["extractor"]}
+    if len({extractor.backbone for extractor in extractors.values()}) > 1:
+        raise InputError("The sites use different backbones, and cmda-ot needs one feature space.")
+    return Reading(schema, extractors, options)
+
+
+def _converse(
+    dialogue: Dialogue, link: Link, clients: Mapping[str, Client], schema: Schema, timeout: float
+) -> Outcome:
+    question, first = next(dialogue), True
+    while True:
+        told = vars(question.briefing) | {
+            "config": dict(flatten(question.briefing.config.to_dict()))
+        }
+        target_rows = told.pop("rows")
+        del told["encoder"]  # No code travels.
+        asked = {}
+        for name, payload in question.payloads.items():
+            enrol = {"enrol": (name, clients[name].classes, schema, target_rows)} if first else {}
+            asked[name] = {"briefing": told, "payload": payload, **enrol}
+        title = f"round {payload['round']}" if question.kind == "train" else question.kind
+        print(f"Asking {len(asked)} sites: {title}", file=sys.stderr)
+        answers = link.ask(question.kind, asked, timeout)
+        try:
+            question = dialogue.send({n: a for n, a in answers.items() if _is_sound(question, a)})
+        except StopIteration as end:
+            return end.value
+        first = False
+
+
+def _is_sound(question: Question, answer: dict[str, Any]) -> bool:
+    """One site's broken model must not spoil the average."""
+    if question.kind == "match":
+        return True
+    model: Any = answer.get("variables", answer.get("unadapted"))
+    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model))
+    return finite and fits(model, question.briefing.architecture)

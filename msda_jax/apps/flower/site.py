@@ -1,0 +1,71 @@
+"""`msda join`: answers the server from one source's file."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+from msda_jax.api.inputs import read_sources
+from msda_jax.apps.flower.node import LAST_QUESTION, serve_questions
+from msda_jax.core.config import load_config
+from msda_jax.core.errors import InputError
+from msda_jax.core.problem import Source
+from msda_jax.data.align import column_order
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.prepare import Prepared, prepare
+from msda_jax.engine.phases import Workspace
+from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
+
+
+@dataclasses.dataclass
+class _Site:
+    prepared: Prepared
+    own: Source
+    workspace: Workspace
+    enrolled: Source | None = None
+    rows: Any = None
+
+    def answer(self, kind: str, question: dict[str, Any]) -> dict[str, Any]:
+        print(
+            f"Answering: {kind} {question.get('payload', {}).get('round', '')}".strip(),
+            file=sys.stderr,
+        )
+        schema, extractors = self.prepared.reading.schema, self.prepared.reading.extractors
+        if kind == "describe":
+            extractor = extractors.get(self.own.name)
+            return {
+                "classes": self.own.classes,
+                "rows": len(self.own.x),
+                "schema": schema,
+                "extractor": extractor,
+            }
+        if kind == LAST_QUESTION:
+            return {}
+        if "enrol" in question:
+            name, classes, wanted, self.rows = question["enrol"]
+            order = column_order(self.own.name, schema, wanted)
+            x = self.own.x if order is None else self.own.x[:, order]
+            self.enrolled = Source(name, x, self.own.y, classes)
+        if self.enrolled is None or kind not in ANSWERS:
+            raise InputError("This run began without this site. Restart the server to include it.")
+        told = question["briefing"]
+        briefing = Briefing(
+            **told | {"rows": self.rows, "config": load_config(None, told["config"])}
+        )
+        return ANSWERS[kind]([Task(self.enrolled, briefing, question["payload"])], self.workspace)[
+            0
+        ]
+
+
+def join(
+    source: str, address: str, key: Path, certificate: Path, wait: float, options: ReadOptions
+) -> None:
+    workspace = Workspace()
+    entries = read_sources([source], options)
+    prepared = prepare(entries, [], options, load_config(), 0, workspace)
+    own, *others = prepared.sources
+    if others or not isinstance(own, Source):
+        raise InputError(f"{source}: a site needs the rows of one domain.")
+    for note in prepared.notes:
+        print(f"Warning: {note}", file=sys.stderr)
+    serve_questions(address, key, certificate, wait, _Site(prepared, own, workspace).answer)

@@ -1,0 +1,105 @@
+"""Compiles the real train steps for a 16-chip TPU v5e at DomainNet's size, without a TPU.
+
+Run `python -m msda_jax.tpu_check` with the `tpu` extra. It shows that each program compiles and
+fits, not that it is right or fast.
+"""
+
+import argparse
+import math
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+
+from msda_jax.core.arrays import Tree, bucket
+from msda_jax.core.config import load_config
+from msda_jax.core.problem import Source, Target
+from msda_jax.engine import devices
+from msda_jax.engine.loop import Job, initial_state, lane_data, scan_steps
+from msda_jax.engine.phases import Workspace
+from msda_jax.methods.cmda_ot.clients import Briefing, Task, client_job
+from msda_jax.methods.cmda_ot.transport import transport_block
+from msda_jax.methods.sites.training import SiteRequest, source_job, train_sites
+from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job
+from msda_jax.nn.scaler import fit_scaler
+
+CLASSES, SOURCES, BATCH, FEATURES, ROWS, BLOCK = 345, 5, 2415, 2048, 175_000, 4096
+_CHIP_BYTES = 16e9
+# With these, libtpu looks for no hardware and opens no connection.
+_OFFLINE = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "ENABLE_RUNTIME_UPTIME_TELEMETRY": "0",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-16",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+}
+
+
+def _jobs() -> dict[str, Job]:
+    """Builds each phase's job on a few rows; only its shapes are used."""
+    config = load_config("smuda-paper", {"adapt.batch": BATCH, "source.steps": 1})
+    x = np.random.default_rng(0).standard_normal((2 * CLASSES, FEATURES), np.float32)
+    source = Source(
+        "source", x, np.arange(len(x), dtype="i") % CLASSES, tuple(map(str, range(CLASSES)))
+    )
+    request, scaler = SiteRequest(source, config, 0), fit_scaler(x, config.scaling)
+    (site,) = train_sites([request], Workspace())
+    told = Briefing(source.classes, scaler, x, x, source.y, config, 0, "")
+    return {
+        "smuda: source training": source_job(request, scaler),
+        "smuda: adaptation": adapt_job(AdaptRequest(site, Target("target", x), config, 0)),
+        "cmda-ot: client training": client_job(Task(source, told, {}), None, told.start, 1),
+    }
+
+
+def _programs(chips: tuple[Any, ...], lanes: int) -> Iterator[tuple[str, Any]]:
+    def stacked(tree: Tree) -> Tree:
+        def one(leaf: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype)
+            return jax.ShapeDtypeStruct((len(chips), lanes, *np.shape(leaf)), dtype)
+
+        return jax.tree.map(one, tree)
+
+    def zeros(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+    for name, job in _jobs().items():
+        data = lane_data(job)
+        data |= {n: zeros(bucket(ROWS), *data[n].shape[1:], dtype=data[n].dtype) for n in job.rows}
+        program = devices.mapped(scan_steps, job.recipe, shared=2, donate=True, on=chips)
+        yield (
+            name,
+            program.lower(stacked(initial_state(job)), stacked(data), np.int32(0), np.int32(1)),
+        )
+
+    rows, weights = zeros(BLOCK, FEATURES), zeros(BLOCK)
+    block = {"x": rows, "target": rows, "a": weights, "b": weights, "y": zeros(BLOCK, dtype="i")}
+    settings = {"epsilon": 0.01, "eta": 0.1, "max_iterations": 1000}
+    program = devices.mapped(transport_block, CLASSES, "l1l2", True, on=chips)
+    yield "cmda-ot: transport", program.lower(stacked(block), stacked(settings))
+
+
+def main() -> int:
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("--runs", type=int, default=1, help="seeds or settings to run at once")
+    runs = flags.parse_args().runs
+    jax.config.update("jax_platforms", "cpu")
+    with tempfile.TemporaryDirectory() as logs:
+        os.environ.update(_OFFLINE, TPU_LOG_DIR=logs)
+        try:
+            chips = tuple(topologies.get_topology_desc("v5e:4x4", "tpu").devices)
+        except RuntimeError as error:
+            sys.exit(f'This check needs libtpu: pip install ".[tpu]". ({error})')
+        lanes, largest = math.ceil(SOURCES * runs / len(chips)), 0
+        print(f"{SOURCES * runs} lanes on {len(chips)} chips, {lanes} a chip. Compiled, never run.")
+        for name, lowered in _programs(chips, lanes):
+            use = lowered.compile().memory_analysis()
+            held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+            largest = max(largest, total := held + use.temp_size_in_bytes)
+            print(f"  {name:26} {total / 1e9:5.2f} GB a chip", flush=True)
+    print("Every program fits." if largest < _CHIP_BYTES else "A program is over a chip's 16 GB.")
+    return int(largest >= _CHIP_BYTES)

@@ -1,0 +1,1 @@
+"""What every layer shares: the problem, columns, settings and errors. Nothing here imports JAX."""

@@ -1,0 +1,47 @@
+"""Picking, padding and grouping rows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+Tree = Any
+
+_SMALLEST_BUCKET = 256
+
+
+def bucket(rows: int, steps_per_doubling: int = 1) -> int:
+    """Rounds a row count up to one of a few sizes, so that new data seldom recompiles."""
+    if rows <= _SMALLEST_BUCKET:
+        return _SMALLEST_BUCKET
+    # Coarse steps would waste too much memory on large domains.
+    steps = max(steps_per_doubling, 8) if rows > 2**14 else steps_per_doubling
+    step = 2 ** ((rows - 1).bit_length() - 1) // steps
+    return math.ceil(rows / step) * step
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
+def group(keys: Sequence[Hashable]) -> list[list[int]]:
+    """Returns the positions of equal keys."""
+    groups = defaultdict(list)
+    for position, key in enumerate(keys):
+        groups[key].append(position)
+    return list(groups.values())
+
+
+def sample_rows(count: int, limit: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:limit])
+
+
+def shuffled(key: np.ndarray, count: int) -> np.ndarray:
+    return np.random.default_rng(key).permutation(count)
+
+
+def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
+    place = {name: i for i, name in enumerate(among)}
+    return np.array([place[name] for name in names], np.int32)

@@ -1,0 +1,100 @@
+"""Data as the methods see it. A target has no field for labels, so none can reach training."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.fingerprints import fingerprint
+
+SAMPLE_ROWS = 4096  # Enough of a target to judge a model on.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """Labelled rows: [n, d] `x`, and [n] `y` that indexes `classes`."""
+
+    name: str
+    x: np.ndarray
+    y: np.ndarray
+    classes: tuple[str, ...]
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.y, minlength=len(self.classes))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return fingerprint(self.name, self.x, self.y, self.classes)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Target:
+    """Unlabelled rows. A source with its own backbone sees them through its entry in `views`."""
+
+    name: str
+    x: np.ndarray
+    views: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def view(self, source: str) -> np.ndarray:
+        return self.views.get(source, self.x)
+
+    def digest(self, source: str) -> str:
+        return self._digests.get(source) or self._digests[None]
+
+    @functools.cached_property
+    def _digests(self) -> dict[str | None, str]:
+        return {None: fingerprint(self.x)} | {s: fingerprint(x) for s, x in self.views.items()}
+
+    def sample(self, limit: int) -> "Target":
+        """Returns at most `limit` rows, the same ones each time."""
+        rows = sample_rows(len(self.x), limit)
+        return Target(self.name, self.x[rows], {s: x[rows] for s, x in self.views.items()})
+
+
+class Summarised(Protocol):
+    """A source that came as a bundle, and so has no rows."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+    @property
+    def counts(self) -> np.ndarray: ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """One adaptation, as a method is given it.
+
+    Attributes:
+        sources: Sorted by name. All are `Source`s for a method that `needs_rows`.
+        target: The rows to adapt to.
+        config: The settings.
+        seed: Decides all that is random.
+        validation: Labelled target rows that the user handed over.
+        encoder: The user's linen encoder, if any.
+        discrepancy: The user's loss between two point sets, if any.
+    """
+
+    sources: tuple[Source | Summarised, ...]
+    target: Target
+    config: ConfigDict
+    seed: int
+    validation: Source | None = None
+    encoder: Any = None
+    discrepancy: Callable[..., Any] | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Classes in order of first appearance, so that their spelling changes no result."""
+        return tuple(dict.fromkeys(name for source in self.sources for name in source.classes))
+
+    @property
+    def raw_sources(self) -> list[Source]:
+        """The sources that have rows."""
+        return [source for source in self.sources if isinstance(source, Source)]

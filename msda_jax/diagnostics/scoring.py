@@ -1,0 +1,78 @@
+"""Scores finished models. This is the only reader of target labels."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from msda_jax.core.labels import MISSING, class_indices
+from msda_jax.core.problem import Target
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.member import Member
+
+_CONFIDENCE_BINS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Figures over the labelled rows. A row of a class that no source has counts as wrong."""
+
+    accuracy: float
+    unadapted_accuracy: float
+    labelled_rows: int
+    unknown_classes: list[str]
+    source_accuracy: dict[str, float]
+    candidate_accuracy: dict[str, float]
+    confusion: list[list[int]]
+    by_confidence: list[dict[str, float]]
+
+
+class Contenders(NamedTuple):
+    """The other models to score: the unadapted one, each source's alone, and any candidates."""
+
+    unadapted: Ensemble
+    sources: Sequence[Member]
+    candidates: Mapping[str, Ensemble]
+
+
+def score_classes(
+    labels: np.ndarray,
+    target: Target,
+    predicted: np.ndarray,
+    confidence: np.ndarray,
+    classes: Sequence[str],
+    others: Contenders,
+) -> Scores:
+    """Scores the [n] `predicted` names against the [n] `labels`."""
+    labelled = labels != MISSING
+    names = labels[labelled]
+
+    def accuracy(p: np.ndarray, among: Sequence[str]) -> float:
+        return float(np.mean(p.argmax(axis=1)[labelled] == class_indices(names, among)))
+
+    actual, found = class_indices(names, classes), class_indices(predicted[labelled], classes)
+    confusion = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusion, (actual[actual >= 0], found[actual >= 0]), 1)
+    correct = actual == found
+    bins = (confidence[labelled] * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
+    return Scores(
+        float(correct.mean()),
+        accuracy(others.unadapted.probabilities(target), others.unadapted.classes),
+        len(names),
+        sorted(set(names[actual < 0]))[:100],
+        {
+            m.source: accuracy(m.probabilities(target.view(m.source), classes), classes)
+            for m in others.sources
+        },
+        {n: accuracy(m.probabilities(target), m.classes) for n, m in others.candidates.items()},
+        confusion.tolist(),
+        [
+            {
+                "from": b / _CONFIDENCE_BINS,
+                "rows": int(np.sum(bins == b)),
+                "accuracy": float(correct[bins == b].mean()),
+            }
+            for b in np.unique(bins).tolist()
+        ],
+    )

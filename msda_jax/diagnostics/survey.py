@@ -1,0 +1,37 @@
+"""A sample of the target and its neighbour graph, on which models are judged without labels."""
+
+import dataclasses
+import weakref
+
+import numpy as np
+import scipy.sparse
+
+from msda_jax.core.problem import SAMPLE_ROWS, Target
+from msda_jax.diagnostics.criteria import neighbour_consistency
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.neighbourhood import Neighbourhood, fit_neighbourhood
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Survey:
+    sample: Target
+    neighbourhood: Neighbourhood
+    links: scipy.sparse.csr_array
+
+    def votes(self, model: Ensemble) -> np.ndarray:
+        return np.concatenate(list(model.votes(self.sample)), axis=1)
+
+    def consistency(self, p: np.ndarray) -> float:
+        return neighbour_consistency(p, self.links)
+
+
+_SURVEYS: weakref.WeakKeyDictionary[Target, Survey] = weakref.WeakKeyDictionary()
+
+
+def survey_of(target: Target) -> Survey:
+    """Returns the target's survey, which all the problems on it share."""
+    if target not in _SURVEYS:
+        sample = target.sample(SAMPLE_ROWS)
+        neighbourhood = fit_neighbourhood(sample.x)
+        _SURVEYS[target] = Survey(sample, neighbourhood, neighbourhood.links(sample.x))
+    return _SURVEYS[target]

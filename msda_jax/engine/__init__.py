@@ -1,0 +1,1 @@
+"""Runs steps as lanes on devices and hosts, and keeps finished phases."""

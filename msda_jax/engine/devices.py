@@ -1,0 +1,126 @@
+"""The only module that knows devices: it pads and stacks lanes and maps a function over them.
+
+A lane is one source, seed and setting. Lanes are shaped [devices, lanes per device]; one lane's
+batch is never split, because neither SWD nor Sinkhorn averages over shards.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from msda_jax.core.arrays import Tree, bucket
+
+AXIS = "devices"
+_CPU_LANES = 4
+_CPU_WORKING_MB = 160  # Beyond this, a lane keeps a CPU busy by itself.
+_CPU_MEMORY_MB = 1024
+_ACCELERATOR_SHARE = 0.5
+
+
+def is_writer() -> bool:
+    """Whether this process is the one that writes files and prints."""
+    return jax.process_index() == 0
+
+
+def from_writer(data: bytes) -> bytes:
+    """Returns the writer's `data` on every host, so that hosts need no shared disk."""
+    if jax.process_count() == 1:
+        return data
+    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data))))
+    words = np.zeros(bucket(size // 4 + 1), np.uint32)
+    if is_writer():
+        words.view(np.uint8)[:size] = np.frombuffer(data, np.uint8)
+    return np.asarray(multihost_utils.broadcast_one_to_all(words)).tobytes()[:size]
+
+
+@functools.cache
+def mapped(
+    function: Callable[..., Tree],
+    *static: Hashable,
+    shared: int = 0,
+    donate: bool = False,
+    on: tuple[Any, ...] | None = None,
+) -> Any:
+    """Returns pmap(vmap(f)) for `function(*static, state, data, *shared arguments)`."""
+    axes = (0, 0) + (None,) * shared
+    one_device = jax.vmap(functools.partial(function, *static), in_axes=axes)
+    return jax.pmap(
+        one_device, AXIS, in_axes=axes, devices=on, donate_argnums=(0,) if donate else ()
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    """The lanes that run together. Copies fill the spare places and are dropped afterwards."""
+
+    lanes: Sequence[int]
+    per_device: int
+
+    def stack(self, make: Callable[[int], Tree], rows: dict[str, int] | None = None) -> Tree:
+        """Builds this host's lanes and puts them on its devices.
+
+        Args:
+            make: Returns a lane's arrays.
+            rows: If the arrays are a dict: the length to which each named entry is padded.
+        """
+        grid = (jax.local_device_count(), self.per_device)
+        make = functools.lru_cache(maxsize=1)(make)
+        stacked: list[np.ndarray] = []
+        for slot, device in np.ndindex(grid[::-1]):
+            place = slot * jax.device_count() + jax.process_index() * grid[0] + device
+            leaves, structure = jax.tree.flatten_with_path(
+                make(self.lanes[min(place, len(self.lanes) - 1)])
+            )
+            for i, (path, leaf) in enumerate(leaves):
+                leaf = np.asarray(leaf)
+                if i == len(stacked):
+                    length = rows.get(path[0].key) if rows else None
+                    shape = leaf.shape if length is None else (length, *leaf.shape[1:])
+                    dtype = np.float32 if leaf.dtype.kind == "f" else leaf.dtype
+                    stacked.append(np.zeros(grid + shape, dtype))
+                stacked[i][(device, slot, *map(slice, leaf.shape))] = leaf
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
+        sharding = jax.NamedSharding(mesh, jax.P(AXIS))
+        return jax.device_put(jax.tree.unflatten(structure, stacked), sharding)
+
+    def unstack(self, tree: Tree) -> list[Tree]:
+        """Returns every real lane's result, on every host."""
+        tree = jax.device_get(tree)
+        if jax.process_count() > 1:
+            tree = multihost_utils.process_allgather(tree, tiled=True)
+        places = [divmod(place, jax.device_count())[::-1] for place in range(len(self.lanes))]
+        return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), tree) for at in places]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How many lanes share a device; zero chooses by the device."""
+
+    lanes_per_device: int = 0
+    memory_mb: int = 0
+
+    def chunks(self, lanes: Sequence[int], working_bytes: int, data_bytes: int) -> Iterator[Chunk]:
+        """Splits lanes of one shape into equal chunks that fit memory, so one program runs all."""
+        device = jax.local_devices()[0]
+        budget = (self.memory_mb or _CPU_MEMORY_MB) * 2**20
+        if device.platform != "cpu" and not self.memory_mb:
+            budget = _ACCELERATOR_SHARE * device.memory_stats()["bytes_limit"]
+        fitting = max(1, int(budget // (working_bytes + data_bytes)))
+        if self.lanes_per_device:
+            per_device = min(self.lanes_per_device, fitting)
+        elif device.platform == "cpu":
+            # Rounding depends on the width, so a fixed one gives a lane the same result in any
+            # company and on any number of devices.
+            per_device = max(1, min(_CPU_LANES, _CPU_WORKING_MB * 2**20 // working_bytes, fitting))
+        else:
+            needed = math.ceil(len(lanes) / jax.device_count())
+            per_device = math.ceil(needed / math.ceil(needed / fitting))
+        size = per_device * jax.device_count()
+        for start in range(0, len(lanes), size):
+            yield Chunk(lanes[start : start + size], per_device)

@@ -1,0 +1,87 @@
+"""Phases: units of work that are stored under a fingerprint of all that they depend on."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tqdm import tqdm
+
+from msda_jax.core.arrays import group
+from msda_jax.core.events import Callback
+from msda_jax.engine import devices
+
+
+class Slot(NamedTuple):
+    """Where a phase's result is kept. `source` is None for work that all sources share."""
+
+    source: str | None
+    phase: str
+    fingerprint: str
+
+    @property
+    def partial(self) -> "Slot":
+        return self._replace(phase=f"{self.phase}.partial")
+
+
+class Store(Protocol):
+    def load(self, slot: Slot) -> Any | None: ...
+    def save(self, slot: Slot, result: Any) -> None: ...
+    def discard(self, slot: Slot) -> None: ...
+
+
+class NoStore:
+    """For runs that leave nothing on disk."""
+
+    def load(self, slot: Slot) -> None:
+        return None
+
+    def save(self, slot: Slot, result: Any) -> None:
+        return None
+
+    def discard(self, slot: Slot) -> None:
+        return None
+
+
+@dataclasses.dataclass
+class Workspace:
+    """What a method needs to run its phases: a store, a device layout and progress bars."""
+
+    store: Store = dataclasses.field(default_factory=NoStore)
+    layout: devices.Layout = dataclasses.field(default_factory=devices.Layout)
+    checkpoint_every: int = 2000
+    show_progress: bool = False
+    callback: Callback | None = None
+    results: dict[Slot, Any] = dataclasses.field(default_factory=dict)
+    computed: list[Slot] = dataclasses.field(default_factory=list)
+
+    def run(
+        self, slots: Sequence[Slot], compute: Callable[[list[int]], Iterable[tuple[int, Any]]]
+    ) -> list[Any]:
+        """Returns each slot's result, and computes only those that are not stored yet.
+
+        Args:
+            slots: The results wanted; equal slots are computed once.
+            compute: Given positions in `slots`, yields (index into those positions, result).
+        """
+        missing = []
+        for position, *_ in group(slots):
+            if self.find(slots[position]) is None:
+                missing.append(position)
+        for index, result in compute(missing) if missing else ():
+            self.keep(slots[missing[index]], result)
+        return [self.results[slot] for slot in slots]
+
+    def find(self, slot: Slot) -> Any | None:
+        if slot not in self.results and (stored := self.store.load(slot)) is not None:
+            self.results[slot] = stored
+        return self.results.get(slot)
+
+    def keep(self, slot: Slot, result: Any) -> None:
+        self.store.save(slot, result)
+        self.store.discard(slot.partial)
+        self.results[slot] = result
+        self.computed.append(slot)
+
+    def progress(self, label: str, total: int, unit: str = "step") -> tqdm:
+        hidden = not (self.show_progress and label and devices.is_writer())
+        return tqdm(desc=label, total=total, unit=unit, disable=hidden, mininterval=0.5)

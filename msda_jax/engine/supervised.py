@@ -1,0 +1,69 @@
+"""Cross-entropy on labelled rows: source models, federated clients and probes."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from msda_jax.core.arrays import Tree
+from msda_jax.engine.loop import Recipe, draw_rows
+from msda_jax.nn.network import Network
+from msda_jax.nn.steps import Step, supervised_step
+
+HOLDOUT_ROWS = 512
+
+
+@dataclasses.dataclass(frozen=True)
+class Supervised(Recipe):
+    """Trains on `x`, `y` and the class mask `known`; the carry holds `batch_stats`.
+
+    Attributes:
+        rule: "cosine" or "constant" for AdamW; "gradient" subtracts the bare gradient.
+        keep_best: Keep the weights that score best on `held_x` and `held_y` in the carry.
+    """
+
+    SETTINGS = ("learning_rate", "weight_decay", "label_smoothing")
+
+    network: Network
+    batch: int
+    rule: str = "cosine"
+    keep_best: bool = False
+
+    def turn(
+        self, data: Tree, carry: Tree, key: Array, progress: Array
+    ) -> tuple[Step, tuple[Any, ...]]:
+        row_key, dropout_key = jax.random.split(key)
+
+        def apply(params: Tree, carry: Tree, x: Array) -> tuple[Any, Tree]:
+            outputs, changed = self.network.apply(
+                {"params": params, "batch_stats": carry["batch_stats"]},
+                x,
+                batch_stats=True,
+                mutable="batch_stats",
+                rngs={"dropout": dropout_key, "params": dropout_key},
+            )
+            return outputs, {**carry, **changed}
+
+        optimizer = self.optimizer(data["settings"], progress)
+        smoothing = data["settings"]["label_smoothing"]
+        step = supervised_step(apply, optimizer, label_smoothing=smoothing, has_carry=True)
+        rows = draw_rows(row_key, data["counts"]["x"], self.batch)
+        return step, (data["x"][rows], data["y"][rows], data["known"])
+
+    def optimizer(self, settings: Tree, progress: Array | float) -> optax.GradientTransformation:
+        if self.rule == "gradient":
+            return optax.sgd(1.0)
+        decay = (1 + jnp.cos(jnp.pi * progress)) / 2 if self.rule == "cosine" else 1.0
+        return optax.adamw(settings["learning_rate"] * decay, weight_decay=settings["weight_decay"])
+
+    def review(self, params: Tree, carry: Tree, data: Tree) -> Tree:
+        if not self.keep_best:
+            return carry
+        variables = {"params": params, "batch_stats": carry["batch_stats"]}
+        _, logits = self.network.clone(dropout=0.0).apply(variables, data["held_x"])
+        score = jnp.mean(jnp.asarray(logits).argmax(axis=1) == data["held_y"])
+        best = optax.tree.where(score >= carry["best_score"], params, carry["best"])
+        return {**carry, "best": best, "best_score": jnp.maximum(score, carry["best_score"])}

@@ -1,0 +1,6 @@
+"""The default method: runs several candidates, and blends them."""
+
+from msda_jax.methods.auto.label_free import run
+from msda_jax.methods.protocol import Method
+
+METHOD = Method("auto", run, uses=("validation", "encoder", "discrepancy"))

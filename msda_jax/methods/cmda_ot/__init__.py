@@ -1,0 +1,17 @@
+"""CMDA-OT: "Collaborative Multi-source Domain Adaptation Through Optimal Transport".
+
+| Paper | Code |
+| --- | --- |
+| Section 3.1, the framework | `federation` at the target, and `clients` at each source |
+| Section 3.2, pseudo-labels | `clusters`, with `ops.hierarchical` |
+| Class-regularised transport | `transport`, with `ops.class_ot` |
+| Section 3.3, keeping or dropping a transport | `clients.choose_rows` |
+| Eq. 6, FedAvg and its weights | `averaging` |
+"""
+
+from msda_jax.methods.cmda_ot.federation import federate
+from msda_jax.methods.protocol import Method
+
+METHOD = Method(
+    "cmda-ot", federate, needs_rows=True, needs_one_space=True, uses=("validation", "encoder")
+)

@@ -1,0 +1,242 @@
+"""The source's side of CMDA-OT. The same functions serve a local run and a remote site."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.core.arrays import positions, sample_rows, shuffled
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.problem import Source
+from msda_jax.engine.loop import Job, train
+from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.supervised import Supervised
+from msda_jax.methods.cmda_ot.transport import Move, Moved, transport
+from msda_jax.nn.encoder import Encoder
+from msda_jax.nn.member import Member
+from msda_jax.nn.network import Architecture, Network, Variables, initial_variables
+from msda_jax.nn.scaler import Scaler
+from msda_jax.ops.hierarchical import match_groups
+
+_GROUP_ROWS = 32
+_PROBE_ROUNDS = 2  # A probe trains for as long as this many rounds.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Briefing:
+    """What the target's side tells every source.
+
+    Attributes:
+        rows: The target's rows, scaled.
+        validation: Its validation rows, scaled.
+        groups: Each validation row's cluster at first; after the vote, its class.
+        digest: Stands for `scaler` and `rows` in fingerprints.
+    """
+
+    classes: tuple[str, ...]
+    scaler: Scaler
+    rows: np.ndarray
+    validation: np.ndarray
+    groups: np.ndarray
+    config: ConfigDict
+    seed: int
+    digest: str
+    encoder: Encoder | None = None
+
+    @property
+    def architecture(self) -> Architecture:
+        widths = (self.encoder.width,) if self.encoder else self.config.client.widths
+        return Architecture(self.rows.shape[1], widths, len(self.classes), encoder=self.encoder)
+
+    @property
+    def start(self) -> Variables:
+        return initial_variables(self.architecture, key_for(self.seed, "shared start"))
+
+    def score(self, variables: Variables, classes: Sequence[str]) -> float:
+        """Returns a model's accuracy on the validation rows, if it may predict only `classes`."""
+        member = Member("", self.classes, self.architecture, self.scaler.identity(), variables)
+        p = member.outputs(self.validation)[1] * np.isin(self.classes, classes)
+        return float(np.mean(p.argmax(axis=1) == self.groups))
+
+    def slot(self, source: Source, phase: str, *settings: Any) -> Slot:
+        shared = (self.digest, self.classes, self.validation, self.groups, self.seed)
+        own = [self.encoder.digest] if self.encoder else []
+        return Slot(source.name, phase, fingerprint(source.digest, shared, settings, *own))
+
+
+class Task(NamedTuple):
+    source: Source
+    briefing: Briefing
+    payload: dict[str, Any]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return positions(self.source.classes, self.briefing.classes)[self.source.y]
+
+
+def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Names the target's clusters after each source's classes."""
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        for index, task in enumerate(tasks[i] for i in missing):
+            source, told, _ = task
+            count = len(told.classes)
+            own = _groups(source.x, task.labels, count, told.scaler)
+            clusters = _groups(told.validation, told.groups, count, told.scaler.identity())
+            chosen, distance, converged = jax.device_get(match_groups(*own, *clusters))
+            yield (
+                index,
+                {"classes": chosen, "distance": float(distance), "converged": bool(converged)},
+            )
+
+    return workspace.run([task.briefing.slot(task.source, "match") for task in tasks], compute)
+
+
+def _groups(
+    x: np.ndarray, labels: np.ndarray, count: int, scaler: Scaler
+) -> tuple[np.ndarray, np.ndarray]:
+    size = int(np.clip(2048 // count, 8, _GROUP_ROWS))
+    groups, mask = np.zeros((count, size, x.shape[1]), np.float32), np.zeros((count, size), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        rows = rows[sample_rows(len(rows), size)]
+        groups[label, : len(rows)], mask[label, : len(rows)] = scaler(x, rows), True
+    return groups, mask
+
+
+def choose_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Transports each source and reports whether it keeps the result. The rows stay behind."""
+    return [result["reply"] for result in _chosen_rows(tasks, workspace)]
+
+
+def _chosen_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    slots = [
+        told.slot(
+            source,
+            "transport",
+            told.config.transport,
+            told.config.client,
+            told.config.compute.matmul,
+        )
+        for source, told, _ in tasks
+    ]
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        wanted = [tasks[i] for i in missing]
+        grids = [_moves(task) for task in wanted]
+        moved = iter(transport(list(itertools.chain(*grids)), workspace))
+        options: list[list[Moved | None]] = [[None, *(next(moved) for _ in g)] for g in grids]
+        jobs = [
+            client_job(task, option and option.x, task.briefing.start, "probe")
+            for task, own in zip(wanted, options, strict=True)
+            for option in own
+        ]
+        models = iter(_trained(jobs, workspace, "Scoring transports"))
+        for i, (task, grid, own) in enumerate(zip(wanted, grids, options, strict=True)):
+            result = _decide(task, grid, own, [next(models)["variables"] for _ in own])
+            result["reply"]["fingerprint"] = slots[missing[i]].fingerprint
+            yield i, result
+
+    return workspace.run(slots, compute)
+
+
+def _moves(task: Task) -> list[Move]:
+    source, told, _ = task
+    settings = told.config.transport
+    if settings.keep == "never":
+        return []
+    counts = np.bincount(source.y)
+    found = np.bincount(told.groups, minlength=len(told.classes)) + 0.5
+    found = found[positions(source.classes, told.classes)]
+    mix = settings.estimate_prior
+    mass = (mix * found / found.sum() + (1 - mix) * counts / counts.sum()) / counts
+    key = key_for(told.seed, source.name, "blocks")
+    return [
+        Move(source, told.scaler, told.rows, mass, epsilon, eta, settings, key)
+        for epsilon, eta in itertools.product(settings.epsilon, settings.eta)
+    ]
+
+
+def _decide(
+    task: Task, grid: Sequence[Move], options: Sequence[Any], models: Sequence[Variables]
+) -> dict[str, Any]:
+    """Picks among the original rows, which come first, and each transport of the grid."""
+    original, *scores = (task.briefing.score(model, task.source.classes) for model in models)
+    tried = [
+        {"epsilon": move.epsilon, "eta": move.eta, "score": score, **moved.solver}
+        for move, score, moved in zip(grid, scores, options[1:], strict=True)
+    ]
+    report: dict[str, Any] = {"kept": False, "score_original": original, "score_transported": None}
+    rows = None
+    if tried:
+        best = int(np.argmax(scores))
+        kept = task.briefing.config.transport.keep == "always" or scores[best] > original
+        report |= {"kept": kept, "score_transported": scores[best], "solver": tried[best]}
+        rows = options[1 + best].x if kept else None
+    return {"rows": rows, "reply": {"report": report | {"grid": tried}, "unadapted": models[0]}}
+
+
+def train_round(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Trains each client from the model in its payload."""
+    jobs = [
+        client_job(task, chosen["rows"], task.payload["variables"], task.payload["round"])
+        for task, chosen in zip(tasks, _chosen_rows(tasks, workspace), strict=True)
+    ]
+    return _trained(jobs, workspace, f"Round {tasks[0].payload['round']}")
+
+
+def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict[str, Any]]:
+    done = dict(train(jobs, workspace, label))
+    return [
+        {"variables": {"params": params, **carry}, "loss": float(curves["cross_entropy"].mean())}
+        for params, carry, curves in (done[i] for i in range(len(jobs)))
+    ]
+
+
+def client_job(task: Task, moved: np.ndarray | None, start: Variables, turn: int | str) -> Job:
+    """Builds a round's training, or the probe's, on the transported rows or else the originals."""
+    source, told, _ = task
+    settings, architecture = told.config.client, told.architecture
+    key = key_for(told.seed, source.name, "client", turn)
+    gradient_only = turn != "probe" and told.config.federation.algorithm == "fedsgd"
+    steps = settings.steps * _PROBE_ROUNDS if turn == "probe" else settings.steps
+    steps, batch = (1, 8 * settings.batch) if gradient_only else (steps, settings.batch)
+
+    def data() -> dict[str, Any]:
+        # Rows beyond those that the steps can draw need not reach the device.
+        rows = shuffled(key, len(source.x))[: steps * batch]
+        x = told.scaler(source.x, rows) if moved is None else moved[rows]
+        return {"x": x, "y": task.labels[rows], "known": np.isin(told.classes, source.classes)}
+
+    numbers = {name: settings[name] for name in Supervised.SETTINGS}
+    network = Network(architecture, settings.dropout, told.config.compute.matmul)
+    return Job(
+        source=source.name,
+        phase="probe" if turn == "probe" else f"round{turn}",
+        recipe=Supervised(network, batch, "gradient" if gradient_only else "cosine"),
+        steps=steps,
+        key=key,
+        params=start["params"],
+        carry={"batch_stats": start["batch_stats"]},
+        settings=numbers | {"learning_rate": learning_rate(told)},
+        data=data,
+        rows=dict.fromkeys("xy", min(len(source.x), steps * batch)),
+        row_bytes=4 * architecture.features,
+        model_bytes=architecture.lane_bytes(batch),
+    )
+
+
+def learning_rate(told: Briefing) -> float:
+    """Adam moves every weight alike, so a wider input needs a smaller step for the same effect."""
+    return told.config.client.learning_rate / told.architecture.features**0.5
+
+
+ANSWERS: dict[str, Callable[[Sequence[Task], Workspace], list[dict[str, Any]]]] = {
+    "match": match,
+    "transport": choose_rows,
+    "train": train_round,
+}

@@ -1,0 +1,239 @@
+"""The target's side of CMDA-OT: pseudo-labels, then rounds of averaging.
+
+`coordinate` is a generator: it yields questions and is sent the sources' answers. One driver
+answers them in this process, as lanes; another sends them to remote sites. A source that does not
+answer is left out from then on.
+"""
+
+import dataclasses
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from msda_jax.core.arrays import positions, shuffled
+from msda_jax.core.errors import InputError
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.problem import Problem
+from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.methods.cmda_ot import clusters
+from msda_jax.methods.cmda_ot.averaging import Answers, Client, average_round
+from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
+from msda_jax.methods.protocol import Outcome
+from msda_jax.nn.encoder import described
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.member import Member
+from msda_jax.nn.network import Variables
+from msda_jax.nn.scaler import fit_scaler
+from msda_jax.ops.combine import fedavg
+
+
+class Question(NamedTuple):
+    kind: str
+    briefing: Briefing
+    payloads: Mapping[str, dict[str, Any]]
+
+
+Dialogue = Generator[Question, Answers, Outcome]
+
+
+def federate(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+    """Runs CMDA-OT in this process. Like questions of all the problems run together as lanes."""
+    sources = [{source.name: source for source in problem.raw_sources} for problem in problems]
+    dialogues = [
+        coordinate(
+            {name: Client(source.classes, len(source.x)) for name, source in own.items()},
+            problem,
+            workspace,
+        )
+        for problem, own in zip(problems, sources, strict=True)
+    ]
+    waiting = {i: next(dialogue) for i, dialogue in enumerate(dialogues)}
+    outcomes = {}
+    while waiting:
+        kind = min((question.kind for question in waiting.values()), key=list(ANSWERS).index)
+        asked = {i: question for i, question in waiting.items() if question.kind == kind}
+        tasks = [
+            Task(sources[i][name], question.briefing, payload)
+            for i, question in asked.items()
+            for name, payload in question.payloads.items()
+        ]
+        replies = iter(ANSWERS[kind](tasks, workspace))
+        for i, question in asked.items():
+            try:
+                waiting[i] = dialogues[i].send({name: next(replies) for name in question.payloads})
+            except StopIteration as end:
+                outcomes[i] = end.value
+                del waiting[i]
+    return [outcomes[i] for i in range(len(problems))]
+
+
+def coordinate(
+    clients: Mapping[str, Client],
+    problem: Problem,
+    workspace: Workspace,
+) -> Dialogue:
+    """Runs the target's side. It knows the sources only as `clients`."""
+    target, validation, config, seed = (
+        problem.target,
+        problem.validation,
+        problem.config,
+        problem.seed,
+    )
+    encoder = None if problem.encoder is None else described(problem.encoder, target.x.shape[1])
+    classes = tuple(dict.fromkeys(c for name in sorted(clients) for c in clients[name].classes))
+    scaler = fit_scaler(target.x, config.scaling)
+    rows, empty = scaler(target.x), np.zeros(0)
+    told = Briefing(
+        classes, scaler, rows, empty, empty, config, seed, fingerprint(scaler, rows), encoder
+    )
+    account = _Account({name: {"rows": clients[name].rows} for name in sorted(clients)})
+
+    if validation is None:
+        told = yield from _pseudo_label(told, account, workspace)
+    else:
+        labels = positions(validation.classes, classes)[validation.y]
+        told = dataclasses.replace(told, validation=scaler(validation.x), groups=labels)
+        account.details["validation"] = {"rows": len(labels), "labels": "given"}
+
+    chosen = yield from account.ask("transport", told, {name: {} for name in account.present})
+    for name, answer in chosen.items():
+        account.sources[name] |= answer["report"]
+        if not all(attempt["converged"] for attempt in answer["report"]["grid"]):
+            account.warnings.append(
+                f"{name}: the transport solver did not converge, so its plan was rounded onto the "
+                "marginals. Raise transport.epsilon or transport.max_iterations."
+            )
+
+    state: dict[str, Any] = {"models": dict.fromkeys(chosen, told.start), "moments": None}
+    settings = config.federation
+    chain = fingerprint(
+        [a["fingerprint"] for a in chosen.values()], settings.algorithm, settings.weighting
+    )
+    history = []
+    for number in range(1, settings.rounds + 1):
+        slot = Slot(None, f"round{number:03d}", chain)
+        if (done := workspace.find(slot)) is None:
+            present = [name for name in account.present if name in state["models"]]
+            payloads = {n: {"round": number, "variables": state["models"][n]} for n in present}
+            trained = yield from account.ask("train", told, payloads)
+            done = average_round(told, clients, trained, state)
+            workspace.keep(slot, done)
+        state = done
+        history.append(done)
+
+    weights = account.record_rounds(history)
+    final = fedavg(list(state["models"].values()), np.ones(len(state["models"])))
+
+    def ensemble(models: Mapping[str, Variables]) -> Ensemble:
+        members = tuple(
+            Member(name, classes, told.architecture, scaler, jax.device_get(variables))
+            for name, variables in models.items()
+        )
+        return Ensemble(classes, members, np.full(len(members), 1 / len(members)))
+
+    unadapted = ensemble({name: answer["unadapted"] for name, answer in chosen.items()})
+    restricted = tuple(m.restricted(clients[m.source].classes) for m in unadapted.members)
+    curves = {
+        f"{name}: rounds": {
+            "cross_entropy": np.array([r["losses"][name] for r in history if name in r["losses"]])
+        }
+        for name in history[0]["losses"]
+    }
+    return Outcome(
+        ensemble({"federation": final}),
+        dataclasses.replace(unadapted, members=restricted),
+        *(weights, account.sources, account.details, account.warnings, curves),
+    )
+
+
+@dataclasses.dataclass
+class _Account:
+    """Who is still answering, and what is to be reported."""
+
+    sources: dict[str, dict[str, Any]]
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def present(self) -> list[str]:
+        return [name for name, facts in self.sources.items() if "lost_in" not in facts]
+
+    def ask(
+        self, kind: str, told: Briefing, payloads: Mapping[str, dict[str, Any]]
+    ) -> Generator[Question, Answers, Answers]:
+        answers = yield Question(kind, told, payloads)
+        if not answers:
+            raise InputError(
+                "No site answered. Start the sites and run the command again to resume."
+            )
+        for name in payloads.keys() - answers.keys():
+            self._lose(name, f"round {payloads[name]['round']}" if kind == "train" else kind)
+        return dict(sorted(answers.items()))
+
+    def _lose(self, name: str, phase: str) -> None:
+        if name in self.present:
+            self.sources[name]["lost_in"] = phase
+            self.warnings.append(
+                f"{name} stopped answering in {phase}; the run went on without it."
+            )
+
+    def record_rounds(self, history: Sequence[dict[str, Any]]) -> dict[str, float]:
+        """Notes each source's weight and score in each round, and returns the last weights."""
+        for number, done in enumerate(history, start=1):
+            if done["all_zero"]:
+                self.warnings.append(f"Every client scored zero in round {number}: equal weights.")
+            for name, facts in self.sources.items():
+                facts.setdefault("round_weights", []).append(done["weights"].get(name, 0.0))
+                facts.setdefault("round_scores", []).append(done["scores"].get(name))
+                if name not in done["weights"]:
+                    self._lose(name, f"round {number}")
+        return {name: facts["round_weights"][-1] for name, facts in self.sources.items()}
+
+
+def _pseudo_label(
+    told: Briefing, account: _Account, workspace: Workspace
+) -> Generator[Question, Answers, Briefing]:
+    settings, count = told.config.clusters, len(told.classes)
+    key = key_for(told.seed, "clusters")
+    size = clusters.validation_size(len(told.rows), count, settings.share)
+    share = told.rows[shuffled(key, len(told.rows))[:size]]
+    slot = Slot(None, "clusters", fingerprint(told.digest, count, settings, told.seed))
+    (found,) = workspace.run(
+        [slot],
+        lambda _: [(0, clusters.spectral_clusters(share, count, settings.neighbours, int(key[0])))],
+    )
+    told = dataclasses.replace(told, validation=share, groups=found["labels"])
+    matches = yield from account.ask("match", told, {name: {} for name in account.present})
+    winners = clusters.vote(matches, count)
+
+    def named(indices: np.ndarray) -> list[str | None]:
+        return [told.classes[i] if i >= 0 else None for i in indices]
+
+    labels = winners[found["labels"]]
+    agreement = []
+    for name, answer in matches.items():
+        cast = answer["classes"][found["labels"]]
+        agreement.extend((cast == labels)[cast >= 0])
+        account.sources[name] |= {"vote": named(answer["classes"]), "distance": answer["distance"]}
+        if not answer["converged"]:
+            account.warnings.append(
+                f"{name}: matching its classes to the clusters did not converge."
+            )
+    account.details["validation"] = {
+        "rows": size,
+        "labels": "voted",
+        "neighbours": found["neighbours"],
+        "silhouette": found["silhouette"],
+        "cluster_classes": named(winners),
+        "vote_agreement": float(np.mean(agreement)) if agreement else 0.0,
+    }
+    if account.details["validation"]["vote_agreement"] < 0.75:
+        account.warnings.append(
+            "The sources often disagree on the clusters' classes, so the pseudo-labels are weak. "
+            "A few labelled target rows (--validation) would replace them."
+        )
+    if (labels < 0).all():
+        raise InputError("No source could name a cluster. Give labelled rows with --validation.")
+    return dataclasses.replace(told, validation=share[labels >= 0], groups=labels[labels >= 0])

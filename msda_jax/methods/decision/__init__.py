@@ -1,0 +1,9 @@
+"""DECISION (Ahmed et al. 2021).
+
+`objective` has its loss, and `adaptation` trains all the source models and their weights on it.
+"""
+
+from msda_jax.methods.decision.adaptation import run
+from msda_jax.methods.protocol import Method
+
+METHOD = Method("decision", run, uses=("encoder",))

@@ -1,0 +1,83 @@
+"""What a method is, and what it gives back."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msda_jax.core.errors import InputError
+from msda_jax.core.problem import Problem, Source
+from msda_jax.diagnostics.verdict import Verdict
+from msda_jax.engine.loop import Curves
+from msda_jax.engine.phases import Workspace
+from msda_jax.nn.ensemble import Ensemble
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Outcome:
+    """A method's model, the unadapted model to compare it with, and an account of the work.
+
+    Attributes:
+        model: The adapted model.
+        unadapted: The model that it is judged against.
+        weights: Each source's share in the model.
+        sources: JSON facts about each source.
+        details: JSON facts about the whole.
+        warnings: Shown to the user.
+        curves: Each loss term over training, under a title for the lane.
+        alternatives: Models that the method weighed, to be scored if the target has labels.
+        verdict: The method's own; by default the two models are compared without labels.
+    """
+
+    model: Ensemble
+    unadapted: Ensemble
+    weights: dict[str, float]
+    sources: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    details: dict[str, Any] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    curves: dict[str, Curves] = dataclasses.field(default_factory=dict)
+    alternatives: dict[str, Ensemble] = dataclasses.field(default_factory=dict)
+    verdict: Verdict | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """A way to adapt. It declares what it needs, so that no caller tests its name.
+
+    Attributes:
+        name: Names it in results and tables.
+        run: `(problems, workspace) -> outcomes`, one for each. A sweep passes all its problems at
+            once, so that their lanes can run together.
+        needs_rows: Whether it refuses bundles.
+        needs_one_space: Whether it refuses sources that each have their own view of the target.
+        uses: Which of the problem's "validation", "encoder" and "discrepancy" it reads. Giving it
+            another is an error, where it would otherwise be ignored.
+    """
+
+    name: str
+    run: Callable[[Sequence[Problem], Workspace], Sequence[Outcome]]
+    needs_rows: bool = False
+    needs_one_space: bool = False
+    uses: tuple[str, ...] = ()
+
+    def check_uses(self, **given: object) -> None:
+        for part, value in given.items():
+            if value is not None and part not in self.uses:
+                raise InputError(f"{self.name} does not use {part}. Leave it out, or use auto.")
+
+    def refusal(self, problem: Problem) -> str | None:
+        """Says why this method cannot take a problem, if it cannot."""
+        bundles = [source.name for source in problem.sources if not isinstance(source, Source)]
+        if self.needs_rows and bundles:
+            return f"{bundles[0]}: {self.name} needs source rows, and a bundle has none."
+        if self.needs_one_space and problem.target.views:
+            return f"{self.name} needs one feature space, but the sources have their own views."
+        return None
+
+    def __call__(self, problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+        """Runs the method, and checks what goes in and what comes out."""
+        for reason in filter(None, map(self.refusal, problems)):
+            raise InputError(reason)
+        outcomes = list(self.run(problems, workspace))
+        if len(outcomes) != len(problems) or not all(isinstance(o, Outcome) for o in outcomes):
+            raise InputError(f"{self.name} must return one Outcome for each problem.")
+        return outcomes

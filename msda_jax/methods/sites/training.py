@@ -1,0 +1,152 @@
+"""The source's side of the source-free methods: train a model, then fit its GMM."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.core.arrays import bucket, pad_rows, sample_rows, shuffled
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.problem import Problem, Source
+from msda_jax.engine.loop import Job, train
+from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
+from msda_jax.methods.sites.site import Site
+from msda_jax.nn.member import Member
+from msda_jax.nn.network import Architecture, Network, architecture_for, initial_variables
+from msda_jax.nn.scaler import Scaler, fit_scaler
+from msda_jax.ops.gmm import GMM, fit_gmm, sample_gmm
+from msda_jax.ops.sliced import sliced_wasserstein
+
+_DISTANCE_ROWS = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SiteRequest:
+    source: Source
+    config: ConfigDict
+    seed: int
+    encoder: Any = None
+
+    @functools.cached_property
+    def architecture(self) -> Architecture:
+        source, network = self.source, self.config.network
+        return architecture_for(
+            source.x.shape[1],
+            network.widths,
+            len(source.classes),
+            network.weight_norm,
+            self.encoder,
+        )
+
+    @functools.cached_property
+    def slot(self) -> Slot:
+        c, encoder = self.config, self.architecture.encoder
+        parts = (self.source.digest, self.seed, c.scaling, c.network, c.source, c.compute.matmul)
+        own = [encoder.digest] if encoder else []
+        return Slot(self.source.name, "train", fingerprint(*parts, *own))
+
+
+def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Site]]:
+    """Returns each problem's sites. A source that several problems share is trained once."""
+    requests = [
+        SiteRequest(source, problem.config, problem.seed, problem.encoder)
+        for problem in problems
+        for source in problem.sources
+        if isinstance(source, Source)
+    ]
+    trained = iter(train_sites(requests, workspace))
+    return [[s if isinstance(s, Site) else next(trained) for s in t.sources] for t in problems]
+
+
+def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
+    def fit_models(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        wanted = [requests[i] for i in missing]
+        scalers = [fit_scaler(r.source.x, r.config.scaling) for r in wanted]
+        jobs = [source_job(r, scaler) for r, scaler in zip(wanted, scalers, strict=True)]
+        for i, (params, carry, curves) in train(jobs, workspace, "Training sources"):
+            source, shape = wanted[i].source, wanted[i].architecture
+            variables = {"params": carry.get("best", params), "batch_stats": carry["batch_stats"]}
+            member = Member(source.name, source.classes, shape, scalers[i], variables)
+            yield i, {"member": member.calibrated(source.x), "curves": curves}
+
+    def fit_gmms(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        for index, i in enumerate(missing):
+            yield index, _summarise(requests[i], models[i]["member"])
+
+    slots = [request.slot for request in requests]
+    models = [
+        model | {"member": model["member"].shaped_as(request.architecture)}
+        for model, request in zip(workspace.run(slots, fit_models), requests, strict=True)
+    ]
+    gmm_slots = [
+        Slot(slot.source, "gmm", fingerprint(slot, request.config.gmm))
+        for slot, request in zip(slots, requests, strict=True)
+    ]
+    summaries = workspace.run(gmm_slots, fit_gmms)
+    return [Site(**model, **summary) for model, summary in zip(models, summaries, strict=True)]
+
+
+def source_job(request: SiteRequest, scaler: Scaler) -> Job:
+    source, config, seed = request.source, request.config, request.seed
+    settings, architecture = config.source, request.architecture
+    key = key_for(seed, source.name, "train")
+    held, rows = np.split(shuffled(key, len(source.x)), [int(settings.holdout * len(source.x))])
+    network = Network(architecture, settings.dropout, config.compute.matmul)
+    variables = initial_variables(architecture, key_for(seed, source.name, "start"))
+
+    def data() -> dict[str, Any]:
+        known = np.ones(architecture.classes, bool)
+        arrays = {"x": scaler(source.x, rows), "y": source.y[rows], "known": known}
+        if len(held):
+            repeated = np.resize(held, HOLDOUT_ROWS)
+            arrays |= {"held_x": scaler(source.x, repeated), "held_y": source.y[repeated]}
+        return arrays
+
+    job = Job(
+        source=source.name,
+        phase="train",
+        recipe=Supervised(network, settings.batch, settings.schedule, keep_best=len(held) > 0),
+        steps=settings.steps,
+        key=key,
+        params=variables["params"],
+        carry={"batch_stats": variables["batch_stats"]},
+        settings={name: settings[name] for name in Supervised.SETTINGS},
+        data=data,
+        rows={"x": len(rows), "y": len(rows)},
+        row_bytes=4 * architecture.features,
+        model_bytes=architecture.lane_bytes(settings.batch),
+        slot=request.slot,
+    )
+    best = {"best": job.params, "best_score": 0.0} if len(held) else {}
+    return dataclasses.replace(job, carry=job.carry | best)
+
+
+def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
+    """Fits the GMM to the embeddings of the rows that the model gets right (SMUDA Eq. 1)."""
+    source, settings = request.source, request.config.gmm
+    z, p = member.outputs(source.x)
+    correct = p.argmax(axis=1) == source.y
+    # A Gaussian of few rows would reveal them, so such a class uses its wrong rows too.
+    scarce = np.bincount(source.y, correct, len(source.classes)) < settings.min_rows
+    padded = (pad_rows(a, bucket(len(z))) for a in (z, source.y, correct | scarce[source.y]))
+    fitted = fit_gmm(*padded, num_classes=len(source.classes), shrinkage=settings.shrinkage)
+    gmm = jax.device_get(fitted)
+    return {
+        "gmm": gmm,
+        "trained_as": source.name,
+        "counts": source.counts,
+        "error": float(1 - correct.mean()),
+        "gmm_distance": distance_to_gmm(z, gmm),
+    }
+
+
+def distance_to_gmm(z: np.ndarray, gmm: GMM) -> float:
+    """Estimates the sliced 2-Wasserstein distance from embeddings to a GMM."""
+    rows = np.resize(sample_rows(len(z), _DISTANCE_ROWS), _DISTANCE_ROWS)
+    samples, _ = sample_gmm(key_for(0, "samples"), gmm, _DISTANCE_ROWS)
+    return float(sliced_wasserstein(key_for(0, "directions"), z[rows], samples)) ** 0.5

@@ -1,0 +1,95 @@
+"""Source weights, from the unadapted models and the unlabelled target."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.problem import SAMPLE_ROWS, Problem, Target
+from msda_jax.diagnostics.criteria import pair_agreement
+from msda_jax.methods.protocol import Outcome
+from msda_jax.methods.sites.site import Site
+from msda_jax.methods.sites.training import distance_to_gmm
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.member import Member
+from msda_jax.ops.combine import shares
+
+TRUSTED = 0.5
+_LEAST_AGREEMENT = 0.15
+
+
+def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
+    """Weights the sites' models as they are."""
+    settings, sample = problem.config.ensemble, problem.target.sample(SAMPLE_ROWS)
+    members = tuple(site.member for site in sites)
+    even = Ensemble(problem.classes, members, np.full(len(sites), 1 / len(sites)))
+    confident = _confident_rows(even, problem.target, settings.threshold)
+    distance = np.array([target_distance(site, site.member, sample) for site in sites])
+    pairs = pair_agreement(np.concatenate(list(even.votes(sample)), axis=1), even.known)
+    trust = _trust(pairs)
+    scores = {
+        "confidence": confident,
+        "agreement": confident * trust,
+        "swd": 1 / (distance + 1e-12),
+        "uniform": even.weights,
+    }[settings.weighting]
+
+    warnings = []
+    if not scores.any():
+        warnings.append("No source is confident on any target row, so all have equal weights.")
+    if pairs.count() and pairs.max() < _LEAST_AGREEMENT:
+        warnings.append(
+            "No two sources agree on the target. Check that their labels mean the same."
+        )
+    facts: dict[str, dict[str, Any]] = {}
+    for site, count, gap, trusted in zip(sites, confident, distance, trust, strict=True):
+        if trusted < TRUSTED:
+            warnings.append(
+                f"{site.name} disagrees with the other sources. It may be mislabelled, or unlike "
+                "the target."
+            )
+        facts[site.name] = {
+            "rows": int(site.counts.sum()),
+            "confident_rows": int(count),
+            "trust": float(trusted),
+            "source_error": site.error,
+            "source_to_gmm": site.gmm_distance,
+            "target_to_gmm_before": float(gap),
+        }
+        if tiny := small_classes(site.classes, site.counts, problem.config.gmm.min_rows):
+            warnings.append(
+                f"{site.name}: the Gaussian of a tiny class reveals its rows' embeddings: {tiny}."
+            )
+    model = dataclasses.replace(even, weights=np.asarray(shares(scores)))
+    weights = {site.name: float(w) for site, w in zip(sites, model.weights, strict=True)}
+    curves = {f"{site.name}: source training": site.curves for site in sites}
+    return Outcome(model, model, weights, facts, warnings=warnings, curves=curves)
+
+
+def _trust(pairs: np.ma.MaskedArray) -> np.ndarray:
+    """Is 1 for a source that agrees with the others half as well as the best does, or better."""
+    if not pairs.count() or pairs.max() < _LEAST_AGREEMENT:
+        return np.ones(len(pairs))
+    support = np.ma.maximum(pairs, 0).mean(axis=1)
+    return np.ma.filled(2 * support / support.max(), 1.0).clip(0.01, 1) ** 2
+
+
+def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:
+    """Lists the classes with fewer than `least` rows."""
+    pairs = zip(classes, counts, strict=True)
+    return ", ".join(f"{name!r} ({n} row{'s' * int(n != 1)})" for name, n in pairs if n < least)
+
+
+def target_distance(site: Site, member: Member, sample: Target) -> float:
+    return distance_to_gmm(member.outputs(sample.view(site.name))[0], site.gmm)
+
+
+def _confident_rows(even: Ensemble, target: Target, threshold: float) -> np.ndarray:
+    """Counts each member's confident predictions (SMUDA Eq. 5)."""
+    counts, known = np.zeros(len(even.members)), even.known
+    for votes in even.votes(target):
+        # A source that lacks classes is only as sure as the row is likely to be one of its own.
+        own_mass = 1 - ~known @ even.combine(votes).T
+        counts += np.sum(votes.max(axis=2) * own_mass > threshold, axis=1)
+    return counts

@@ -1,0 +1,180 @@
+"""The target's side of the source-free methods: adapt each site's model on its own."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.core.arrays import shuffled
+from msda_jax.core.errors import InputError
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.problem import SAMPLE_ROWS, Problem, Source, Summarised, Target
+from msda_jax.diagnostics.class_shares import class_shares
+from msda_jax.engine.loop import Curves, Job, train
+from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.methods.protocol import Outcome
+from msda_jax.methods.sites.site import Site
+from msda_jax.methods.sites.weighting import target_distance
+from msda_jax.methods.smuda.discrepancies import (
+    Discrepancy,
+    Sinkhorn,
+    Sliced,
+    UsersOwn,
+    chosen_discrepancy,
+)
+from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
+from msda_jax.nn.member import Member, rescaled
+from msda_jax.nn.network import Network
+from msda_jax.ops.gmm import sample_each_class
+
+_SETTINGS = (
+    *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "source_loss"),
+    *EXTRA_TERMS,
+)
+
+
+class Adapted(NamedTuple):
+    member: Member
+    curves: Curves
+
+
+@dataclasses.dataclass(frozen=True)
+class AdaptRequest:
+    """`source` is set only for the non-private variants."""
+
+    site: Site
+    target: Target
+    config: ConfigDict
+    seed: int
+    source: Source | None = None
+    own_loss: Discrepancy | None = None
+
+    @functools.cached_property
+    def discrepancy(self) -> Sliced | Sinkhorn | UsersOwn:
+        width = self.site.member.architecture.embedding
+        return chosen_discrepancy(self.config.adapt, self.own_loss, width)
+
+    @functools.cached_property
+    def slot(self) -> Slot:
+        name, c = self.site.name, self.config
+        parts = (self.site.digest, self.target.digest(name), self.seed, c.adapt, c.compute.matmul)
+        own = [self.discrepancy.digest] if isinstance(self.discrepancy, UsersOwn) else []
+        return Slot(name, "adapt", fingerprint(*parts, *own))
+
+    @functools.cached_property
+    def start(self) -> Member:
+        member = self.site.member
+        return rescaled(member, self.target) if self.config.adapt.rescale else member
+
+
+def adapt_sites(
+    problems: Sequence[Problem], sites: Sequence[Sequence[Site]], workspace: Workspace
+) -> list[list[Adapted]]:
+    requests = [
+        AdaptRequest(
+            site,
+            problem.target,
+            problem.config,
+            problem.seed,
+            _rows_if_shared(source, problem),
+            problem.discrepancy,
+        )
+        for problem, own in zip(problems, sites, strict=True)
+        for site, source in zip(own, problem.sources, strict=True)
+    ]
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        wanted = [requests[i] for i in missing]
+        for i, (encoder, _, curves) in train([adapt_job(r) for r in wanted], workspace, "Adapting"):
+            member = wanted[i].start.with_params(encoder)
+            member = member.calibrated(wanted[i].target.view(member.source))
+            yield i, {"member": member, "curves": curves}
+
+    results = iter(workspace.run([request.slot for request in requests], compute))
+
+    def adapted(site: Site, result: dict[str, Any]) -> Adapted:
+        return Adapted(result["member"].shaped_as(site.member.architecture), result["curves"])
+
+    return [[adapted(site, next(results)) for site in own] for own in sites]
+
+
+def adapted_outcome(
+    problem: Problem, sites: Sequence[Site], unadapted: Outcome, adapted: Sequence[Adapted]
+) -> Outcome:
+    """Puts the adapted models in the place of the unadapted ones, with the same weights."""
+    sample = problem.target.sample(SAMPLE_ROWS)
+    facts, curves, warnings = {}, dict(unadapted.curves), list(unadapted.warnings)
+    for site, (member, own_curves) in zip(sites, adapted, strict=True):
+        distance = target_distance(site, member, sample)
+        facts[site.name] = unadapted.sources[site.name] | {"target_to_gmm_after": distance}
+        curves[f"{site.name}: adaptation"] = own_curves
+        if share := np.mean(own_curves.get("unconverged", 0)):
+            warnings.append(
+                f"{site.name}: Sinkhorn did not converge in {share:.0%} of the steps. "
+                "Raise adapt.sinkhorn_epsilon or adapt.sinkhorn_iterations."
+            )
+    model = dataclasses.replace(unadapted.model, members=tuple(a.member for a in adapted))
+    return dataclasses.replace(
+        unadapted, model=model, sources=facts, curves=curves, warnings=warnings
+    )
+
+
+def _rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | None:
+    if problem.config.adapt.source_use == "none":
+        return None
+    if not isinstance(source, Source):
+        raise InputError(f"{source.name}: adapt.source_use needs source rows; a bundle has none.")
+    return source
+
+
+def adapt_job(request: AdaptRequest) -> Job:
+    site, settings, source = request.site, request.config.adapt, request.source
+    x, architecture = request.target.view(site.name), site.member.architecture
+    key = key_for(request.seed, site.trained_as, "adapt")
+    encoder, frozen = site.member.split()
+
+    def data() -> dict[str, Any]:
+        sample = request.target.sample(SAMPLE_ROWS).view(site.name)
+        _, p = request.start.calibrated(x).outputs(sample)
+        arrays = {
+            "x": request.start.scaler(x, shuffled(key, len(x))),
+            "samples": sample_each_class(
+                key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
+            ),
+            "frozen": frozen,
+            "prior": class_shares(p, settings.class_shares),
+        }
+        if source is not None:
+            rows = shuffled(key, len(source.x))
+            arrays |= {"source_x": site.member.scaler(source.x, rows), "source_y": source.y[rows]}
+        return arrays
+
+    recipe = SourceFree(
+        Network(architecture, matmul_dtype=request.config.compute.matmul),
+        settings.batch,
+        request.discrepancy,
+        settings.double_softmax,
+        extras=any(settings[name] for name in EXTRA_TERMS),
+        source_use=settings.source_use,
+    )
+    shared_rows = {} if source is None else {"source_x": len(source.x), "source_y": len(source.x)}
+    classes, width = architecture.classes, architecture.embedding
+    return Job(
+        source=site.name,
+        phase="adapt",
+        recipe=recipe,
+        steps=settings.steps,
+        key=key,
+        params=encoder,
+        carry={"centroids": np.zeros((classes, width))},
+        settings={name: settings[name] for name in _SETTINGS},
+        data=data,
+        rows={"x": len(x)} | shared_rows,
+        row_bytes=4 * architecture.features * (1 if source is None else 2),
+        model_bytes=architecture.lane_bytes(settings.batch)
+        + 4 * classes * settings.samples * width,
+        slot=request.slot,
+    )

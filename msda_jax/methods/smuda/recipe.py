@@ -1,0 +1,78 @@
+"""Feeds `align_step` in a lane, and adds the optional terms that the paper does not have."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from msda_jax.core.arrays import Tree
+from msda_jax.engine.loop import Recipe, draw_rows
+from msda_jax.methods.smuda.alignment import Samples, align_step
+from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn
+from msda_jax.nn.network import Network, batch_forward
+from msda_jax.nn.steps import Info, State, Step, cross_entropy
+from msda_jax.ops import information
+
+EXTRA_TERMS = ("diversity", "pseudo_labels", "neighbours")
+
+
+@dataclasses.dataclass(frozen=True)
+class SourceFree(Recipe):
+    """Trains on the target rows `x` and the [C, m, d] GMM `samples`.
+
+    Attributes:
+        extras: Whether to compute the `EXTRA_TERMS`.
+        source_use: The non-private variants, which read `source_x` and `source_y`: "loss" adds
+            their cross-entropy, and "reference" also matches their embeddings, not the GMM.
+    """
+
+    network: Network
+    batch: int
+    discrepancy: Sliced | Sinkhorn | UsersOwn
+    double_softmax: bool = False
+    extras: bool = False
+    source_use: str = "none"
+
+    def turn(
+        self, data: Tree, carry: Tree, key: Array, progress: Array
+    ) -> tuple[Step, tuple[Any, ...]]:
+        row_key, _, source_key, _ = jax.random.split(key, 4)
+        settings, prior = data["settings"], data["prior"]
+        rows = draw_rows(row_key, data["counts"]["x"], self.batch)
+        own = draw_rows(source_key, data["counts"].get("source_x", 1), self.batch)
+
+        def apply(params: Tree, x: Array) -> tuple[Array, Array]:
+            return batch_forward(self.network, params, data["frozen"], x)
+
+        def penalty(params: Tree, carry: Tree, z: Array, p: Array) -> Any:
+            carry, terms = dict(carry), {}
+            if self.source_use != "none":
+                _, logits = apply(params, data["source_x"][own])
+                known = jnp.ones(len(prior), bool)
+                terms["source_loss"] = cross_entropy(logits, data["source_y"][own], known, 0.1)
+            if self.extras:
+                terms["diversity"] = information.share_mismatch(p, prior)
+                terms["neighbours"] = information.neighbour_disagreement(z, p, rows)
+                terms["pseudo_labels"], carry["centroids"] = information.centroid_loss(
+                    z, p, carry["centroids"]
+                )
+            return sum(settings[name] * value for name, value in terms.items()), (carry, terms)
+
+        step = align_step(
+            apply,
+            self.optimizer(settings, progress),
+            discrepancy=self.discrepancy.loss(settings),
+            entropy=settings["entropy"],
+            weight=settings["discrepancy_weight"],
+            double_softmax=self.double_softmax,
+            penalty=penalty,
+        )
+
+        def update(state: State, x: Array) -> tuple[State, Info]:
+            if self.source_use == "reference":
+                return step.update(state, key, x, apply(state.params, data["source_x"][own])[0])
+            return step.update(state, key, x, Samples(prior, data["samples"]))
+
+        return Step(step.init, update), (data["x"][rows],)

@@ -1,1 +1,0 @@
-"""Networks, their preprocessing and inference."""

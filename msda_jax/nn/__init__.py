@@ -1,0 +1,1 @@
+"""Networks, their steps and their preprocessing."""

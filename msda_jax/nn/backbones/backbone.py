@@ -1,0 +1,83 @@
+"""Loads a backbone by its Hugging Face name or from a folder."""
+
+import dataclasses
+import functools
+import json
+import re
+from pathlib import Path
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import unflatten_dict
+from jax import Array
+
+from msda_jax.core.columns import IMAGE_SIZE, Extractor
+from msda_jax.core.errors import InputError
+from msda_jax.nn.backbones import dinov2, resnet
+
+DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
+_FILES = ("config.json", "model.safetensors")
+_MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
+
+Weights = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Backbone:
+    module: nn.Module
+    weights: Weights
+
+
+def features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
+    """Maps [n, 224, 224, 3] bytes to [n, d] features."""
+    x = (pixels / 255.0 - jnp.array(_MEAN)) / jnp.array(_SPREAD)
+    return jnp.asarray(module.apply({"params": unflatten_dict(weights, sep="/")}, x))
+
+
+def full_name(name: str) -> str:
+    """Makes a folder's name absolute, so that a saved model finds it from anywhere."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def load_backbone(extractor: Extractor) -> Backbone:
+    pretrained = _pretrained(extractor.backbone)
+    return Backbone(pretrained.module, extractor.tuned or pretrained.weights)
+
+
+@functools.lru_cache(maxsize=2)
+def _pretrained(name: str) -> Backbone:
+    try:
+        config = json.loads(_file(name, _FILES[0]).read_bytes())
+        is_resnet = re.fullmatch(r"(wide_)?resnet\d+(_2)?", config.get("architecture", ""))
+        if not is_resnet and config.get("model_type") != "dinov2":
+            raise InputError(f"{name}: only timm's plain ResNets and DINOv2 are supported.")
+        tensors = safetensors.numpy.load_file(_file(name, _FILES[1]))
+        if is_resnet:
+            module, weights = resnet.convert(tensors)
+        else:
+            module, weights = dinov2.convert(tensors, config["num_attention_heads"], IMAGE_SIZE)
+    except (KeyError, json.JSONDecodeError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{name}: its weights are damaged or of another model ({error})."
+        ) from error
+    return Backbone(module, {k: np.ascontiguousarray(w, np.float32) for k, w in weights.items()})
+
+
+def _file(name: str, file: str) -> Path:
+    import huggingface_hub
+
+    if Path(name, file).is_file():
+        return Path(name, file)
+    if Path(name).is_dir() or Path(name).is_absolute():
+        raise InputError(f"{name}: a backbone's folder needs {' and '.join(_FILES)}.")
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, file), str):
+        return Path(cached)
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file))
+    except Exception as error:  # The hub's client passes on those of its HTTP library.
+        raise InputError(
+            f"{name}: could not fetch {file} from Hugging Face ({type(error).__name__}). Check the "
+            "name and the network, or pass a folder to --backbone."
+        ) from error

@@ -1,0 +1,60 @@
+"""ResNet in linen, with the weights of timm's plain ResNets."""
+
+import re
+from collections.abc import Mapping
+
+import flax.linen as nn
+import numpy as np
+from jax import Array
+
+from msda_jax.nn.backbones.convolution import convolve
+
+
+class ConvNorm(nn.Module):
+    """A convolution and its batch norm, whose fixed statistics are folded into scale and bias."""
+
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        kernel, scale, bias = (self.variables["params"][n] for n in ("kernel", "scale", "bias"))
+        if len(kernel) == 1:
+            return x[:, :: self.stride, :: self.stride] @ kernel[0, 0] * scale + bias
+        return convolve(x, kernel, self.stride) * scale + bias
+
+
+class ResNet(nn.Module):
+    depths: tuple[int, ...]
+    bottleneck: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = nn.relu(ConvNorm(2, name="conv1")(x))
+        x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+        for stage, depth in enumerate(self.depths, start=1):
+            for block in range(depth):
+                name, stride = f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1
+                y, strides = x, (1, stride, 1) if self.bottleneck else (stride, 1)
+                for i, step in enumerate(strides, start=1):
+                    y = ConvNorm(step, name=f"{name}.conv{i}")(nn.relu(y) if i > 1 else y)
+                if x.shape != y.shape:
+                    x = ConvNorm(stride, name=f"{name}.downsample.0")(x)
+                x = nn.relu(x + y)
+        return x.mean(axis=(1, 2))
+
+
+def convert(tensors: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.ndarray]]:
+    weights = {}
+    for key, kernel in tensors.items():
+        if kernel.ndim == 4:
+            name = key.removesuffix(".weight")
+            norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+            scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
+            weights[f"{name}/kernel"] = kernel.transpose(2, 3, 1, 0)
+            weights[f"{name}/scale"] = scale
+            weights[f"{name}/bias"] = (
+                tensors[f"{norm}.bias"] - scale * tensors[f"{norm}.running_mean"]
+            )
+    stages = [m[1] for key in tensors if (m := re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", key))]
+    depths = tuple(stages.count(stage) for stage in sorted(set(stages)))
+    return ResNet(depths, bottleneck="layer1.0.conv3.weight" in tensors), weights

@@ -1,0 +1,102 @@
+"""A user's own encoder. Files hold its weights and a description of it, never its code."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax import Array
+
+from msda_jax.core.arrays import Tree
+from msda_jax.core.errors import InputError
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.records import stored
+
+_PROBE_ROWS = 8
+
+
+def program_digest(function: Callable[..., Any], *arguments: Any) -> str:
+    """Fingerprints a user's function by what it computes, so that an edit is never missed."""
+    # A fresh wrapper, since JAX would otherwise reuse a trace of the function as it once was.
+    return fingerprint(jax.jit(lambda *given: function(*given)).lower(*arguments).as_text())
+
+
+@stored("Encoder", "name digest width response", version=2)
+@dataclasses.dataclass(frozen=True)
+class Encoder:
+    """Stands for a linen module.
+
+    Attributes:
+        digest: Changes with anything that changes training.
+        width: The embeddings' width.
+        response: Some outputs at fixed weights, which identify it on any machine and JAX version.
+    """
+
+    name: str
+    digest: str
+    width: int
+    response: tuple[float, ...] = dataclasses.field(compare=False)
+    module: Any = dataclasses.field(default=None, compare=False)
+
+    def bound(self, module: nn.Module | None, features: int, origin: object) -> "Encoder":
+        """Returns this description with its module, which must be the one that it describes."""
+        if module is None:
+            raise InputError(
+                f"{origin}: made with the encoder {self.name}, whose code is not stored. In "
+                "Python, pass the same module as encoder=."
+            )
+        given = described(module, features)
+        same = len(given.response) == len(self.response) and given.width == self.width
+        if not (same and np.allclose(given.response, self.response, rtol=1e-3, atol=1e-4)):
+            raise InputError(f"{origin}: made with the encoder {self.name}, and this one differs.")
+        return dataclasses.replace(given, digest=self.digest)
+
+
+def described(module: nn.Module, features: int) -> Encoder:
+    """Checks a module against rows of `features` columns, and describes it."""
+    usage = "encoder must be a linen module whose __call__(x, *, train) returns [n, k] embeddings"
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{usage}, not {module!r}.")
+    rng, key = np.random.default_rng(0), key_for(0)
+    x = rng.normal(size=(_PROBE_ROWS, features)).astype(np.float32)
+
+    def start(key: Array, x: Array) -> Any:
+        return nn.unbox(module.init(key, x, train=False))
+
+    def forward(variables: Tree, x: Array) -> Array:
+        with jax.default_matmul_precision("highest"):
+            return module.apply(variables, x, train=False)  # type: ignore[return-value]
+
+    def every_use(key: Array, x: Array) -> Any:
+        variables = start(key, x)
+        training = module.apply(variables, x, train=True, rngs=key, mutable="batch_stats")
+        return forward(variables, x), variables, training
+
+    try:
+        z, shapes, _ = jax.eval_shape(every_use, key, x)
+    except TypeError as error:
+        raise InputError(f"{usage}. On rows of {features} columns: {error}") from error
+    if getattr(z, "ndim", 0) != 2 or z.shape[0] != _PROBE_ROWS:
+        raise InputError(f"{usage}, but for {_PROBE_ROWS} rows it returns {z}.")
+    if others := set(shapes) - {"params", "batch_stats"}:
+        raise InputError(f"An encoder may hold params and batch_stats, not {min(others)}.")
+
+    def fixed(path: Any, leaf: Any) -> np.ndarray:
+        spread = math.prod(leaf.shape[:-1]) ** -0.5
+        values = rng.normal(0, spread, leaf.shape).astype(leaf.dtype)
+        return values if path[0].key == "params" else abs(values) + 1
+
+    outputs = np.asarray(jax.jit(forward)(jax.tree.map_with_path(fixed, shapes), x), float)
+    response = tuple((outputs / (abs(outputs).max() or 1)).sum(axis=1).round(6).tolist())
+    digest = program_digest(every_use, key, x)
+    return Encoder(type(module).__name__, digest, z.shape[1], response, module)
+
+
+def without_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """Intercepts linen calls. Adaptation wants batch statistics from `train`, not noise."""
+    if isinstance(context.module, nn.Dropout) and context.method_name == "__call__":
+        return args[0] if args else kwargs["inputs"]
+    return call(*args, **kwargs)

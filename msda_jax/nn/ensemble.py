@@ -1,0 +1,57 @@
+"""What every method returns: a weighted set of classifiers."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.arrays import pad_rows
+from msda_jax.core.problem import Target
+from msda_jax.core.records import stored
+from msda_jax.nn.member import BLOCK_ROWS, Member
+from msda_jax.nn.neighbourhood import Smoother
+from msda_jax.ops.combine import combine_predictions
+
+_GROUP_ROWS = 8 * BLOCK_ROWS
+
+
+@stored("Ensemble", "classes members weights smoother")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ensemble:
+    """`members` vote on `classes`, each with its share in `weights`."""
+
+    classes: tuple[str, ...]
+    members: tuple[Member, ...]
+    weights: np.ndarray
+    smoother: Smoother | None = None
+
+    @property
+    def known(self) -> np.ndarray:
+        """[members, classes]: which classes each member knows."""
+        return np.array([np.isin(self.classes, member.classes) for member in self.members])
+
+    def bound(self, module: Any, origin: object) -> "Ensemble":
+        return dataclasses.replace(
+            self, members=tuple(m.bound(module, origin) for m in self.members)
+        )
+
+    def votes(self, target: Target) -> Iterator[np.ndarray]:
+        """Yields [members, rows, classes] probabilities for successive groups of rows."""
+        for start in range(0, len(target.x), _GROUP_ROWS):
+            rows = slice(start, start + _GROUP_ROWS)
+            yield np.stack(
+                [m.probabilities(target.view(m.source)[rows], self.classes) for m in self.members]
+            )
+
+    def combine(self, votes: np.ndarray) -> np.ndarray:
+        known, weights = self.known, self.weights.astype(np.float32)
+        blocks = []
+        for start in range(0, votes.shape[1], BLOCK_ROWS):
+            block = pad_rows(votes[:, start : start + BLOCK_ROWS].swapaxes(0, 1), BLOCK_ROWS)
+            blocks.append(combine_predictions(block.swapaxes(0, 1), known, weights))
+        return np.concatenate(blocks)[: votes.shape[1]]
+
+    def probabilities(self, target: Target) -> np.ndarray:
+        p = np.concatenate([self.combine(votes) for votes in self.votes(target)])
+        return self.smoother(target.x, p) if self.smoother else p

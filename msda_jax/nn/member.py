@@ -1,0 +1,182 @@
+"""One trained classifier with its preprocessing."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from msda_jax.core.arrays import Tree, pad_rows, positions, sample_rows
+from msda_jax.core.errors import InputError
+from msda_jax.core.problem import Target
+from msda_jax.core.records import stored
+from msda_jax.nn.network import Architecture, Network, Variables, batch_forward, fits
+from msda_jax.nn.scaler import Scaler, fit_scaler
+
+BLOCK_ROWS = 512  # One shape serves every input, and a row's result is the same in any company.
+_CALIBRATION_ROWS = 2048
+_FAR = 2.0**20
+
+
+@stored("Member", "source classes architecture scaler variables")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Member:
+    """A classifier over `classes`. `source` names the view of the target that it reads."""
+
+    source: str
+    classes: tuple[str, ...]
+    architecture: Architecture
+    scaler: Scaler
+    variables: Variables
+
+    def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the embeddings and probabilities of unscaled rows."""
+        variables = jax.device_put(self.variables)
+        embeddings, probabilities = [], []
+        for start in range(0, len(x), BLOCK_ROWS):
+            block = self.scaler(x[start : start + BLOCK_ROWS])
+            z, p = _forward(self.architecture, variables, pad_rows(block, BLOCK_ROWS))
+            embeddings.append(np.asarray(z)[: len(block)])
+            probabilities.append(np.asarray(p)[: len(block)])
+        return np.concatenate(embeddings), np.concatenate(probabilities)
+
+    def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """Returns probabilities over a wider list of classes, zero on those it does not know."""
+        p = np.zeros((len(x), len(classes)), np.float32)
+        p[:, positions(self.classes, classes)] = self.outputs(x)[1]
+        return p
+
+    def calibrated(self, x: np.ndarray) -> "Member":
+        """Returns this member with the batch-norm statistics of the unscaled rows `x`."""
+        if not self.architecture.widths:
+            return self
+        rows = sample_rows(len(x), _CALIBRATION_ROWS)
+        padded = pad_rows(self.scaler(x, rows), _CALIBRATION_ROWS)
+        if self.architecture.encoder:  # It takes no mask.
+            padded = np.resize(padded[: len(rows)], padded.shape)
+        mask = np.arange(_CALIBRATION_ROWS) < len(rows)
+        stats = jax.device_get(_batch_stats(self.architecture, self.variables, padded, mask))
+        return dataclasses.replace(self, variables={**self.variables, "batch_stats": stats})
+
+    def shaped_as(self, architecture: Architecture) -> "Member":
+        """Gives a member from a checkpoint its encoder's code back."""
+        return dataclasses.replace(self, architecture=architecture)
+
+    def bound(self, module: Any, origin: object) -> "Member":
+        """Gives a member from a file the user's encoder `module`, if it was made with one."""
+        shape = self.architecture
+        if shape.encoder is None:
+            return self
+        encoder = shape.encoder.bound(module, shape.features, origin)
+        shape = dataclasses.replace(shape, encoder=encoder)
+        if not fits(self.variables, shape):
+            raise InputError(f"{origin}: its weights do not fit the layers of this encoder.")
+        return self.shaped_as(shape)
+
+    def apply(self, encoder: Variables, frozen: Variables, x: Array) -> tuple[Array, Array]:
+        """Maps the two parts of `split`, and a scaled batch, to embeddings and logits."""
+        return batch_forward(Network(self.architecture), encoder, frozen, x)
+
+    def with_params(self, changed: Variables) -> "Member":
+        """Returns this member with some of its layers replaced."""
+        params = {**self.variables["params"], **changed}
+        return dataclasses.replace(self, variables={**self.variables, "params": params})
+
+    def split(self) -> tuple[Variables, Variables]:
+        """Returns the encoder's weights, and the parts that adaptation leaves frozen."""
+        encoder = dict(self.variables["params"])
+        return encoder, {"head": encoder.pop("head"), "stats": self.variables["batch_stats"]}
+
+    def restricted(self, classes: tuple[str, ...]) -> "Member":
+        """Returns the classifier over some of its classes."""
+        kept, params = positions(classes, self.classes), self.variables["params"]
+        head = {name: values[..., kept] for name, values in params["head"].items()}
+        return dataclasses.replace(
+            self.with_params({"head": head}),
+            classes=classes,
+            architecture=dataclasses.replace(self.architecture, classes=len(classes)),
+        )
+
+    def reordered(self, columns: np.ndarray) -> "Member":
+        """Returns the same classifier for input whose column j was column `columns[j]`."""
+        if self.architecture.encoder:
+            scaler = dataclasses.replace(self.scaler, columns=np.argsort(columns))
+            return dataclasses.replace(self, scaler=scaler)
+        first = self.variables["params"]["dense0"]
+        moved = self.with_params({"dense0": {"kernel": first["kernel"][columns]}})
+        return dataclasses.replace(moved, scaler=self.scaler.reordered(columns))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(architecture: Architecture, variables: Variables, x: Array) -> tuple[Array, Array]:
+    with jax.default_matmul_precision("highest"):
+        z, logits = Network(architecture).apply(variables, x)
+    return z, jax.nn.softmax(jnp.asarray(logits))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _batch_stats(architecture: Architecture, variables: Variables, x: Array, mask: Array) -> Tree:
+    def updated(stats: Tree) -> Tree:
+        with jax.default_matmul_precision("highest"):
+            _, changed = Network(architecture, momentum=0.0).apply(
+                {**variables, "batch_stats": stats},
+                x,
+                batch_stats=True,
+                mask=mask,
+                mutable="batch_stats",
+                rngs=jax.random.key(0),
+            )
+        return changed["batch_stats"]
+
+    if architecture.encoder is None:
+        return updated(variables["batch_stats"])
+
+    # A user's momentum is unknown, but two updates from different starts reveal it.
+    def solved(old: Array, from_zero: Array, from_far: Array) -> Array:
+        rate = 1 - (from_far - from_zero) / _FAR
+        return jnp.where(rate > 0, from_zero / rate, old)
+
+    old = variables["batch_stats"]
+    return jax.tree.map(solved, old, *(updated(optax.tree.full_like(old, v)) for v in (0, _FAR)))
+
+
+def linear_member(
+    source: str,
+    classes: Sequence[str],
+    kernel: np.ndarray,
+    bias: np.ndarray,
+    scaler: Scaler | None = None,
+) -> Member:
+    """Returns the classifier softmax(scaler(x) @ kernel + bias), for a [d, C] `kernel`."""
+    head = {"kernel": np.asarray(kernel, np.float32), "bias": np.asarray(bias, np.float32)}
+    chex.assert_shape([head["kernel"], head["bias"]], [(None, len(classes)), (len(classes),)])
+    zeros = np.zeros(len(kernel), np.float32)
+    return Member(
+        source,
+        tuple(classes),
+        Architecture(len(kernel), (), len(classes)),
+        scaler or Scaler(zeros, zeros + 1, zeros, 1.0, "none"),
+        {"params": {"head": head}, "batch_stats": {}},
+    )
+
+
+def rescaled(member: Member, target: Target) -> Member:
+    """Returns the member with its scaling refitted on the target."""
+    if member.scaler.kind == "none":
+        return member
+    scaler = fit_scaler(member.scaler.picked(target.view(member.source)), member.scaler.kind)
+    # The model has learnt nothing about a column that was constant at its source.
+    used = member.scaler.factor > 0
+    scaler = dataclasses.replace(
+        scaler,
+        factor=scaler.factor * used,
+        offset=scaler.offset * used,
+        columns=member.scaler.columns,
+    )
+    return dataclasses.replace(member, scaler=scaler)

@@ -1,0 +1,149 @@
+"""The encoder and linear head that every method trains."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from msda_jax.core.arrays import Tree
+from msda_jax.core.records import stored
+from msda_jax.nn.encoder import Encoder, described, without_dropout
+
+Variables = dict[str, Any]
+
+
+@stored("Architecture", "features widths classes weight_norm", added={"encoder": 2})
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """A network's shape. With no `widths` it is a linear classifier.
+
+    With a user's `encoder`, `widths` holds only that of its embeddings.
+    """
+
+    features: int
+    widths: tuple[int, ...]
+    classes: int
+    weight_norm: bool = False
+    encoder: Encoder | None = None
+
+    @property
+    def embedding(self) -> int:
+        return (self.features, *self.widths)[-1]
+
+    def lane_bytes(self, batch: int) -> int:
+        """Estimates training memory: weights, gradients, Adam's moments and activations."""
+        sizes = (self.features, *self.widths, self.classes)
+        weights = int(np.dot(sizes[:-1], sizes[1:]))
+        if self.encoder:
+            weights = sum(leaf.size for leaf in jax.tree.leaves(expected_shapes(self)))
+        return 4 * (6 * weights + 8 * batch * sum(sizes))
+
+
+@jax.custom_vjp
+def _matmul(x: Array, kernel: Array) -> Array:
+    return jnp.matmul(x, kernel, preferred_element_type=jnp.float32)
+
+
+def _matmul_gradients(inputs: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    """Autodiff computes the kernel's gradient transposed, which makes Adam slow on a CPU."""
+    x, kernel = inputs
+    g = g.astype(x.dtype)
+    return g @ kernel.T, x.T @ g
+
+
+_matmul.defvjp(lambda x, kernel: (_matmul(x, kernel), (x, kernel)), _matmul_gradients)
+
+
+def _dot_general(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return _matmul(x, kernel)
+
+
+class Network(nn.Module):
+    """(dropout, dense, batch norm, ELU) for each width, or a user's encoder; then a linear head."""
+
+    architecture: Architecture
+    dropout: float = 0.0
+    matmul_dtype: str = "float32"
+    momentum: float = 0.9
+
+    @nn.compact
+    def __call__(
+        self, x: Array, *, batch_stats: bool = False, mask: Array | None = None
+    ) -> tuple[Array, Array]:
+        """Maps [n, features] rows to [n, embedding] embeddings and [n, classes] logits."""
+        if encoder := self.architecture.encoder:
+            quiet = not self.has_rng("dropout")  # Only supervised training passes that key.
+            with nn.intercept_methods(without_dropout) if quiet else contextlib.nullcontext():
+                z = encoder.module.clone(parent=self, name="encoder")(x, train=batch_stats)
+            z = z.astype(jnp.float32)
+            return z, Head(self.architecture, name="head")(z)
+        dense = functools.partial(nn.Dense, dtype=self.matmul_dtype, dot_general=_dot_general)
+        for i, width in enumerate(self.architecture.widths):
+            x = nn.Dropout(self.dropout, deterministic=False)(x)
+            x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
+            norm = nn.BatchNorm(not batch_stats, momentum=self.momentum, name=f"norm{i}")
+            x = nn.elu(norm(x, mask=None if mask is None else mask[:, None]))
+        rows = x if self.architecture.widths else nn.Dropout(self.dropout, deterministic=False)(x)
+        return x, Head(self.architecture, name="head")(rows)
+
+
+class Head(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, z: Array) -> Array:
+        shape = (self.architecture.embedding, self.architecture.classes)
+        # A linear classifier's loss is convex, so a random start would only add noise.
+        start = _uniform if self.architecture.widths else nn.initializers.zeros
+        kernel = self.param("kernel", start, shape)
+        if self.architecture.weight_norm:
+            gain = self.param("gain", nn.initializers.ones, shape[1:])
+            kernel = gain * kernel * jax.lax.rsqrt(jnp.sum(kernel**2, axis=0) + 1e-12)
+        return z @ kernel + self.param("bias", nn.initializers.zeros, shape[1:])
+
+
+_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _initialise(architecture: Architecture, key: Array) -> Variables:
+    variables = nn.unbox(Network(architecture).init(key, jnp.zeros((1, architecture.features))))
+    return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
+
+
+def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
+    return jax.device_get(_initialise(architecture, key))
+
+
+def expected_shapes(architecture: Architecture) -> Variables:
+    key = jax.ShapeDtypeStruct((2,), np.uint32)
+    return jax.eval_shape(functools.partial(_initialise, architecture), key)
+
+
+def architecture_for(
+    features: int, widths: tuple[int, ...], classes: int, weight_norm: bool, module: Any
+) -> Architecture:
+    """Returns the shape with the user's encoder `module` in place of `widths`, if there is one."""
+    encoder = None if module is None else described(module, features)
+    widths = (encoder.width,) if encoder else widths
+    return Architecture(features, widths, classes, weight_norm, encoder)
+
+
+def batch_forward(network: Network, encoder: Tree, frozen: Tree, x: Array) -> tuple[Array, Array]:
+    """Returns embeddings and logits as adaptation sees them: normalised by the batch `x`."""
+    variables = {"params": {**encoder, "head": frozen["head"]}, "batch_stats": frozen["stats"]}
+    (z, logits), _ = network.apply(
+        variables, x, batch_stats=True, mutable="batch_stats", rngs=jax.random.key(0)
+    )
+    return z, logits
+
+
+def fits(variables: Variables, architecture: Architecture) -> bool:
+    wanted = jax.tree.map(lambda leaf: leaf.shape, expected_shapes(architecture))
+    return jax.tree.map(np.shape, variables) == wanted

@@ -1,0 +1,47 @@
+"""The model file: an ensemble, how its rows are read, and free notes."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msda_jax.core.errors import InputError
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.rows import Reading
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.storage import container, run_folder
+
+# The stored names of ReadOptions' fields, in their order.
+_OPTIONS = (
+    *("label_column", "id_column", "drop_columns", "domain_column"),
+    *("decimal", "sheet", "backbone", "image_root"),
+)
+
+
+def write_model(path: Path, ensemble: Ensemble, reading: Reading, notes: Mapping[str, Any]) -> None:
+    stored_reading = {
+        "schema": reading.schema,
+        "extractors": reading.extractors,
+        "options": dict(zip(_OPTIONS, dataclasses.astuple(reading.options), strict=False)),
+        "per_source": reading.per_source,
+    }
+    container.write(
+        path, "model", {"ensemble": ensemble, "reading": stored_reading, "notes": notes}
+    )
+
+
+def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any]]:
+    """Reads a model file, or the one in a run's folder."""
+    if path.is_dir():
+        if not run_folder.is_run(path):
+            raise InputError(f"{path}: not an msda run.")
+        if not (path / run_folder.MODEL).exists():
+            raise InputError(
+                f"{path}: the run has no model yet. Run its command again to finish it."
+            )
+        path = path / run_folder.MODEL
+    contents = container.read(path, "model").contents
+    found = contents["reading"]
+    options = ReadOptions(*(found["options"][name] for name in _OPTIONS))
+    reading = Reading(found["schema"], found["extractors"], options, found["per_source"])
+    return contents["ensemble"], reading, contents["notes"]

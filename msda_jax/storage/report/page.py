@@ -1,0 +1,87 @@
+"""Fills the report's template."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.colors import to_hex
+
+from msda_jax.core.arrays import positions
+from msda_jax.core.config import flatten
+from msda_jax.core.problem import Target
+from msda_jax.diagnostics.verdict import HEADLINES
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.storage.predictions import Predictions
+from msda_jax.storage.report import figures
+
+_MAP_ROWS = 400
+_LISTED_ROWS = 15
+_MOST_MATRIX_CLASSES = 40
+
+
+def render(
+    summary: Mapping[str, Any],
+    predictions: Predictions,
+    target: Target,
+    before: Ensemble,
+    after: Ensemble,
+) -> str:
+    classes, confidence = predictions.classes, predictions.confidence
+    colours = figures.class_colours(len(classes))
+    counts = np.bincount(positions(predictions.labels.tolist(), classes), minlength=len(classes))
+    sample = target.sample(_MAP_ROWS)
+
+    def drawn(model: Ensemble) -> str:
+        predicted = positions(model.classes, classes)[model.probabilities(sample).argmax(axis=1)]
+        return figures.embedding_map(_embeddings(model, sample), colours[predicted])
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The tables show such a name in full.
+        curves = any(summary["curves"].values()) and figures.loss_curves(summary["curves"])
+    loader = jinja2.PackageLoader("msda_jax.storage", "report")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["percent"] = "{:.1%}".format
+    return environment.get_template("page.html").render(
+        run=summary,
+        headline=HEADLINES[summary["verdict"]["outcome"]],
+        curves=curves,
+        maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
+        shares=list(zip(classes, map(to_hex, colours), counts.tolist(), strict=True)),
+        id_columns=list(predictions.ids),
+        uncertain=[_row(predictions, i) for i in np.argsort(confidence)[:_LISTED_ROWS]],
+        matrix_fits=len(classes) <= _MOST_MATRIX_CLASSES,
+        confusions=_commonest_confusions(summary),
+        settings=list(flatten(summary["config"])),
+    )
+
+
+def _embeddings(model: Ensemble, sample: Target) -> np.ndarray:
+    """Joins the encoders' embeddings by weight. A linear model has only its probabilities."""
+    parts = [
+        np.sqrt(weight) * member.outputs(sample.view(member.source))[0]
+        for member, weight in zip(model.members, model.weights, strict=True)
+        if member.architecture.widths
+    ]
+    return np.hstack(parts) if parts else np.log(model.probabilities(sample) + 1e-6)
+
+
+def _row(predictions: Predictions, index: int) -> dict[str, Any]:
+    p = predictions.probabilities[index]
+    return {
+        "number": index + 1,
+        "ids": [values[index] for values in predictions.ids.values()],
+        "guesses": [(predictions.classes[c], p[c]) for c in np.argsort(-p)[:2]],
+    }
+
+
+def _commonest_confusions(summary: Mapping[str, Any]) -> list[tuple[str, str, int]]:
+    if not summary["scores"]:
+        return []
+    wrong, names = np.array(summary["scores"]["confusion"]), summary["classes"]
+    np.fill_diagonal(wrong, 0)
+    pairs = zip(*np.divmod(np.argsort(-wrong, axis=None)[:_LISTED_ROWS], len(names)), strict=True)
+    return [(names[i], names[j], wrong[i, j]) for i, j in pairs if wrong[i, j]]

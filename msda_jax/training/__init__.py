@@ -1,1 +1,0 @@
-"""The scan loop and the losses that it minimises."""

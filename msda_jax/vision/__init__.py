@@ -1,1 +1,0 @@
-"""Image backbones: loading, embedding and fine-tuning."""
