@@ -31,7 +31,7 @@ _EXPORTS = {
     "api.sweeps": ("sweep",),
     "api.exporting": ("export", "embed_images"),
     "api.model": ("load_model",),
-    "api.estimator": ("MSDAClassifier",),
+    "api.estimator": ("MSDAClassifier", "MSDARegressor"),
     "api.contract": ("check_method",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -64,7 +64,7 @@ def test_a_foreign_folder_is_left_alone(msda, tmp_path):
     assert "not an msda run" in message
 
 
-@pytest.mark.parametrize("cell", ["", "nan", "inf", "high"])
+@pytest.mark.parametrize("cell", ["inf", "-Infinity", "high"])
 def test_a_bad_cell_is_named_before_any_training(msda, tmp_path, cell):
     flags, path = toy.flags(tmp_path), tmp_path / "site1.csv"
     lines = path.read_text().splitlines()

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import sklearn
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -48,3 +49,26 @@ def test_named_data_frames_save_and_load(tmp_path):
 def test_no_target_is_an_error():
     with pytest.raises(InputError, match="No target"):
         estimator().fit(X, Y, sample_domain=np.abs(IDS))
+
+
+def test_a_target_that_skipped_the_pipelines_scaler_is_refused():
+    pipeline = make_pipeline(StandardScaler(), estimator())
+    with pytest.raises(InputError, match="skipped the scaler"):
+        pipeline.fit(1000 * X[IDS > 0], Y[IDS > 0], msdaclassifier__target=1000 * X[IDS < 0])
+
+
+def test_in_skadas_pipeline_and_scorers():
+    with sklearn.config_context(enable_metadata_routing=True):
+        import skada.metrics  # It switches routing on for good, outside such a context.
+
+        pipeline = skada.make_da_pipeline(StandardScaler(), estimator())
+        pipeline.fit(X, Y.copy(), sample_domain=IDS)
+        assert pipeline.score(X[IDS < 0], Y[IDS < 0], sample_domain=IDS[IDS < 0]) == 1
+        assert -0.6 < skada.metrics.PredictionEntropyScorer()(pipeline, X, Y, sample_domain=IDS) < 0
+        scorer = skada.metrics.SupervisedScorer()
+        assert scorer(pipeline, X, Y, sample_domain=IDS, target_labels=Y) == 1
+
+
+def test_sparse_matrices():
+    fitted = estimator().fit(scipy.sparse.csr_matrix(X), Y, sample_domain=IDS)
+    np.testing.assert_array_equal(fitted.predict(scipy.sparse.csr_array(X[IDS < 0])), Y[IDS < 0])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 
 import msda_jax
 
@@ -96,3 +97,32 @@ def finish(process, timeout=240):
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def clinic(name, seed, rows=120):
+    """A mixed table, whose label can be told only from the category `pain`."""
+    rng = np.random.default_rng(seed)
+    ill = np.arange(rows) % 2
+    frame = pd.DataFrame(
+        {
+            "patient": [f"p{seed}-{i}" for i in range(rows)],
+            "age": rng.normal(50, 9, rows).round(1),
+            "pulse": (rng.normal(70, 8, rows) + 4 * ill).round(1),
+            "smoker": rng.choice(["yes", "no"], rows),
+            "pain": np.where(ill, rng.choice(["sharp", "dull"], rows), "absent"),
+            "site": name,
+            "label": np.where(ill, "ill", "well"),
+        }
+    )
+    frame.loc[rng.random(rows) < 0.1, "age"] = np.nan
+    return frame
+
+
+def amounts(name, seed, shift=0.0, rows=200):
+    """A regression with noise of 3, seen through a sensor that is off by `shift`."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 6))
+    y = 500 + 30 * x[:, 0] - 20 * x[:, 1] + 3 * rng.normal(size=rows)
+    return msda_jax.Domain(
+        name, (x + shift * np.array([1, -1, 0, 0, 1, 0])).round(4), y.round(2), FEATURES
+    )

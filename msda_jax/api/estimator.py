@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from ml_collections import ConfigDict
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from msda_jax.api.inputs import PathLike
@@ -16,28 +17,22 @@ from msda_jax.api.runner import adapt
 from msda_jax.core.config import ConfigLike, flatten, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import class_indices, label_name
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.data.domain import Domain
-from msda_jax.data.rows import Data
+from msda_jax.data.rows import Data, is_path
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 
+_UNSCALED = 8  # A target this many times off in scale or centre did not pass the sources' scaler.
 
-class MSDAClassifier(ClassifierMixin, BaseEstimator):
-    """Adapts labelled sources to an unlabelled target.
 
-    Args:
-        method: As for `adapt`.
-        config: A preset's name, a file, a dict or a config.
-        overrides: Settings by dotted key.
-        seed: Decides all that is random.
-
-    Attributes:
-        classes_: The labels, sorted, in the type that they were given in.
-        weights_: Each source's weight.
-        summary_: What the command writes to results.json.
-    """
-
+class _Adapter(BaseEstimator):
+    # SKADA's pipelines and scorers pass these.
     __metadata_request__fit: ClassVar = {"sample_domain": True}
+    __metadata_request__predict: ClassVar = {"sample_domain": True, "allow_source": True}
+    __metadata_request__predict_proba: ClassVar = {"sample_domain": True, "allow_source": True}
+    __metadata_request__score: ClassVar = {"sample_domain": True, "allow_source": True}
+    _task: ClassVar[str]
 
     def __init__(
         self,
@@ -61,42 +56,41 @@ class MSDAClassifier(ClassifierMixin, BaseEstimator):
             target: The target's rows, if they are not in `X`.
         """
         if isinstance(X, Mapping):
-            sources = dict(X)
+            sources, labels = X, [own for _, own in X.values()]
         else:
-            sources, target = _split(X, y, sample_domain, target)
+            sources, labels, target = _split(X, y, sample_domain, target)
         if target is None:
             raise InputError(
                 "No target: mark its rows with a negative sample_domain, or pass target."
             )
         config = load_config(self.config, self.overrides)
-        result = adapt(sources, target, method=self.method, config=config, seed=self.seed)
-        given = np.concatenate(
-            [np.asarray(labels, object).ravel() for _, labels in sources.values()]
+        result = adapt(
+            sources, target, method=self.method, config=config, seed=self.seed, task=self._task
         )
-        distinct = list(dict.fromkeys(given.tolist()))
-        columns = class_indices(map(label_name, distinct), result.model.classes).tolist()
-        originals = [distinct[columns.index(i)] for i in range(len(result.model.classes))]
-        notes = {"labels": np.array(originals).tolist(), "summary": result.summary}
+        notes: dict[str, Any] = {"summary": result.summary}
+        if classes := result.model.classes:
+            given = np.concatenate([np.asarray(own, object).ravel() for own in labels])
+            distinct = list(dict.fromkeys(given.tolist()))
+            columns = class_indices(map(label_name, distinct), classes).tolist()
+            originals = [distinct[columns.index(i)] for i in range(len(classes))]
+            notes["labels"] = np.array(originals).tolist()
         return self._take(dataclasses.replace(result.model, notes=result.model.notes | notes))
 
     def _take(self, model: Model) -> Self:
-        labels = np.array(model.notes.get("labels", model.classes))
-        self.model_, self._columns = model, np.argsort(labels)
-        self.classes_ = labels[self._columns]
+        if bool(model.classes) != (self._task == CLASSIFICATION):
+            raise InputError(
+                f"This model is not for {self._task}. Load it with the other estimator."
+            )
+        self.model_ = model
+        if model.classes:
+            labels = np.array(model.notes.get("labels", model.classes))
+            self._columns = np.argsort(labels)
+            self.classes_ = labels[self._columns]
         self.weights_, self.summary_ = model.notes["weights"], model.notes.get("summary")
         self.n_features_in_ = model.reading.schema.width
         if model.reading.schema.features:
             self.feature_names_in_ = np.array(model.reading.schema.features, object)
         return self
-
-    def predict_proba(self, X: Data, sample_domain: Any = None) -> np.ndarray:
-        """Returns probabilities over `classes_`. All rows are taken to be like the target's."""
-        check_is_fitted(self)
-        return self.model_.predict(X).probabilities[:, self._columns]
-
-    def predict(self, X: Data, sample_domain: Any = None) -> np.ndarray:
-        p = self.predict_proba(X)
-        return self.classes_[p.argmax(axis=1)]
 
     def save(self, path: PathLike) -> None:
         """Writes one file, which `load` and `msda predict` read."""
@@ -115,7 +109,67 @@ class MSDAClassifier(ClassifierMixin, BaseEstimator):
         return cls(model.notes["method"], **model.notes.get("params", {}))._take(model)
 
 
-def _split(X: Any, y: Any, sample_domain: Any, target: Data) -> tuple[dict[str, Any], Data]:
+class MSDAClassifier(ClassifierMixin, _Adapter):
+    """Adapts labelled sources to an unlabelled target.
+
+    Args:
+        method: As for `adapt`.
+        config: A preset's name, a file, a dict or a config.
+        overrides: Settings by dotted key.
+        seed: Decides all that is random.
+
+    Attributes:
+        classes_: The labels, sorted, in the type that they were given in.
+        weights_: Each source's weight.
+        summary_: What the command writes to results.json.
+    """
+
+    _task = CLASSIFICATION
+
+    def predict_proba(
+        self, X: Data, sample_domain: Any = None, allow_source: bool = True
+    ) -> np.ndarray:
+        """Returns probabilities over `classes_`. All rows are taken to be like the target's."""
+        check_is_fitted(self)
+        return self.model_.predict(X).probabilities[:, self._columns]
+
+    def predict(self, X: Data, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
+        p = self.predict_proba(X)
+        return self.classes_[p.argmax(axis=1)]
+
+    def score(
+        self,
+        X: Data,
+        y: Any,
+        sample_weight: Any = None,
+        sample_domain: Any = None,
+        allow_source: bool = True,
+    ) -> float:
+        return super().score(X, y, sample_weight)
+
+
+class MSDARegressor(RegressorMixin, _Adapter):
+    """As `MSDAClassifier`, for a number to predict."""
+
+    _task = REGRESSION
+
+    def predict(self, X: Data, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.predict(X).labels
+
+    def score(
+        self,
+        X: Data,
+        y: Any,
+        sample_weight: Any = None,
+        sample_domain: Any = None,
+        allow_source: bool = True,
+    ) -> float:
+        return super().score(X, y, sample_weight)
+
+
+def _split(X: Any, y: Any, sample_domain: Any, target: Data) -> tuple[Any, list[Any], Data]:
+    """Returns the sources, their labels as given, and the target."""
     whole = Domain("X", X)
     ids = (
         np.zeros(len(whole.x), int) if sample_domain is None else np.asarray(sample_domain).ravel()
@@ -130,9 +184,35 @@ def _split(X: Any, y: Any, sample_domain: Any, target: Data) -> tuple[dict[str, 
         if target is not None:
             raise InputError("Give the target by a negative sample_domain or by target, not both.")
         target = whole.subset(np.flatnonzero(in_target), "target")
+    elif target is not None and not is_path(target):
+        _check_scaled_alike(
+            whole, target if isinstance(target, Domain) else Domain("target", target)
+        )
+    groups = {label_name(name): np.flatnonzero(ids == name) for name in np.unique(ids[~in_target])}
+    sources = [
+        dataclasses.replace(whole.subset(rows, n), y=labels[rows]) for n, rows in groups.items()
+    ]
+    return sources, [labels[~in_target]], target
 
-    def rows(mask: np.ndarray) -> Any:
-        return X.iloc[mask] if hasattr(X, "iloc") else whole.x[mask]
 
-    names = np.unique(ids[~in_target])
-    return {label_name(name): (rows(ids == name), labels[ids == name]) for name in names}, target
+def _check_scaled_alike(sources: Domain, target: Domain) -> None:
+    """A Pipeline transforms `X` and leaves `target` as it is."""
+    x, other = sources.x.astype(float), target.x.astype(float)
+    if x.shape[1] != other.shape[1] or np.isnan(x).any() or np.isnan(other).any():
+        return
+    varies = x.std(axis=0) > 0
+    x, other = x[:, varies], other[:, varies]
+    marks = (x.mean(axis=0), np.median(x, axis=0), abs(x).max(axis=0) - 1)
+    if not varies.any() or not any(np.allclose(mark, 0, atol=1e-5) for mark in marks):
+        return
+    ratio = (other.std(axis=0) + 1e-30) / x.std(axis=0)
+    gap = abs(other.mean(axis=0) - x.mean(axis=0)) / x.std(axis=0)
+    off = np.median(np.maximum(gap, np.maximum(ratio, 1 / ratio)))
+    message = (
+        "X has been scaled, and the target seems to have skipped the scaler, as it does in a "
+        "Pipeline. Put its rows in X with a negative sample_domain, or leave the scaler out."
+    )
+    if off > _UNSCALED:
+        raise InputError(message)
+    if off > _UNSCALED**0.5:
+        warnings.warn(message, stacklevel=4)

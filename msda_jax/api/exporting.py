@@ -38,6 +38,7 @@ def export(
     progress: bool = False,
     encoder: Any = None,
     callback: Callback | None = None,
+    task: str | None = None,
 ) -> None:
     """Trains on one source and writes a bundle, which `adapt` accepts in the source's place.
 
@@ -57,7 +58,7 @@ def export(
             f"{source}: holds several domains. Choose one, as {source}:{min(entries)}."
         )
     with open_workspace(None, settings, progress, callback) as workspace:
-        prepared = prepare(entries, [], options, settings, seed, workspace)
+        prepared = prepare(entries, [], options, settings, seed, workspace, task)
         (rows,) = prepared.sources
         if not isinstance(rows, Source):
             raise InputError(f"{source}: is a bundle already.")
@@ -72,7 +73,11 @@ def export(
 
 
 def _guard_small_classes(source: Source, origin: str, least: int, policy: str) -> Source:
-    counts = np.bincount(source.y)
+    counts = source.counts
+    if source.values is not None:
+        if counts.min() < least and policy != "keep":
+            raise InputError(f"{origin}: so few rows would be revealed. Pass --small-classes keep.")
+        return source
     if not (listed := small_classes(source.classes, counts, least)):
         return source
     risk = f"{origin}: the Gaussian of a class of fewer than {least} rows reveals them: {listed}."

@@ -3,36 +3,49 @@
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from msda_jax.core.errors import InputError
+from msda_jax.core.labels import label_name
 from msda_jax.data.domain import Domain
+from msda_jax.data.extractors import Entry
+from msda_jax.data.frames import frame_of, is_frame
 from msda_jax.data.images import Images
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import Entry
 from msda_jax.data.read import named, read
 from msda_jax.data.rows import Data, is_path
+from msda_jax.data.tables import read_frame
 from msda_jax.methods.sites.site import Bundle
 from msda_jax.storage.bundle import load_bundle
 
 PathLike = str | os.PathLike[str]
 
-Sources = Sequence[str | os.PathLike[str] | Domain] | Mapping[str, tuple[Any, Any]]
+Sources = Any  # Paths, Domains or frames; or a dict from each name to (x, y) or a frame.
 
 
 def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) -> dict[str, Entry]:
     """Reads every source, under a name of its own."""
     if isinstance(sources, Mapping):
-        sources = [Domain(str(name), *pair) for name, pair in sources.items()]
-    specs = [sources] if is_path(sources) or isinstance(sources, Domain) else sources
+        sources = [d for name, own in sources.items() for d in _in_memory(str(name), own, options)]
+    specs = (
+        [sources]
+        if is_path(sources) or is_frame(sources) or isinstance(sources, Domain)
+        else sources
+    )
     found: list[tuple[str, Path | None, Entry]] = []
-    for spec in specs:
+    for number, spec in enumerate(specs, start=1):
         if isinstance(spec, Domain):
             found.append((spec.name, None, spec))
+        elif is_frame(spec):
+            found += [(d.name, None, d) for d in _in_memory(f"source{number}", spec, options)]
         elif not is_path(spec):
-            raise InputError(f"A source is a path or a Domain, not a {type(spec).__name__}.")
+            raise InputError(
+                f"A source is a path, a frame or a Domain, not a {type(spec).__name__}."
+            )
         elif (path := Path(str(spec))).suffix.lower() == ".msda":
             found.append((path.stem, path, with_encoder(load_bundle(path), encoder, path)))
         else:
@@ -49,23 +62,40 @@ def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) ->
     return dict(sorted(entries.items()))
 
 
+def _in_memory(name: str, data: Any, options: ReadOptions) -> list[Domain]:
+    if is_frame(data):
+        return read_frame(name, name, frame_of(name, data), options, None)
+    if not isinstance(data, tuple | list) or len(data) not in (2, 3):
+        raise InputError(f"{name}: give a pair (x, y), or a frame with a label column.")
+    return [Domain(name, *data)]
+
+
+def with_columns(options: ReadOptions | None, domain: str | None, label: str | None) -> ReadOptions:
+    return ReadOptions(label_column=label, domain_column=domain).over(options or ReadOptions())
+
+
 def take_target(entries: dict[str, Entry], target: Data, options: ReadOptions) -> Data:
     """Moves the target out of the sources if a domain column put it among them."""
-    if not options.domain_column or not is_path(target):
+    if not options.domain_column or not (is_path(target) or np.isscalar(target)):
         return target
-    spec = str(target)
+    spec = str(target) if is_path(target) else label_name(target)
     file, _, name = spec.rpartition(":")
     tables = [e for e in entries.values() if isinstance(e, Domain) and Path(e.origin).exists()]
-    if Path(spec).exists():
+    in_memory = [
+        e for e in entries.values() if isinstance(e, Domain) and e.split and e not in tables
+    ]
+    if spec.casefold() in {domain.name.casefold() for domain in in_memory}:
+        chosen: Domain | Images = named([*in_memory], spec, "target")
+    elif Path(spec).exists():
         own = [d for d in tables if Path(d.origin).samefile(spec)]
         if not own:
             return target
         if len(unlabelled := [d for d in own if d.y is None]) != 1:
             listed = ", ".join(d.name for d in own)
             raise InputError(f"{spec}: say which domain is the target, as --target NAME: {listed}.")
-        chosen: Domain | Images = unlabelled[0]
+        chosen = unlabelled[0]
     elif not file:
-        chosen = named(list(tables), name, "--target")
+        chosen = named([*tables, *in_memory], name, "--target")
     elif own := [d for d in tables if Path(file).exists() and Path(d.origin).samefile(file)]:
         if name.casefold() not in {d.name.casefold() for d in own}:
             return target

@@ -1,6 +1,7 @@
-"""The finished classifier: predicts on new data, and is saved as one file."""
+"""The finished model: predicts on new data, and is saved as one file."""
 
 import dataclasses
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, read_views
+from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, is_path, read_views
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.storage.models import read_model, write_model
@@ -33,8 +34,11 @@ class Model:
     def predict(
         self, data: Data, options: ReadOptions | None = None, *, progress: bool = False
     ) -> Predictions:
-        """Classifies a path, a `Domain`, an array, a DataFrame or a single row."""
-        return self.classify(self._rows(data, options, progress))
+        """Predicts for a path, a `Domain`, an array, a DataFrame or a single row."""
+        rows = self._rows(data, options, progress)
+        for note in rows.notes:
+            warnings.warn(note, stacklevel=2)
+        return self.classify(rows)
 
     def embeddings(self, data: Data) -> dict[str, np.ndarray]:
         """Returns the rows' embeddings in each source's encoder."""
@@ -44,7 +48,7 @@ class Model:
     def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Rows:
         given = options or ReadOptions()
         options = given.over(self.reading.options)
-        if options.domain_column and ":" not in str(data)[2:]:
+        if options.domain_column and not (is_path(data) and ":" in str(data)[2:]):
             dropped = (*options.drop_columns, options.domain_column)
             options = dataclasses.replace(options, domain_column=None, drop_columns=dropped)
         sources = [member.source for member in self.ensemble.members]
@@ -58,6 +62,8 @@ class Model:
             raise InputError(
                 f"{rows.domain.place(int(finite.argmin()))}: its values are too large."
             )
+        if not self.classes:
+            return Predictions(p[:, 0], p[:, :0], (), rows.domain.ids)
         labels = np.array(self.ensemble.classes, object)[p.argmax(axis=1)]
         p = p[:, positions(self.classes, self.ensemble.classes)]
         return Predictions(labels, p, self.classes, rows.domain.ids)

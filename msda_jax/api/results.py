@@ -1,6 +1,7 @@
 """Turns a method's outcome into a result, and writes it to the run's folder."""
 
 import dataclasses
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 
 from msda_jax.api.inputs import PathLike
 from msda_jax.api.model import Model
-from msda_jax.core.problem import Problem, Target
+from msda_jax.core.columns import NUMBER, Schema
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Problem, Target
+from msda_jax.data.prepare import Prepared
 from msda_jax.data.rows import Reading, Rows
+from msda_jax.data.tasks import values_of
 from msda_jax.diagnostics.cautions import target_cautions
-from msda_jax.diagnostics.scoring import Contenders, score_classes
+from msda_jax.diagnostics.scoring import Contenders, score_classes, score_values
 from msda_jax.diagnostics.survey import survey_of
-from msda_jax.diagnostics.verdict import judge
+from msda_jax.diagnostics.verdict import judge, judge_values
 from msda_jax.engine import devices
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Outcome
@@ -21,6 +25,8 @@ from msda_jax.storage import run_folder
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.files import write_bytes, write_json
 from msda_jax.storage.predictions import Predictions
+
+_HEADLINE_SCORES = ("accuracy", "unadapted_accuracy", "rmse", "unadapted_rmse")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,15 +44,26 @@ class Result:
 
 
 def conclude(
-    method: str, problem: Problem, outcome: Outcome, rows: Rows, reading: Reading
+    method: str,
+    problem: Problem,
+    outcome: Outcome,
+    rows: Rows,
+    reading: Reading,
+    prepared: Prepared | None = None,
 ) -> Result:
     weights = {name: float(weight) for name, weight in outcome.weights.items()}
     model = Model(outcome.model, reading, {"method": method, "weights": weights})
     predictions = model.classify(rows)
     scores = _scores(outcome, predictions, rows)
-    verdict = outcome.verdict or judge(survey_of(problem.target), outcome.unadapted, outcome.model)
-    cautions = target_cautions(problem, outcome.model, outcome.unadapted)
-    warnings = [*rows.domain.notes, *outcome.warnings, *cautions]
+    if model.classes:
+        verdict = outcome.verdict or judge(
+            survey_of(problem.target), outcome.unadapted, outcome.model
+        )
+        cautions = target_cautions(problem, outcome.model, outcome.unadapted)
+    else:
+        verdict = outcome.verdict or judge_values(problem.target, outcome.unadapted, outcome.model)
+        cautions = []
+    warnings = [*rows.domain.notes, *rows.notes, *outcome.warnings, *cautions]
     sources = {name: dict(facts) for name, facts in outcome.sources.items()}
     for source in problem.sources:
         sources.setdefault(source.name, {}).setdefault("rows", int(source.counts.sum()))
@@ -59,18 +76,19 @@ def conclude(
             warnings.append(
                 f"{name} lacks {len(lacking)} of {len(model.classes)} classes: {shown}."
             )
-    if scores and scores["unknown_classes"]:
+    if scores and scores.get("unknown_classes"):
         shown = ", ".join(scores["unknown_classes"][:5])
         warnings.append(f"No source has these target labels, which count as wrong: {shown}.")
     summary = {
         "format_version": run_folder.VERSION,
         "method": method,
+        "task": CLASSIFICATION if model.classes else REGRESSION,
         "seed": problem.seed,
         "target": {"name": problem.target.name, "rows": len(problem.target.x)},
         "classes": list(model.classes),
         "weights": weights,
-        "accuracy": scores and scores.pop("accuracy"),
-        "unadapted_accuracy": scores and scores.pop("unadapted_accuracy"),
+        **{name: scores and scores.pop(name, None) for name in _HEADLINE_SCORES},
+        "columns": _columns(reading.schema, rows, prepared),
         "verdict": dataclasses.asdict(verdict),
         "warnings": list(dict.fromkeys(warnings)),
         "sources": sources,
@@ -88,12 +106,26 @@ def conclude(
     return Result(model, Model(outcome.unadapted, reading), predictions, summary)
 
 
+def _columns(schema: Schema, rows: Rows, prepared: Prepared | None) -> dict[str, Any]:
+    """Says what was done to each column."""
+    named = [(name, c.kind) for name, c in zip(schema.names, schema.kinds, strict=True)]
+    return {
+        "numbers": sum(kind == NUMBER for _, kind in named),
+        "kinds": {name: kind for name, kind in named if kind != NUMBER},
+        "filled": dict(Counter(rows.filled) + (prepared.filled if prepared else Counter())),
+        "unlabelled_rows": prepared.unlabelled if prepared else {},
+    }
+
+
 def _scores(outcome: Outcome, predictions: Predictions, rows: Rows) -> dict[str, Any] | None:
     if rows.domain.y is None:
         return None
     members = outcome.model.members
     alone = members if [m.source for m in members] == list(outcome.weights) else ()
     others = Contenders(outcome.unadapted, alone, outcome.alternatives)
+    if not predictions.classes:
+        values = values_of(rows.domain)
+        return dataclasses.asdict(score_values(values, rows.target, predictions.labels, others))
     found = (predictions.labels, predictions.confidence, predictions.classes)
     return dataclasses.asdict(score_classes(rows.domain.y, rows.target, *found, others))
 

@@ -8,17 +8,17 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target
+from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import Result, conclude, save_result
 from msda_jax.core.config import ConfigLike, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
-from msda_jax.core.labels import class_indices
+from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.problem import Problem, Source
-from msda_jax.data.align import aligned_rows, classes_of
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import expected_schema, prepare
 from msda_jax.data.rows import Data, Reading, read_views
+from msda_jax.data.tasks import as_source, labelled_rows
 from msda_jax.engine import devices
 from msda_jax.engine.phases import NoStore, Workspace
 from msda_jax.methods import DEFAULT_METHOD
@@ -42,11 +42,15 @@ def adapt(
     encoder: Any = None,
     discrepancy: Discrepancy | None = None,
     callback: Callback | None = None,
+    task: str | None = None,
+    domain_column: str | None = None,
+    label_column: str | None = None,
 ) -> Result:
     """Adapts labelled sources to a target.
 
     Args:
-        sources: Paths of data or bundles, or `Domain`s; or a dict from name to (x, y).
+        sources: Paths of data or bundles, `Domain`s, or pandas, Polars or Arrow tables; or a dict
+            from name to (x, y).
         target: A path, a `Domain`, an array or a DataFrame. Its labels are used only for scoring.
         method: One of auto, smuda, cmda-ot, decision and source-only; or a `Method`.
         config: A preset's name, a file, a dict, or what `load_config` returned.
@@ -58,8 +62,16 @@ def adapt(
         encoder: A linen module, `__call__(x, *, train) -> [n, k]`, in place of `network.widths`.
         discrepancy: A loss `(key, x, y) -> scalar`, in place of `adapt.discrepancy`.
         callback: Is called with an `Event` for each training step.
+        task: "classification" or "regression". By default, over 20 different labels with fractions
+            mean regression.
+        domain_column: A column that splits one table into domains; `target` may then name one.
+        label_column: The column of labels; by default `label`.
     """
-    run, config, options = get_method(method), load_config(config), options or ReadOptions()
+    run, config, options = (
+        get_method(method),
+        load_config(config),
+        with_columns(options, domain_column, label_column),
+    )
     seed = whole_number("seed", seed)
     run.check_uses(validation=validation, encoder=encoder, discrepancy=discrepancy)
     if out is not None:
@@ -69,9 +81,10 @@ def adapt(
     views = read_views(target, list(entries), options, expected_schema(entries))
 
     with open_workspace(out, config, progress, callback) as workspace:
-        prepared = prepare(entries, list(views.values()), options, config, seed, workspace)
+        prepared = prepare(entries, list(views.values()), options, config, seed, workspace, task)
         reading = dataclasses.replace(prepared.reading, per_source=None not in views)
         rows = reading.rows(views, workspace)
+        reading = dataclasses.replace(reading, imputer=rows.imputer)
         problem = checked(
             Problem(prepared.sources, rows.target, config, seed, None, encoder, discrepancy)
         )
@@ -80,7 +93,7 @@ def adapt(
             problem = dataclasses.replace(problem, validation=given)
         (outcome,) = run([problem], workspace)
         outcome.warnings[:0] = prepared.notes
-        result = conclude(run.name, problem, outcome, rows, reading)
+        result = conclude(run.name, problem, outcome, rows, reading, prepared)
         save_result(result, rows.target, workspace, out)
     return result
 
@@ -98,22 +111,28 @@ def open_workspace(
 
 
 def checked(problem: Problem) -> Problem:
+    """Refuses what no method can do, and hides from the sources what the target lacks."""
     if not problem.sources:
         raise InputError(f"{problem.target.name}: no other domain is left as a source.")
-    if len(problem.classes) < 2:
+    if len(problem.classes) == 1:
         raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
     if len(problem.target.x) < 2:
         raise InputError(f"{problem.target.name}: adapting needs several target rows, not one.")
-    return problem
+    absent = problem.target.absent
+    sources = [s.without(absent) if isinstance(s, Source) else s for s in problem.sources]
+    return dataclasses.replace(problem, sources=tuple(sources))
 
 
 def read_validation(
     data: Data, classes: Sequence[str], reading: Reading, workspace: Workspace
 ) -> Source:
     rows = reading.rows(read_views(data, [], reading.options, reading.schema), workspace)
-    domain = rows.domain
-    y = class_indices(domain.y if classes_of(domain) else (), classes)
+    domain = labelled_rows(rows.domain)
+    x = rows.target.x[rows.domain.y != MISSING]
+    if not classes:
+        return as_source(domain.name, domain, x, None)
+    y = class_indices(domain.y, classes)
     if (y < 0).any():
         row = int(y.argmin())
         raise InputError(f"{domain.place(row)}: no source has the class {domain.y[row]!r}.")
-    return Source(domain.name, aligned_rows(domain, reading.schema), y, tuple(classes))
+    return Source(domain.name, x, y, tuple(classes))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target
+from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import conclude
 from msda_jax.api.runner import checked, open_workspace
 from msda_jax.core.config import ConfigLike, flatten, load_config, whole_number
@@ -14,8 +14,9 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.problem import Problem
 from msda_jax.data.domain import Domain
+from msda_jax.data.extractors import Entry
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import Entry, expected_schema, prepare
+from msda_jax.data.prepare import expected_schema, prepare
 from msda_jax.data.rows import Data, Reading, Rows, read_views
 from msda_jax.engine import devices
 from msda_jax.methods import DEFAULT_METHOD
@@ -43,6 +44,9 @@ def sweep(
     encoder: Any = None,
     discrepancy: Discrepancy | None = None,
     callback: Callback | None = None,
+    task: str | None = None,
+    domain_column: str | None = None,
+    label_column: str | None = None,
 ) -> list[dict[str, Any]]:
     """Returns a row for each method, setting, seed and target, and writes them to OUT/sweep.csv.
 
@@ -60,7 +64,7 @@ def sweep(
     for part, value in {"encoder": encoder, "discrepancy": discrepancy}.items():
         if runs and not any(part in run.uses for run in runs):
             runs[0].check_uses(**{part: value})
-    base, options = load_config(config), options or ReadOptions()
+    base, options = load_config(config), with_columns(options, domain_column, label_column)
     if isinstance(grid, Mapping):
         grid = [dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())]
     points = [{}] if grid is None else grid
@@ -80,7 +84,7 @@ def sweep(
     table = []
     with open_workspace(out, base, progress, callback) as workspace:
         voters = [view for _, own in named for view in own.values()] if target is not None else []
-        prepared = prepare(entries, voters, options, base, seeds[0], workspace)
+        prepared = prepare(entries, voters, options, base, seeds[0], workspace, task)
         targets = [(name, prepared.reading.rows(own, workspace)) for name, own in named]
         cases = list(itertools.product(configs, seeds, targets))
         problems = [
@@ -100,6 +104,7 @@ def sweep(
         for run in runs:
             outcomes = run(problems, workspace)
             for problem, (*_, (name, rows)), outcome in zip(problems, cases, outcomes, strict=True):
+                outcome.warnings[:0] = prepared.notes
                 row = _row(run.name, problem, outcome, rows, prepared.reading, keys)
                 table.append(row | {"target": name or row["target"]})
         if out is not None and devices.is_writer():
@@ -139,7 +144,7 @@ def _row(
         "target": problem.target.name,
         "accuracy": summary["accuracy"],
         "unadapted_accuracy": summary["unadapted_accuracy"],
-        "mean_confidence": float(result.predictions.confidence.mean()),
+        "mean_confidence": float(result.predictions.confidence.mean()) if problem.classes else None,
         "verdict": summary["verdict"]["outcome"],
         "weights": summary["weights"],
         "source_accuracy": scores.get("source_accuracy", {}),
@@ -147,4 +152,5 @@ def _row(
         "candidate_accuracy": scores.get("candidate_accuracy", {}),
         "evidence": summary["verdict"]["evidence"],
         "warnings": summary["warnings"],
+        **({} if problem.classes else {name: summary[name] for name in ("rmse", "unadapted_rmse")}),
     }

@@ -1,21 +1,79 @@
 """What a model or a bundle expects as input."""
 
 import dataclasses
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
+from msda_jax.core.labels import label_name
 from msda_jax.core.records import stored
 
 IMAGE_SIZE = 224
 
 
-@stored("Schema", "width features")
+NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED = "number", "boolean", "date", "category", "unused"
+TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+def plain_name(name: str) -> str:
+    """A column's name without its case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("#").strip().casefold())
+
+
+def level_key(level: str) -> str:
+    """What all spellings of one category share: "Male" and "male ", or "TRUE", "yes" and 1.0."""
+    key = label_name(level).casefold()
+    return TRUTH.get(key, key)
+
+
+@stored("Column", "kind levels", version=2)
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """A column's kind and, for a category, its values."""
+
+    kind: str = NUMBER
+    levels: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        """How many numbers encode it: one for each category, and none if it is unused."""
+        return len(self.levels) if self.kind in (CATEGORY, UNUSED) else 1
+
+
+@stored("Schema", "width features", added={"columns": 2})
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """The number of columns and, if the data had a header, their names."""
+    """A table's count of columns, their names if it had a header, and their kinds.
+
+    `columns` is None if all are plain numbers.
+    """
 
     width: int
     features: tuple[str, ...] | None = None
+    columns: tuple[Column, ...] | None = None
+
+    @property
+    def kinds(self) -> tuple[Column, ...]:
+        return self.columns or (Column(),) * self.width
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Without a header, a column's name is its number."""
+        return self.features or tuple(str(i + 1) for i in range(self.width))
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each column's numbers start in an encoded row, and then that row's length."""
+        return np.cumsum([0, *(column.width for column in self.kinds)])
+
+    @property
+    def encoded_width(self) -> int:
+        return int(self.starts[-1])
+
+
+def if_typed(columns: Sequence[Column]) -> tuple[Column, ...] | None:
+    return tuple(columns) if any(column.kind != NUMBER for column in columns) else None
 
 
 @stored("Extractor", "backbone tuned")

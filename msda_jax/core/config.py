@@ -91,7 +91,7 @@ def _checked(key: str, value: Any, default: Any) -> Any:
         if isinstance(value, str):
             value = value.strip("()[] ").replace(",", " ").split()
         items = value if isinstance(value, list | tuple | range | np.ndarray) else [value]
-        if default and not items:
+        if default and not len(items):
             raise InputError(f"{key} needs at least one value.")
         return tuple(_checked(key, item, default[0] if default else 1) for item in items)
     if isinstance(default, bool | str):

@@ -1,5 +1,6 @@
 """Labels as names: 3, 3.0 and "3" are one class, and so are "Cat" and "cat "."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,8 @@ import numpy as np
 
 MISSING = ""
 _WHOLE = re.compile(r"[+-]?(0|[1-9]\d*)(\.0*)?|[+-]?\d\.\d+[eE][+-]?\d\d?")
-_BLANKS = {"nan", "NaN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "<NA>", "?"}
+# "NA" and "None" are not here: in text they can be real values.
+BLANKS = ("", "nan", "NaN", "NAN", "NaT", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "<NA>", "?")
 
 
 def label_name(value: Any) -> str:
@@ -20,12 +22,25 @@ def label_name(value: Any) -> str:
     if _WHOLE.fullmatch(text):
         number = float(text) if "e" in text.lower() else int(text.partition(".")[0])
         return str(int(number) if number == int(number) else number)
-    return MISSING if text in _BLANKS else text
+    return MISSING if text in BLANKS else text
 
 
 def label_names(values: Iterable[Any]) -> np.ndarray:
-    names: dict[Any, str] = {}
-    return np.array([names.get(v) or names.setdefault(v, label_name(v)) for v in values], object)
+    cells = list(values)
+    names = {value: label_name(value) for value in dict.fromkeys(cells)}
+    if not any(map(_is_word, set(names.values()) - {"NA", MISSING})):
+        names = {value: MISSING if name == "NA" else name for value, name in names.items()}
+    return np.fromiter(map(names.__getitem__, cells), object, len(cells))
+
+
+def _is_word(name: str) -> bool:
+    return math.isinf(natural_order(name)[0])
+
+
+def label_values(names: np.ndarray) -> np.ndarray:
+    """Returns labels as numbers, with NaN for those that are none."""
+    values = np.array([natural_order(name)[0] for name in names])
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def shared_spellings(class_lists: Sequence[Iterable[str]]) -> dict[str, str]:

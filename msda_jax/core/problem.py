@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,14 +14,27 @@ from msda_jax.core.fingerprints import fingerprint
 SAMPLE_ROWS = 4096  # Enough of a target to judge a model on.
 
 
+CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Source:
-    """Labelled rows: [n, d] `x`, and [n] `y` that indexes `classes`."""
+    """Labelled rows.
+
+    Attributes:
+        x: [n, d] finite numbers, in the columns that all domains share.
+        y: [n] indices into `classes`. In regression, the quantile group of each label.
+        classes: The names of its classes; none in regression.
+        values: [n] labels, in regression.
+        columns: The columns that it has data of its own for, if not all.
+    """
 
     name: str
     x: np.ndarray
     y: np.ndarray
     classes: tuple[str, ...]
+    values: np.ndarray | None = None
+    columns: np.ndarray | None = None
 
     @property
     def counts(self) -> np.ndarray:
@@ -29,16 +42,34 @@ class Source:
 
     @functools.cached_property
     def digest(self) -> str:
-        return fingerprint(self.name, self.x, self.y, self.classes)
+        values = [] if self.values is None else [self.values]
+        return fingerprint(self.name, self.x, self.y, self.classes, *values)
+
+    @functools.cached_property
+    def own(self) -> "Source":
+        """The source as it is at home, so that its model does not depend on who else takes part."""
+        if self.columns is None:
+            return self
+        return dataclasses.replace(self, x=np.take(self.x, self.columns, axis=1), columns=None)
+
+    def without(self, absent: Sequence[int]) -> "Source":
+        """Disowns the columns that the target lacks, unless none would be left."""
+        own = np.arange(self.x.shape[1]) if self.columns is None else self.columns
+        kept = np.setdiff1d(own, absent)
+        return dataclasses.replace(self, columns=kept) if 0 < len(kept) < len(own) else self
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Target:
-    """Unlabelled rows. A source with its own backbone sees them through its entry in `views`."""
+    """Unlabelled rows. A source with its own backbone sees them through its entry in `views`.
+
+    `absent` lists the columns that it has no data for, which hold a constant.
+    """
 
     name: str
     x: np.ndarray
     views: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    absent: tuple[int, ...] = ()
 
     def view(self, source: str) -> np.ndarray:
         return self.views.get(source, self.x)
@@ -53,7 +84,9 @@ class Target:
     def sample(self, limit: int) -> "Target":
         """Returns at most `limit` rows, the same ones each time."""
         rows = sample_rows(len(self.x), limit)
-        return Target(self.name, self.x[rows], {s: x[rows] for s, x in self.views.items()})
+        return Target(
+            self.name, self.x[rows], {s: x[rows] for s, x in self.views.items()}, self.absent
+        )
 
 
 class Summarised(Protocol):
@@ -93,6 +126,10 @@ class Problem:
     def classes(self) -> tuple[str, ...]:
         """Classes in order of first appearance, so that their spelling changes no result."""
         return tuple(dict.fromkeys(name for source in self.sources for name in source.classes))
+
+    @property
+    def task(self) -> str:
+        return CLASSIFICATION if self.classes else REGRESSION
 
     @property
     def raw_sources(self) -> list[Source]:

@@ -1,5 +1,6 @@
 """Array files: npz, npy, MATLAB and svmlight."""
 
+import io
 import math
 import zipfile
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_shape
+from msda_jax.data.text import Text
 
 _FEATURE_KEYS = ("x", "fts", "feas", "fea", "features", "data")
 _LABEL_KEYS = ("y", "labels", "label", "gnd")
@@ -60,10 +62,10 @@ def read_mat(path: Path, name: str, expect: Schema | None) -> Domain:
     return _from_arrays(path, name, arrays, expect)
 
 
-def read_svmlight(path: Path, name: str, expect: Schema | None) -> Domain:
+def read_svmlight(path: Path, name: str, text: Text) -> Domain:
     from sklearn.datasets import load_svmlight_file
 
-    x, y = load_svmlight_file(str(path), zero_based=True)
+    x, y = load_svmlight_file(io.BytesIO(text.data), zero_based=True)
     check_shape(path, x.shape[0], x.shape[1] - 1)
     first = 0 if x[:, 0].nnz else 1
     names = [str(i) for i in range(first, x.shape[1])]

@@ -5,9 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from msda_jax.core.columns import Column, Schema
 from msda_jax.core.errors import InputError
-from msda_jax.core.labels import MISSING, label_names
+from msda_jax.core.labels import MISSING, label_name, label_names
+from msda_jax.data.cells import typed_matrix
+from msda_jax.data.frames import frame_of, is_frame
+from msda_jax.data.header import is_counting
 from msda_jax.data.limits import check_shape
 
 _CHECK_ROWS = 8192
@@ -18,9 +23,12 @@ class Domain:
     """A named set of rows, checked when it is made.
 
     Attributes:
-        x: [n, d] numbers: an array, a sparse matrix or a DataFrame.
+        x: [n, d] cells: an array, a sparse matrix, or a pandas, Polars or Arrow table. They are
+            kept as numbers: NaN where missing, days for a date, and a code for a category.
         y: [n] labels of any kind, kept as strings; None if there are none.
         features: Column names; by default a DataFrame's own.
+        columns: Each column's kind, unless all are plain numbers.
+        split: Whether a domain column split it from a larger table.
         ids: Columns to carry into predictions.csv.
         origin: The file, for messages.
         lines: Each row's line in that file, for messages.
@@ -35,6 +43,8 @@ class Domain:
     y: Any = None
     features: Sequence[str] | None = None
     _: dataclasses.KW_ONLY
+    columns: tuple[Column, ...] | None = None
+    split: bool = False
     ids: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     origin: str = ""
     lines: np.ndarray | None = None
@@ -48,10 +58,23 @@ class Domain:
             object.__setattr__(self, field, value)
 
         settle("origin", self.origin or self.name)
-        names = getattr(self.x, "columns", None) if self.features is None else self.features
+        names = self.features
+        if is_frame(self.x) and 0 not in self.x.shape:
+            frame = frame_of(self.origin, self.x)
+            names = frame.names if names is None and not is_counting(frame.names) else names
+            settle("features", names)
+            settle("ids", frame.ids | self.ids)
+            x, kinds, _ = typed_matrix(frame.columns, (), self.place, "point")
+            settle("x", x)
+            settle("columns", kinds)
         named = names is not None and all(isinstance(name, str) for name in names)
         settle("features", tuple(map(str, names)) if named and names is not None else None)
-        settle("x", self._numbers())
+        x = self._matrix()
+        if x.dtype.kind not in "fiub":
+            cells = [pa.chunked_array([list(map(label_name, column))]) for column in x.T]
+            x, kinds, _ = typed_matrix(cells, (), self.place, "point")
+            settle("columns", kinds)
+        settle("x", x)
         if self.features and not len(self.features) == len(set(self.features)) == self.x.shape[1]:
             raise InputError(f"{self.origin}: each column needs one name of its own.")
         self._check_finite()
@@ -61,10 +84,10 @@ class Domain:
                 raise InputError(
                     f"{self.origin}: {len(self.x)} rows need as many labels, not shape {y.shape}."
                 )
-            names = label_names(y.ravel())
-            settle("y", names if (names != MISSING).any() else None)
+            labels = label_names(y.ravel())
+            settle("y", labels if (labels != MISSING).any() else None)
 
-    def _numbers(self) -> np.ndarray:
+    def _matrix(self) -> np.ndarray:
         try:
             x = self.x if hasattr(self.x, "shape") else np.asarray(self.x)
         except ValueError as error:
@@ -73,27 +96,25 @@ class Domain:
             raise InputError(f"{self.origin}: need rows and columns, but the shape is {x.shape}.")
         check_shape(self.origin, *x.shape)
         x = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
-        if x.dtype.kind in "fiub":
-            return x
-        for (row, column), cell in np.ndenumerate(x):
-            try:
-                float(None if x.dtype.kind in "cmM" else cell)  # type: ignore[arg-type]
-            except (TypeError, ValueError):
-                raise InputError(
-                    f"{self.place(row, column)}: {str(cell)!r} is not a number. "
-                    "Drop the column or encode it as numbers."
-                ) from None
-        return x.astype(float)
+        if x.dtype.kind == "c":
+            raise InputError(f"{self.origin}: complex numbers are not taken. Split them in two.")
+        return x
 
     def _check_finite(self) -> None:
-        for start in range(0, len(self.x), _CHECK_ROWS):
-            finite = np.isfinite(self.x[start : start + _CHECK_ROWS])
+        extremes = (np.fmax.reduce(self.x, axis=None), np.fmin.reduce(self.x, axis=None))
+        for start in range(0, len(self.x) if np.isinf(extremes).any() else 0, _CHECK_ROWS):
+            finite = ~np.isinf(self.x[start : start + _CHECK_ROWS])
             if not finite.all():
                 row, column = np.argwhere(~finite)[0] + (start, 0)
                 raise InputError(
-                    f"{self.place(row, column)}: the value is missing or not finite "
-                    f"({self.x[row, column]}). Fill it in or remove the row."
+                    f"{self.place(row, column)}: the value is infinite. Correct it, or empty it."
                 )
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(
+            self.x.shape[1], tuple(self.features) if self.features else None, self.columns
+        )
 
     def place(self, row: int, column: int | None = None) -> str:
         """Names a row or a cell, counting from 1."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msda_jax.core.errors import InputError
 from msda_jax.data.images import SUFFIXES, Images, from_files
-from msda_jax.data.sheets import encoding_of
+from msda_jax.data.text import read_text
 
 _ENTRY = re.compile(
     rf"([^,;\t]+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?:\s+(\S+))?", re.IGNORECASE
@@ -26,7 +26,7 @@ def read_list(path: Path, name: str, image_root: str | None) -> Images:
     roots = [Path(image_root), *nearby] if image_root else nearby
     listing = functools.cache(_listing)
     files, labels, lacking = [], [], None
-    for number, line in enumerate(path.read_text(encoding_of(path)).splitlines(), start=1):
+    for number, line in enumerate(read_text(path).lines(), start=1):
         if not line.strip():
             continue
         if not (entry := _ENTRY.fullmatch(line.strip())):

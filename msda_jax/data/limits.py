@@ -6,6 +6,7 @@ LIMITS = {
     "rows": 2_000_000,
     "columns": 65_536,
     "cells": 4_200_000_000,
+    "bytes": 16_000_000_000,
     "classes": 2_000,
     "domains": 1_000,
     "pixels": 80_000_000,

@@ -16,6 +16,7 @@ class ReadOptions:
         sheet: The sheet of a workbook that has several.
         backbone: The network that turns images into rows.
         image_root: Where to look first for the images of a list file.
+        categorical: Columns of numbers that stand for categories.
     """
 
     label_column: str | None = None
@@ -26,6 +27,12 @@ class ReadOptions:
     sheet: str | None = None
     backbone: str | None = None
     image_root: str | None = None
+    categorical: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for field in ("drop_columns", "categorical"):
+            names = getattr(self, field)
+            object.__setattr__(self, field, (names,) if isinstance(names, str) else tuple(names))
 
     def over(self, defaults: "ReadOptions") -> "ReadOptions":
         """Returns these options, with those left unset taken from `defaults`."""

@@ -1,47 +1,64 @@
 """Brings the sources, as read, to one set of columns and classes."""
 
 import dataclasses
+import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.columns import Schema, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
-from msda_jax.core.problem import Source
-from msda_jax.data import align
+from msda_jax.core.problem import CLASSIFICATION, Source
 from msda_jax.data.domain import Domain
-from msda_jax.data.finetune import fine_tuned
-from msda_jax.data.header import plain_name
+from msda_jax.data.encoding import check_index_base, encoded, slots_of
+from msda_jax.data.extractors import Entry, choose_extractors
+from msda_jax.data.gaps import fit_imputer, gap_counts, wild_cell_notes
 from msda_jax.data.images import Images
+from msda_jax.data.layout import (
+    check_names,
+    coded_columns,
+    column_places,
+    common_layout,
+    own_schema,
+    some,
+    united,
+)
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Reading, check_columns_found, embedded
+from msda_jax.data.tasks import as_source, choose_task, classes_of, labelled_rows
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.sites.site import Bundle, Site
-from msda_jax.nn.backbones.backbone import DEFAULT_BACKBONE, full_name
-
-Entry = Domain | Images | Bundle
 
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """Sources sorted by name, how to read rows for them, and warnings from reading."""
+    """Sources sorted by name, how to read rows for them, and an account of the reading.
+
+    Attributes:
+        schemas: What each source may tell others about its columns.
+        filled: For each column with gaps, how many of the sources' cells were filled.
+        unlabelled: For each source with rows that have no label, how many were left out.
+    """
 
     sources: tuple[Source | Site, ...]
     reading: Reading
     notes: list[str]
+    schemas: dict[str, Schema]
+    filled: Counter[str]
+    unlabelled: dict[str, int]
 
 
 def expected_schema(entries: Mapping[str, Entry], *others: Domain | Images) -> Schema:
     """Returns the columns that most inputs have; images have none until they are embedded."""
     tables = [e for e in (*entries.values(), *others) if isinstance(e, Domain)]
     dense = [e.schema for e in entries.values() if isinstance(e, Bundle)]
-    dense += [align.schema_of(d) for d in tables if not d.sparse]
-    sparse = [align.schema_of(d) for d in tables if d.sparse]
-    return align.common_schema(dense, sparse) if dense or sparse else Schema(0)
+    dense += [d.schema for d in tables if not d.sparse]
+    sparse = [d.schema for d in tables if d.sparse]
+    return common_layout(dense, sparse) if dense or sparse else Schema(0)
 
 
 def prepare(
@@ -51,91 +68,151 @@ def prepare(
     config: ConfigDict,
     seed: int,
     workspace: Workspace,
+    task: str | None = None,
 ) -> Prepared:
     """Embeds images, and aligns columns and classes. `targets` have a say in the columns' order."""
-    _check_flags_apply(entries, targets, options)
+    _check_entries(entries, targets, options)
+    extractors = choose_extractors(entries, targets, options, config, seed, workspace)
+    given = {
+        name: embedded(entry, extractors[name], workspace) if isinstance(entry, Images) else entry
+        for name, entry in entries.items()
+    }
+    bundles = {name: e for name, e in given.items() if isinstance(e, Bundle)}
+    whole = {name: e for name, e in given.items() if isinstance(e, Domain)}
+    tables = {name: labelled_rows(domain) for name, domain in whole.items()}
+    unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
+    task, notes = choose_task(task, list(tables.values()), bundles)
+    notes += [note for domain in tables.values() for note in domain.notes]
+    notes += [f"{name}: left out {count} rows with no label." for name, count in unlabelled.items()]
+    spelling = None
+    if task == CLASSIFICATION:
+        lists = [bundles[n].site.classes if n in bundles else classes_of(tables[n]) for n in given]
+        spelling = shared_spellings(lists)
+        check_limit("The sources", "classes", len(set(spelling.values())))
+
+    coded = coded_columns(list(tables.values()), (b.schema for b in bundles.values()))
+    coded |= set(options.categorical)
+    schemas = {
+        n: bundles[n].schema if n in bundles else own_schema(tables[n], coded, config.gmm.min_rows)
+        for n in given
+    }
+    # Sources with backbones of their own share no columns, and each sees its own view.
+    apart = len({extractor.backbone for extractor in extractors.values()}) > 1
+    layout = _layout(given, targets)
+    schema = layout if apart else _agreed(layout, schemas, given, notes)
+
+    sources: dict[str, Source | Site] = {}
+    filled: Counter[str] = Counter()
+    for name, bundle in bundles.items():
+        sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
+    for name, domain in tables.items():
+        wanted = schemas[name] if apart else schema
+        x, own, gaps = source_rows(domain, schemas[name], wanted, notes)
+        sources[name] = dataclasses.replace(as_source(name, domain, x, spelling), columns=own)
+        filled += gaps
+    ordered = tuple(sources[name] for name in given)
+    typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)
+    reading = Reading(schema, extractors, options, typical=typical)
+    return Prepared(ordered, reading, notes, schemas, filled, unlabelled)
+
+
+def source_rows(
+    domain: Domain, own: Schema, schema: Schema, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray | None, Counter[str]]:
+    """Returns a source's encoded rows, its own columns among them, and the gaps that were filled.
+
+    The other columns may still hold NaN.
+    """
+    x = encoded(domain, schema)
+    slots = (
+        np.arange(x.shape[1]) if domain.sparse else np.sort(slots_of(domain.origin, own, schema))
+    )
+    if not len(slots):
+        raise InputError(f"{domain.origin}: every column is empty, ids or free text.")
+    every = len(slots) == x.shape[1]
+    home = x if every else np.take(x, slots, axis=1)
+    imputer = fit_imputer(home, np.zeros(len(slots)), find_wild=domain.backbone is None)
+    notes += wild_cell_notes(domain, schema, home, imputer, slots)
+    gaps = gap_counts(schema, home, slots)
+    if every:
+        return imputer(x), None, gaps
+    x[:, slots] = imputer(home)
+    return x, slots, gaps
+
+
+def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.ndarray:
+    """Returns each column's typical value, and puts it where a source has none of its own."""
+    total, count = np.zeros(width), np.zeros(width)
+    for source in sources:
+        if isinstance(source, Source):
+            columns, centre = source.columns, source.own.x.mean(axis=0, dtype=float)
+        else:
+            columns, centre = source.member.scaler.columns, source.member.scaler.centre
+        own = slice(None) if columns is None else columns
+        total[own] += centre
+        count[own] += 1
+    typical = total / np.maximum(count, 1)
+    for source in sources:
+        if isinstance(source, Source) and source.columns is not None:
+            np.copyto(source.x, typical, where=np.isnan(source.x))
+    return typical
+
+
+def _layout(entries: Mapping[str, Entry], targets: Sequence[Domain | Images]) -> Schema:
+    like = set(map(plain_name, expected_schema(entries).features or ()))
+    voters = [t for t in targets if isinstance(t, Domain) and like and not t.sparse]
+    return expected_schema(
+        entries, *(t for t in voters if like == set(map(plain_name, t.features or ())))
+    )
+
+
+def _agreed(
+    layout: Schema, schemas: Mapping[str, Schema], entries: Mapping[str, Entry], notes: list[str]
+) -> Schema:
+    sparse = {n: e for n, e in entries.items() if isinstance(e, Domain) and e.sparse}
+    for first, second in itertools.pairwise(sparse.values()):
+        check_index_base(second, first.schema)
+    origins = {n: f"{n}.msda" if isinstance(e, Bundle) else e.origin for n, e in entries.items()}
+    dense = {name: own for name, own in schemas.items() if name not in sparse}
+    for name, own in dense.items():
+        column_places(origins[name], own, layout)  # So that an error names the file.
+    schema = united(layout, dense) if dense else layout
+    for name, own in dense.items():
+        notes += check_names(origins[name], own, schema, strict=False)
+    if unused := [
+        n for n, column in zip(schema.names, schema.kinds, strict=True) if not column.width
+    ]:
+        notes.append(
+            f"Left out as ids, free text or empty: {some(unused)}. To keep ids in the predictions, "
+            "pass --id-column."
+        )
+    return schema
+
+
+def _check_entries(
+    entries: Mapping[str, Entry], targets: Sequence[Domain | Images], options: ReadOptions
+) -> None:
+    tables = [entry for entry in entries.values() if isinstance(entry, Domain)]
+    in_files = [table for table in tables if table.lines is not None or table.origin != table.name]
+    if options.domain_column and in_files and not any(table.split for table in tables):
+        raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")
+    check_columns_found([*tables, *targets], options)
+    known = {plain_name(name) for table in tables for name in table.schema.names}
+    for name in options.categorical:
+        if tables and tables[0].features and plain_name(name) not in known:
+            raise InputError(f"{tables[0].origin}: no column {name!r}. Check its spelling.")
     for entry in entries.values():
         if isinstance(entry, Images) and not all(entry.labels or [""]):
             path = entry.paths[list(entry.labels or [""]).index("")]
             raise InputError(
                 f"{path}: a source's image needs a class folder, or a label in a list."
             )
-    extractors = _extractors(entries, targets, options, config, seed, workspace)
-    ready = {
-        name: embedded(entry, extractors[name], workspace) if isinstance(entry, Images) else entry
-        for name, entry in entries.items()
-    }
-    schema = expected_schema(ready)
-    like = set(map(plain_name, schema.features or ()))
-    voters = [t for t in targets if isinstance(t, Domain) and like and not t.sparse]
-    schema = expected_schema(
-        ready, *(t for t in voters if like == set(map(plain_name, t.features or ())))
+
+
+def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str] | None) -> Site:
+    member = bundle.site.member.reading(
+        slots_of(f"{name}.msda", bundle.schema, schema), schema.encoded_width
     )
-
-    lists = [
-        e.site.classes if isinstance(e, Bundle) else align.classes_of(e) for e in ready.values()
-    ]
-    spelling = shared_spellings(lists)
-    check_limit("The sources", "classes", len(set(spelling.values())))
-    own_backbones = len({extractor.backbone for extractor in extractors.values()}) > 1
-    sources: list[Source | Site] = []
-    for name, item in ready.items():
-        own = item.schema if isinstance(item, Bundle) else align.schema_of(item)
-        wanted = own if own_backbones else schema
-        if isinstance(item, Bundle):
-            sources.append(_as_site(name, item, wanted, spelling))
-        else:
-            sources.append(dataclasses.replace(align.as_source(item, wanted, spelling), name=name))
-    notes = [note for item in ready.values() if isinstance(item, Domain) for note in item.notes]
-    return Prepared(tuple(sources), Reading(schema, extractors, options), notes)
-
-
-def _check_flags_apply(
-    entries: Mapping[str, Entry], targets: Sequence[Domain | Images], options: ReadOptions
-) -> None:
-    tables = [entry for entry in entries.values() if isinstance(entry, Domain)]
-    if options.domain_column and tables and all(Path(d.origin).stem == d.name for d in tables):
-        raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")
-    check_columns_found([*tables, *targets], options)
-
-
-def _extractors(
-    entries: Mapping[str, Entry],
-    targets: Sequence[Domain | Images],
-    options: ReadOptions,
-    config: ConfigDict,
-    seed: int,
-    workspace: Workspace,
-) -> dict[str, Extractor]:
-    """Returns how each source sees images, or nothing if the sources are not made of images."""
-    pictured = {name: e for name, e in entries.items() if isinstance(e, Images)}
-    if (
-        config.finetune.steps
-        and not pictured
-        and not any(isinstance(e, Bundle) for e in entries.values())
-    ):
-        raise InputError("finetune.steps needs sources made of images.")
-    known = {n: e.extractor for n, e in entries.items() if isinstance(e, Bundle) and e.extractor}
-    known |= {
-        n: Extractor(e.backbone) for n, e in entries.items() if isinstance(e, Domain) and e.backbone
-    }
-    hints = [options.backbone, *(extractor.backbone for extractor in known.values())]
-    hints += [target.backbone for target in targets if isinstance(target, Domain)]
-    if not (any(hints) or pictured or any(isinstance(target, Images) for target in targets)):
-        return {}
-    shared = Extractor(full_name(next(filter(None, hints), DEFAULT_BACKBONE)))
-    if config.finetune.steps and pictured:
-        tuned = fine_tuned(
-            list(pictured.values()), shared.backbone, config.finetune, seed, workspace
-        )
-        known |= dict(zip(pictured, tuned, strict=True))
-    return {name: known.get(name, shared) for name in entries}
-
-
-def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str]) -> Site:
-    member = bundle.site.member
-    order: np.ndarray | None = align.column_order(f"{name}.msda", bundle.schema, schema)
-    member = member if order is None else member.reordered(order)
-    classes = tuple(spelling[label] for label in member.classes)
+    classes = tuple(spelling[label] for label in member.classes) if spelling else ()
     member = dataclasses.replace(member, source=name, classes=classes)
     return dataclasses.replace(bundle.site, member=member)

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
-from msda_jax.data import arrays, image_lists, images, sheets, tfds
+from msda_jax.data import arrays, image_lists, images, tfds
 from msda_jax.data.domain import Domain
+from msda_jax.data.frames import parquet_frame
 from msda_jax.data.images import Images
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.tables import read_table
+from msda_jax.data.sheets import text_sheet, workbook_sheet
+from msda_jax.data.tables import read_frame, read_sheet
+from msda_jax.data.text import read_text, unpacked_name
 
 _ARRAYS = {".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -61,7 +64,7 @@ def named(domains: list[Domain | Images], name: str, origin: str) -> Domain | Im
 
 
 def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[Domain | Images]:
-    name, suffix = path.stem, path.suffix.lower()
+    name, suffix = unpacked_name(path).stem, path.suffix.lower()
     if suffix in _ARRAYS:
         return [_ARRAYS[suffix](path, name, expect)]
     if suffix in images.SUFFIXES:
@@ -69,18 +72,18 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
     if suffix == ".msda":
         raise InputError(f"{path}: a bundle or a model holds no rows, and rows are needed here.")
     if suffix in _WORKBOOKS:
-        rows = sheets.workbook_rows(path, options.sheet)
-    elif suffix in (".parquet", ".pq"):
-        rows = sheets.parquet_rows(path)
-    else:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            head = "".join(file.readlines(2**16)).strip()
-        if image_lists.is_list(head.partition("\n")[0]):
-            return [image_lists.read_list(path, name, options.image_root)]
-        if _SVMLIGHT_LINE.search(head):
-            return [arrays.read_svmlight(path, name, expect)]
-        rows = sheets.text_rows(path)
-    return list(read_table(path, name, rows, options, expect))
+        return [*read_sheet(path, name, workbook_sheet(path, options.sheet), options, expect)]
+    if suffix in (".parquet", ".pq"):
+        return [*read_frame(str(path), name, parquet_frame(path), options, expect)]
+    text = read_text(path)
+    head = "".join(text.lines().readlines(2**16)).strip()
+    if image_lists.is_list(head.partition("\n")[0]):
+        return [image_lists.read_list(path, name, options.image_root)]
+    if _SVMLIGHT_LINE.search(head):
+        return [arrays.read_svmlight(path, name, text)]
+    sheet = text_sheet(path, text)
+    del text
+    return [*read_sheet(path, name, sheet, options, expect)]
 
 
 def read_domain(path: str | Path, options: ReadOptions | None = None) -> Domain:

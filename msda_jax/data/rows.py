@@ -10,12 +10,16 @@ import numpy as np
 from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import Target
-from msda_jax.data.align import aligned_rows
 from msda_jax.data.domain import Domain
 from msda_jax.data.embed import embed
+from msda_jax.data.encoding import encoded
+from msda_jax.data.frames import frame_of, is_frame
+from msda_jax.data.gaps import Imputer, fit_imputer, gap_counts, wild_cell_notes
 from msda_jax.data.images import Images
+from msda_jax.data.layout import check_names
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import read
+from msda_jax.data.tables import read_frame
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.backbones.backbone import load_backbone
 
@@ -33,6 +37,9 @@ class Rows:
 
     target: Target
     domain: Domain
+    imputer: Imputer | None = None
+    notes: tuple[str, ...] = ()
+    filled: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 def read_views(
@@ -41,12 +48,18 @@ def read_views(
     """Reads one set of rows under the key None or, if the path has `{source}`, one for each."""
     if isinstance(data, Domain | Images):
         return {None: data}
+    if is_frame(data):
+        first, *others = read_frame("target", "target", frame_of("target", data), options, expect)
+        if others:
+            raise InputError(
+                f"target: holds several domains by {options.domain_column!r}. Choose one."
+            )
+        return {None: first}
     if not is_path(data):
-        single = (
-            not hasattr(data, "columns")
-            and np.ndim(data[:1] if isinstance(data, list) else data) == 1
-        )
-        return {None: Domain("target", np.asarray(data)[None] if single else data)}
+        if np.ndim(data[:1] if isinstance(data, list) else data) != 1:
+            return {None: Domain("target", data)}
+        names = list(data.index) if hasattr(data, "iloc") else None  # One row of a DataFrame.
+        return {None: Domain("target", np.asarray(data)[None], features=names)}
 
     def one(spec: str) -> Domain | Images:
         first, *others = read(spec, options, expect)
@@ -90,12 +103,16 @@ class Reading:
     Attributes:
         extractors: Each source's backbone, if the sources are made of images.
         per_source: Whether the target came as one file for each source.
+        imputer: Fills gaps as the target's were filled. Without one, rows fill their own.
+        typical: The sources' mean of each encoded column, for one that the rows lack.
     """
 
     schema: Schema
     extractors: Mapping[str, Extractor]
     options: ReadOptions
     per_source: bool = False
+    imputer: Imputer | None = None
+    typical: np.ndarray | None = None
 
     def rows(self, views: Mapping[str | None, Domain | Images], workspace: Workspace) -> Rows:
         first = next(iter(views.values()))
@@ -113,9 +130,25 @@ class Reading:
                     f"{view.origin}: has {len(view.x)} rows, but {first.origin} has "
                     f"{len(first.x)}. Views must hold the same rows in the same order."
                 )
-        x, *_ = arrays = [aligned_rows(view, self.schema) for view in tables.values()]
-        by_source = {name: rows for name, rows in zip(tables, arrays, strict=True) if name}
-        return Rows(Target(first.name, x, by_source), first)
+        one, *_ = filled = [self._filled(view) for view in tables.values()]
+        if None in views:
+            return one
+        by_source = {name: own.target.x for name, own in zip(tables, filled, strict=True) if name}
+        return Rows(Target(first.name, one.target.x, by_source), first, None, one.notes, one.filled)
+
+    def _filled(self, domain: Domain) -> Rows:
+        schema = self.schema
+        notes = (
+            [] if domain.sparse else check_names(domain.origin, domain.schema, schema, strict=True)
+        )
+        x = encoded(domain, schema)
+        slots = np.arange(x.shape[1])
+        absent = tuple(np.flatnonzero(np.isnan(np.fmax.reduce(x, axis=0).astype(float))).tolist())
+        typical = np.zeros(len(slots)) if self.typical is None else self.typical
+        imputer = self.imputer or fit_imputer(x, typical, find_wild=domain.backbone is None)
+        notes += wild_cell_notes(domain, schema, x, imputer, slots)
+        target = Target(domain.name, imputer(x), absent=absent)
+        return Rows(target, domain, imputer, tuple(notes), gap_counts(schema, x, slots))
 
     def _embedded(self, images: Images, workspace: Workspace) -> dict[str, Domain]:
         if not self.extractors:

@@ -1,6 +1,7 @@
 """tensorflow-datasets, read without TensorFlow."""
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,15 @@ def read_tfds(spec: str) -> Domain | Images:
     x_key, y_key = _keys(tfds, spec, info)
     pictured = isinstance(info.features[x_key], tfds.features.Image)
     decoders = {x_key: tfds.decode.SkipDecoding()} if pictured else None
-    records = builder.as_data_source(split or "+".join(info.splits), decoders=decoders)
-    check_limit(spec, "rows", len(records))
+    wanted = split or "+".join(info.splits)
+    records = builder.as_data_source(wanted, decoders=decoders)
+    places = _places(info.splits[wanted].file_instructions, len(records))
+    check_limit(spec, "rows", len(places))
     name = "-".join(filter(None, [info.config_name or info.name, split]))
 
     rows, labels = [], []
     names = getattr(info.features[y_key], "names", None) if y_key else None
-    for index in range(len(records)):
+    for index in places:
         record = records[index]
         rows.append(None if pictured else np.ravel(record[x_key]))
         label: Any = record[y_key] if y_key else ""
@@ -54,10 +57,19 @@ def read_tfds(spec: str) -> Domain | Images:
 
     def read(index: int) -> bytes:
         with lock:
-            return bytes(records[index][x_key])
+            return bytes(records[places[index]][x_key])
 
-    paths = [f"{spec}#{index}" for index in range(len(records))]
+    paths = [f"{spec}#{index}" for index in range(len(places))]
     return Images(name, spec, paths, labels if any(labels) else None, read)
+
+
+def _places(files: Sequence[Any], held: int) -> list[int]:
+    """TFDS's Parquet source holds whole files, even where a slice asks for part of one."""
+    if held == sum(file.take for file in files):
+        return list(range(held))
+    starts = np.cumsum([0, *(file.examples_in_shard for file in files)])[:-1].tolist()
+    pairs = zip(starts, files, strict=True)
+    return [start + file.skip + i for start, file in pairs for i in range(file.take)]
 
 
 def _prepared_builder(tfds: Any, spec: str, name: str) -> Any:
@@ -68,6 +80,8 @@ def _prepared_builder(tfds: Any, spec: str, name: str) -> Any:
             builder.download_and_prepare(download_config=download, file_format="array_record")
     except Exception as error:  # A builder may raise anything while it downloads.
         reason = str(error).strip().partition("\n")[0]
+        if "tensorflow" in reason.lower():
+            reason += " Its builder needs TensorFlow, once: pip install tensorflow"
         raise InputError(f"{spec}: could not be prepared: {reason}") from error
     return builder
 

@@ -45,7 +45,7 @@ def score_classes(
     others: Contenders,
 ) -> Scores:
     """Scores the [n] `predicted` names against the [n] `labels`."""
-    labelled = labels != MISSING
+    labelled = ~np.isin(labels, [MISSING] if "NA" in classes else [MISSING, "NA"])
     names = labels[labelled]
 
     def accuracy(p: np.ndarray, among: Sequence[str]) -> float:
@@ -75,4 +75,38 @@ def score_classes(
             }
             for b in np.unique(bins).tolist()
         ],
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Errors:
+    """A regressor's errors over the labelled rows, in the label's units."""
+
+    rmse: float
+    unadapted_rmse: float
+    mae: float
+    unadapted_mae: float
+    labelled_rows: int
+    source_rmse: dict[str, float]
+    candidate_rmse: dict[str, float]
+
+
+def score_values(
+    values: np.ndarray, target: Target, predicted: np.ndarray, others: Contenders
+) -> Errors:
+    """Scores against the [n] true `values`, which are NaN where unknown."""
+    labelled = ~np.isnan(values)
+
+    def error(found: np.ndarray, power: int = 2) -> float:
+        return float(np.mean(abs(found.ravel() - values)[labelled] ** power) ** (1 / power))
+
+    before = others.unadapted.probabilities(target)
+    return Errors(
+        error(predicted),
+        error(before),
+        error(predicted, 1),
+        error(before, 1),
+        int(labelled.sum()),
+        {m.source: error(m.probabilities(target.view(m.source), ())) for m in others.sources},
+        {name: error(model.probabilities(target)) for name, model in others.candidates.items()},
     )

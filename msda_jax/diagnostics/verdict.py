@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.diagnostics.criteria import label_shift_penalty, moved_share, source_agreement
 from msda_jax.diagnostics.position import lies_beyond, lies_within
 from msda_jax.diagnostics.survey import Survey
@@ -135,3 +136,21 @@ def judge(survey: Survey, unadapted: Ensemble, model: Ensemble) -> Verdict:
     agreement = paired(*map(source_agreement, votes, (m.known for m in models)))
     advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
     return compare(survey, unadapted, before, after, agreement).verdict(advice)
+
+
+def judge_values(target: Target, unadapted: Ensemble, model: Ensemble) -> Verdict:
+    """Judges regressors by whether adapting halved or doubled their sources' disagreement."""
+    if model is unadapted:
+        return Verdict("unclear", "This method does not adapt.")
+    if min(len(model.members), len(unadapted.members)) < 2:
+        return Verdict("unclear", "A lone regressor cannot be judged without labels.")
+    sample = target.sample(SAMPLE_ROWS)
+    before, after = (
+        float(np.concatenate(list(m.votes(sample)), axis=1).std(axis=0).mean())
+        for m in (unadapted, model)
+    )
+    return Verdict(
+        "helped" if 2 * after < before else "hurt" if after > 2 * before else "unclear",
+        f"The sources' predictions differ by {before:.3g} before it, and by {after:.3g} after.",
+        {"disagreement": (before, after)},
+    )

@@ -64,6 +64,10 @@ class Supervised(Recipe):
             return carry
         variables = {"params": params, "batch_stats": carry["batch_stats"]}
         _, logits = self.network.clone(dropout=0.0).apply(variables, data["held_x"])
-        score = jnp.mean(jnp.asarray(logits).argmax(axis=1) == data["held_y"])
+        logits, y = jnp.asarray(logits), data["held_y"]
+        if jnp.issubdtype(y.dtype, jnp.floating):
+            score = 1 / (1 + jnp.mean((logits[:, 0] - y) ** 2))
+        else:
+            score = jnp.mean(logits.argmax(axis=1) == y)
         best = optax.tree.where(score >= carry["best_score"], params, carry["best"])
         return {**carry, "best": best, "best_score": jnp.maximum(score, carry["best_score"])}

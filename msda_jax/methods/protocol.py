@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from msda_jax.core.errors import InputError
-from msda_jax.core.problem import Problem, Source
+from msda_jax.core.problem import CLASSIFICATION, Problem, Source
 from msda_jax.diagnostics.verdict import Verdict
 from msda_jax.engine.loop import Curves
 from msda_jax.engine.phases import Workspace
@@ -51,6 +51,7 @@ class Method:
         needs_one_space: Whether it refuses sources that each have their own view of the target.
         uses: Which of the problem's "validation", "encoder" and "discrepancy" it reads. Giving it
             another is an error, where it would otherwise be ignored.
+        tasks: Which of "classification" and "regression" it does.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Method:
     needs_rows: bool = False
     needs_one_space: bool = False
     uses: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = (CLASSIFICATION,)
 
     def check_uses(self, **given: object) -> None:
         for part, value in given.items():
@@ -67,6 +69,8 @@ class Method:
     def refusal(self, problem: Problem) -> str | None:
         """Says why this method cannot take a problem, if it cannot."""
         bundles = [source.name for source in problem.sources if not isinstance(source, Source)]
+        if problem.task not in self.tasks:
+            return f"{self.name} does not do {problem.task}. Use auto."
         if self.needs_rows and bundles:
             return f"{bundles[0]}: {self.name} needs source rows, and a bundle has none."
         if self.needs_one_space and problem.target.views:

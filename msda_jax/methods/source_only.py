@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from msda_jax.core.problem import Problem
+from msda_jax.core.problem import TASKS, Problem
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.sites.training import sites_of
@@ -13,4 +13,4 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
     return list(map(unadapted_outcome, problems, sites_of(problems, workspace)))
 
 
-METHOD = Method("source-only", run, uses=("encoder",))
+METHOD = Method("source-only", run, uses=("encoder",), tasks=TASKS)

@@ -19,7 +19,10 @@ _GROUP_ROWS = 8 * BLOCK_ROWS
 @stored("Ensemble", "classes members weights smoother")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Ensemble:
-    """`members` vote on `classes`, each with its share in `weights`."""
+    """`members` vote on `classes`, each with its share in `weights`.
+
+    With no classes it is a regressor, whose "probabilities" are [n, 1] values.
+    """
 
     classes: tuple[str, ...]
     members: tuple[Member, ...]
@@ -45,6 +48,8 @@ class Ensemble:
             )
 
     def combine(self, votes: np.ndarray) -> np.ndarray:
+        if not self.classes:
+            return np.tensordot(self.weights / self.weights.sum(), votes, 1)
         known, weights = self.known, self.weights.astype(np.float32)
         blocks = []
         for start in range(0, votes.shape[1], BLOCK_ROWS):

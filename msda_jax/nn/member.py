@@ -24,30 +24,39 @@ _CALIBRATION_ROWS = 2048
 _FAR = 2.0**20
 
 
-@stored("Member", "source classes architecture scaler variables")
+@stored("Member", "source classes architecture scaler variables", added={"label": 2})
 @dataclasses.dataclass(frozen=True, eq=False)
 class Member:
-    """A classifier over `classes`. `source` names the view of the target that it reads."""
+    """A classifier over `classes`. `source` names the view of the target that it reads.
+
+    A regressor has no classes. It has one output, and `label` holds the centre and the spread that
+    bring that output to the label's units.
+    """
 
     source: str
     classes: tuple[str, ...]
     architecture: Architecture
     scaler: Scaler
     variables: Variables
+    label: tuple[float, float] | None = None
 
     def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the embeddings and probabilities of unscaled rows."""
+        """Returns the embeddings of unscaled rows, and their probabilities or [n, 1] values."""
         variables = jax.device_put(self.variables)
         embeddings, probabilities = [], []
         for start in range(0, len(x), BLOCK_ROWS):
             block = self.scaler(x[start : start + BLOCK_ROWS])
-            z, p = _forward(self.architecture, variables, pad_rows(block, BLOCK_ROWS))
+            z, p, raw = _forward(self.architecture, variables, pad_rows(block, BLOCK_ROWS))
+            if self.label:
+                p = self.label[0] + self.label[1] * np.asarray(raw, float)
             embeddings.append(np.asarray(z)[: len(block)])
             probabilities.append(np.asarray(p)[: len(block)])
         return np.concatenate(embeddings), np.concatenate(probabilities)
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Returns probabilities over a wider list of classes, zero on those it does not know."""
+        if self.label:
+            return self.outputs(x)[1]
         p = np.zeros((len(x), len(classes)), np.float32)
         p[:, positions(self.classes, classes)] = self.outputs(x)[1]
         return p
@@ -95,6 +104,8 @@ class Member:
 
     def restricted(self, classes: tuple[str, ...]) -> "Member":
         """Returns the classifier over some of its classes."""
+        if self.label:
+            return self
         kept, params = positions(classes, self.classes), self.variables["params"]
         head = {name: values[..., kept] for name, values in params["head"].items()}
         return dataclasses.replace(
@@ -103,21 +114,23 @@ class Member:
             architecture=dataclasses.replace(self.architecture, classes=len(classes)),
         )
 
-    def reordered(self, columns: np.ndarray) -> "Member":
-        """Returns the same classifier for input whose column j was column `columns[j]`."""
-        if self.architecture.encoder:
-            scaler = dataclasses.replace(self.scaler, columns=np.argsort(columns))
-            return dataclasses.replace(self, scaler=scaler)
-        first = self.variables["params"]["dense0"]
-        moved = self.with_params({"dense0": {"kernel": first["kernel"][columns]}})
-        return dataclasses.replace(moved, scaler=self.scaler.reordered(columns))
+    def reading(self, slots: np.ndarray, width: int) -> "Member":
+        """Returns the same model for rows of `width`, in which its columns stand at `slots`."""
+        if np.array_equal(slots, np.arange(width)):
+            return self
+        if len(slots) < width or self.architecture.encoder:
+            return dataclasses.replace(self, scaler=dataclasses.replace(self.scaler, columns=slots))
+        # Moving the weights instead gives the fingerprints that released runs have.
+        order, first = np.argsort(slots), self.variables["params"]["dense0"]
+        moved = self.with_params({"dense0": {"kernel": first["kernel"][order]}})
+        return dataclasses.replace(moved, scaler=self.scaler.reordered(order))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _forward(architecture: Architecture, variables: Variables, x: Array) -> tuple[Array, Array]:
+def _forward(architecture: Architecture, variables: Variables, x: Array) -> tuple[Array, ...]:
     with jax.default_matmul_precision("highest"):
         z, logits = Network(architecture).apply(variables, x)
-    return z, jax.nn.softmax(jnp.asarray(logits))
+    return z, jax.nn.softmax(jnp.asarray(logits)), jnp.asarray(logits)
 
 
 @functools.partial(jax.jit, static_argnums=0)

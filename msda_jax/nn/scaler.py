@@ -68,3 +68,7 @@ def fit_scaler(x: np.ndarray, scaling: str) -> Scaler:
     scaled = scaler(sample)
     gain = 1 / (float(np.sqrt(scaled.var(axis=0).mean())) or 1.0)
     return dataclasses.replace(scaler, offset=scaled.mean(axis=0), gain=gain)
+
+
+def label_scale(values: np.ndarray) -> tuple[float, float]:
+    return float(values.mean()), float(values.std()) or 1.0

@@ -78,7 +78,8 @@ def supervised_step(
     """Trains on labelled rows: SMUDA's source phase, and a CMDA-OT client.
 
     `update(state, x, y)` takes [n, d] rows and [n] class indices. A fourth argument may give a
-    [C] mask of the classes that this source has.
+    [C] mask of the classes that this source has. If `y` holds floats it is a regression, with one
+    logit and a squared error.
 
     Args:
         apply: `(params, x) -> ([n, k] embeddings, [n, C] logits)`.
@@ -91,6 +92,10 @@ def supervised_step(
     def loss(params: Tree, carry: Tree, x: Array, y: Array, known: Array | None = None) -> Any:
         (_, logits), carry = apply(params, carry, x) if has_carry else (apply(params, x), carry)
         chex.assert_shape(logits, (len(y), None))
+        if jnp.issubdtype(y.dtype, jnp.floating):
+            chex.assert_shape(logits, (None, 1))
+            value = jnp.mean((logits[:, 0] - y) ** 2)
+            return value, (carry, {"squared_error": value})
         known = jnp.ones(logits.shape[1], bool) if known is None else known
         value = cross_entropy(logits, y, known, jnp.asarray(label_smoothing))
         return value, (carry, {"cross_entropy": value})

@@ -35,14 +35,16 @@ def _is_sound(bundle: Bundle) -> bool:
     """A checksum shows that a file arrived whole, not that its maker was careful."""
     site, schema = bundle.site, bundle.schema
     member, shape = site.member, site.member.architecture
-    classes, width, scaler = shape.classes, shape.embedding, member.scaler
+    classes, width, scaler = len(site.counts), shape.embedding, member.scaler
     return (
         bool(shape.widths)
         and (shape.encoder is not None or fits(member.variables, shape))
         and [a.shape for a in site.gmm] == [(classes,), (classes, width), (classes, width, width)]
-        and {a.shape for a in (scaler.centre, scaler.factor, scaler.offset)} == {(schema.width,)}
-        and shape.features == schema.width == len(schema.features or range(schema.width))
-        and classes == len(set(site.classes)) == len(site.classes) == len(site.counts)
+        and {a.shape for a in (scaler.centre, scaler.factor, scaler.offset)} == {(shape.features,)}
+        and (shape.features, scaler.columns) == (schema.encoded_width, None)
+        and schema.width == len(schema.names) == len(schema.kinds)
+        and (shape.classes == 1 if member.label else shape.classes == classes)
+        and len(set(site.classes)) == len(site.classes) == (0 if member.label else classes)
         and all(isinstance(name, str) for name in (*site.classes, *(schema.features or ())))
         and all(
             np.isfinite(array).all() for array in trees.split(_contents(bundle)).arrays.values()

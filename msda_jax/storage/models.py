@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
+from msda_jax.data.gaps import Imputer, constant_imputer
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Reading
 from msda_jax.nn.ensemble import Ensemble
@@ -19,12 +23,14 @@ _OPTIONS = (
 
 
 def write_model(path: Path, ensemble: Ensemble, reading: Reading, notes: Mapping[str, Any]) -> None:
-    stored_reading = {
+    stored_reading: dict[str, Any] = {
         "schema": reading.schema,
         "extractors": reading.extractors,
         "options": dict(zip(_OPTIONS, dataclasses.astuple(reading.options), strict=False)),
         "per_source": reading.per_source,
     }
+    if reading.imputer is not None:
+        stored_reading["imputer"] = reading.imputer
     container.write(
         path, "model", {"ensemble": ensemble, "reading": stored_reading, "notes": notes}
     )
@@ -44,4 +50,12 @@ def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any]]:
     found = contents["reading"]
     options = ReadOptions(*(found["options"][name] for name in _OPTIONS))
     reading = Reading(found["schema"], found["extractors"], options, found["per_source"])
-    return contents["ensemble"], reading, contents["notes"]
+    imputer = found.get("imputer") or _imputer_from(contents["ensemble"], reading.schema)
+    return contents["ensemble"], dataclasses.replace(reading, imputer=imputer), contents["notes"]
+
+
+def _imputer_from(ensemble: Ensemble, schema: Schema) -> Imputer:
+    """Version 1 stored none, so a gap takes the value on which a member centres its column."""
+    centres = [m.scaler.centre for m in ensemble.members if m.scaler.columns is None]
+    fitting = [centre for centre in centres if len(centre) == schema.encoded_width]
+    return constant_imputer(fitting[0] if fitting else np.zeros(schema.encoded_width))

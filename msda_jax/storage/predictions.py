@@ -11,7 +11,10 @@ from msda_jax.storage.files import write_csv
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Predictions:
-    """[n] `labels`, [n, C] `probabilities` over `classes`, and the rows' ids by column."""
+    """[n] `labels`, [n, C] `probabilities` over `classes`, and the rows' ids by column.
+
+    In regression, `labels` holds the predicted numbers, and there are no classes.
+    """
 
     labels: np.ndarray
     probabilities: np.ndarray
@@ -24,7 +27,9 @@ class Predictions:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a CSV with the ids, `prediction` and `confidence`."""
-        ours = {"prediction": self.labels, "confidence": self.confidence.astype(float).round(6)}
+        ours = {"prediction": self.labels}
+        if self.classes:
+            ours["confidence"] = self.confidence.astype(float).round(6)
         columns = {
             f"input_{name}" if name in ours else name: v for name, v in self.ids.items()
         } | ours

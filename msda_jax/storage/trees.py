@@ -8,11 +8,12 @@ import numpy as np
 
 from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.records import fields_of, form_of, rebuilt
+from msda_jax.data.gaps import Imputer
 from msda_jax.methods.sites.site import Site
 from msda_jax.nn.ensemble import Ensemble
 
 # Importing a record is what declares its stored form.
-RECORDS = (Ensemble, Extractor, Schema, Site)
+RECORDS = (Ensemble, Extractor, Imputer, Schema, Site)
 
 
 class Parts(NamedTuple):

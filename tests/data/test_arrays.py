@@ -52,3 +52,12 @@ def test_real_matlab_files(real_data):
     found = [read_domain(path) for path in sorted(real_data.glob("layouts/mat/*.mat"))]
     assert [data.x.shape for data in found] == [(157, 4096), (157, 4096), (157, 800)]
     assert all(set(data.y) == set(map(str, range(1, 11))) for data in found)
+
+
+def test_svmlight_files_that_count_from_0_and_from_1_are_told_apart(tmp_path):
+    paths = [tmp_path / f"from{first}.svm" for first in (0, 1)]
+    for first, path in enumerate(paths):
+        dump_svmlight_file(X, Y, str(path), zero_based=not first)
+    for sources, target in [(paths[:1], paths[1]), (paths[1:], paths[0]), (paths, paths[0])]:
+        with pytest.raises(InputError, match="counts its columns from"):
+            toy.adapt(sources, target)

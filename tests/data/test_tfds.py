@@ -54,3 +54,13 @@ def test_rows_by_name_as_source_and_target(tmp_path):
 def test_images_keep_their_labels():
     (images,) = read("tfds:toy_domains/pictures:test", ReadOptions())
     assert [toy.CLASSES[images.pixels(i)[0, 0, 0] // 100] for i in range(90)] == images.labels
+
+
+@pytest.mark.parametrize("kind", ["parquet", "array_record"])
+def test_a_slice_has_its_own_rows(tmp_path, kind):
+    builder = ToyDomains(config="rows", data_dir=tmp_path, file_format=kind)
+    builder.download_and_prepare()
+    whole, part = (
+        read(f"{builder.data_dir}:{s}", ReadOptions())[0] for s in ("train", "train[20%:50%]")
+    )
+    np.testing.assert_array_equal(part.x, whole.x[18:45])

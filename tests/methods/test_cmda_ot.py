@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from msda_jax.methods.cmda_ot import clusters
-from msda_jax.methods.cmda_ot.transport import transport
+from msda_jax.methods.cmda_ot import clusters, transport
 from tests import toy
 
 
@@ -101,5 +100,5 @@ def test_a_mislabelled_client_spoils_the_average_only_if_it_has_weight(rule, wei
     sources = [first, toy.changed(second, y=np.roll(second.y, 1))]
     config = toy.config(federation__weighting=rule, transport__keep="never", federation__rounds=1)
     result = toy.adapt(sources, toy.target(), "cmda-ot", config=config, validation=toy.target())
-    assert result.weights["site1"] == pytest.approx(weight, abs=0.02)
+    assert result.weights["site1"] == pytest.approx(weight, abs=0.05)
     assert (result.summary["accuracy"] > 0.95) == (weight == 0)

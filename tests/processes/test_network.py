@@ -85,3 +85,17 @@ def test_a_stranger_a_restarted_server_and_a_killed_site(federation, msda, tmp_p
     np.testing.assert_allclose(
         *(r["sources"]["site1"]["round_weights"][:2] for r in (results, local))
     )
+
+
+def test_sites_with_mixed_tables_and_a_number_to_predict(federation, tmp_path):
+    for seed, name in enumerate("abt"):
+        frame = toy.clinic(name, seed).drop(columns=["site", "smoker"][: 1 + (name == "b")])
+        frame["label"] = (frame.pulse + 40 * (frame.label == "ill")).round(2)
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    *sources, target = sorted(tmp_path.glob("*.csv"))
+    federation.keygen(sources)
+    for process in [federation.serve(target), *map(federation.join, sources)]:
+        toy.finish(process)
+    local = msda_jax.adapt(sources, target, method="cmda-ot").summary["rmse"]
+    assert toy.results(tmp_path / "run")["rmse"] == pytest.approx(local, abs=0.5)
+    assert local < 6

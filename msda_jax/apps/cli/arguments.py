@@ -35,11 +35,11 @@ def build_parser() -> Parser:
     _reading(p)
     _hosts(p)
 
-    p = command("predict", "classify new rows or images with a finished run")
+    p = command("predict", "predict for new rows or images with a finished run")
     p.add_argument("run", metavar="RUN")
     p.add_argument("data", metavar="DATA")
     p.add_argument("--out", required=True, metavar="FILE.csv")
-    _reading(p)
+    _reading(p, labelled=False)
 
     p = command("export", "train at a source site, and write a bundle that holds none of its rows")
     p.add_argument("source", metavar="SOURCE")
@@ -148,14 +148,25 @@ def _settings(p: Parser, seed: bool = True) -> None:
         group.add_argument("--seed", type=int, default=0, metavar="N")
 
 
-def _reading(p: Parser) -> None:
+def _reading(p: Parser, labelled: bool = True) -> None:
     group = p.add_argument_group("tables")
+    if labelled:
+        group.add_argument(
+            "--task", choices=("classification", "regression"), help="default: by the labels"
+        )
     group.add_argument("--label-column", metavar="NAME", help="default: label")
     group.add_argument("--id-column", metavar="NAME", help="carried into the predictions")
     group.add_argument(
         "--drop-column", action="append", default=[], metavar="NAME", help="ignored; repeatable"
     )
     group.add_argument("--domain-column", metavar="NAME", help="splits one file into domains")
+    group.add_argument(
+        "--categorical",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="numbers that are codes; repeatable",
+    )
     group.add_argument("--decimal", choices=("point", "comma"), help="where 1,234 is ambiguous")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
     _images(p)

@@ -52,6 +52,7 @@ def adapt(args: Namespace) -> None:
         out=args.out,
         validation=args.validation,
         options=_options(args),
+        task=args.task,
         progress=True,
     )
     if devices.is_writer():
@@ -73,6 +74,7 @@ def export(args: Namespace) -> None:
         seed=args.seed,
         small=args.small_classes,
         options=_options(args),
+        task=args.task,
         progress=True,
     )
     print(f"Wrote {args.out}. To see all that it holds: msda inspect {args.out}")
@@ -106,6 +108,7 @@ def sweep(args: Namespace) -> None:
         config=_config(args),
         out=args.out,
         options=_options(args),
+        task=args.task,
         progress=True,
     )
     if devices.is_writer():
@@ -134,6 +137,7 @@ def serve(args: Namespace) -> None:
         out=args.out,
         validation=args.validation,
         options=_options(args),
+        task=args.task,
     )
     print(text.run_summary(result.summary, args.out))
 
@@ -142,7 +146,13 @@ def join(args: Namespace) -> None:
     from msda_jax.apps.flower import site
 
     site.join(
-        args.source, args.server, Path(args.key), Path(args.certificate), args.wait, _options(args)
+        args.source,
+        args.server,
+        Path(args.key),
+        Path(args.certificate),
+        args.wait,
+        _options(args),
+        args.task,
     )
     print("The server has finished.")
 

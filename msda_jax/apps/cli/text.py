@@ -13,6 +13,7 @@ from msda_jax.core.records import fields_of
 from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.bundle import load_bundle
+from msda_jax.storage.report.words import column_lines
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -22,10 +23,10 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
     target, phases = summary["target"], summary["phases"]
-    lines = [
-        f"{summary['method']} on {target['name']}: "
-        f"{target['rows']} rows, {len(summary['classes'])} classes"
-    ]
+    task = f"{len(summary['classes'])} classes" if summary["classes"] else "regression"
+    lines = [f"{summary['method']} on {target['name']}: {target['rows']} rows, {task}"]
+    if "columns" in summary:
+        lines += column_lines(summary["columns"])
     lines += table(
         [("source", "weight"), *((n, f"{w:.3f}") for n, w in summary["weights"].items())]
     )
@@ -33,6 +34,10 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
         lines.append(
             f"Accuracy: {summary['accuracy']:.1%} "
             f"(without adaptation: {summary['unadapted_accuracy']:.1%})"
+        )
+    if summary.get("rmse") is not None:
+        lines.append(
+            f"RMSE: {summary['rmse']:.4g} (without adaptation: {summary['unadapted_rmse']:.4g})"
         )
     if "candidates" in summary:
         shares = {name: facts["share"] for name, facts in summary["candidates"].items()}
@@ -51,11 +56,12 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
 
 
 def sweep_summary(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], out: str | Path) -> str:
-    cells = [["method", *keys, "runs", "accuracy", "unadapted"]]
+    score, style = ("rmse", ".4g") if "rmse" in rows[0] else ("accuracy", ".1%")
+    cells = [["method", *keys, "runs", score, "unadapted"]]
     settings = [tuple(str(row[key]) for key in ("method", *keys)) for row in rows]
     for same in group(settings):
-        scores = [[rows[i][key] for i in same] for key in ("accuracy", "unadapted_accuracy")]
-        means = ["-" if None in values else f"{np.mean(values):.1%}" for values in scores]
+        scores = [[rows[i][key] for i in same] for key in (score, f"unadapted_{score}")]
+        means = ["-" if None in values else format(np.mean(values), style) for values in scores]
         cells.append([*settings[same[0]], str(len(same)), *means])
     return "\n".join([*table(cells), f"Every run: {Path(out, 'sweep.csv')}"])
 
@@ -69,7 +75,11 @@ def describe(path: Path) -> str:
     ]
     if kind == "bundle":
         site = load_bundle(path).site
-        counts = zip(site.classes, site.counts, strict=True)
+        counts = zip(
+            site.classes or [f"quantile {i + 1}" for i in range(len(site.counts))],
+            site.counts,
+            strict=True,
+        )
         lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
     return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
 

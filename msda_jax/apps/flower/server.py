@@ -19,8 +19,9 @@ from msda_jax.core.columns import Schema
 from msda_jax.core.config import flatten
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
-from msda_jax.core.problem import Problem
-from msda_jax.data import align
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Problem
+from msda_jax.data.encoding import slots_of
+from msda_jax.data.layout import check_names, common_layout, united
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Reading, read_views
 from msda_jax.methods.cmda_ot.averaging import Answers, Client
@@ -50,6 +51,7 @@ def serve(
     out: str,
     validation: str | None,
     options: ReadOptions,
+    task: str | None = None,
 ) -> Result:
     if config.federation.algorithm == "peer-to-peer":
         raise InputError("peer-to-peer averaging runs in one process only: use msda adapt.")
@@ -62,9 +64,13 @@ def serve(
         described = _gather(link, listening)
         reading = _reading(described, options)
         rows = reading.rows(read_views(target, [], options, reading.schema), workspace)
+        reading = dataclasses.replace(reading, imputer=rows.imputer)
+        _check_one_task(described, task)
         spelling = shared_spellings([site["classes"] for site in described.values()])
         clients = {
-            name: Client(tuple(spelling[label] for label in site["classes"]), site["rows"])
+            name: Client(
+                tuple(spelling[label] for label in site["classes"]), site["rows"], site.get("label")
+            )
             for name, site in described.items()
         }
         given = None
@@ -96,13 +102,24 @@ def _gather(link: Link, listening: Listening) -> Answers:
 
 
 def _reading(described: Answers, options: ReadOptions) -> Reading:
-    schema = align.common_schema([site["schema"] for site in described.values()], [])
-    for name, site in described.items():
-        align.column_order(f"Site {name}", site["schema"], schema)
+    schemas = {f"Site {name}": site["schema"] for name, site in described.items()}
+    layout = common_layout(list(schemas.values()))
+    for origin, own in schemas.items():
+        check_names(origin, own, layout, strict=True)
+    schema = united(layout, schemas)
+    for origin, own in schemas.items():
+        slots_of(origin, own, schema)  # Refuses a column that is a category only here.
     extractors = {name: site["extractor"] for name, site in described.items() if site["extractor"]}
     if len({extractor.backbone for extractor in extractors.values()}) > 1:
         raise InputError("The sites use different backbones, and cmda-ot needs one feature space.")
     return Reading(schema, extractors, options)
+
+
+def _check_one_task(described: Answers, task: str | None) -> None:
+    for name, site in described.items():
+        own = CLASSIFICATION if site["classes"] else REGRESSION
+        if own != (task := task or own):
+            raise InputError(f"Site {name} has labels for {own}, not {task}. Give all one --task.")
 
 
 def _converse(
@@ -131,6 +148,9 @@ def _converse(
 
 def _is_sound(question: Question, answer: dict[str, Any]) -> bool:
     """One site's broken model must not spoil the average."""
+    if question.kind == "guess":
+        values = answer["values"]
+        return values.shape == question.briefing.validation.shape[:1] and np.isfinite(values).all()
     if question.kind == "match":
         return True
     model: Any = answer.get("variables", answer.get("unadapted"))

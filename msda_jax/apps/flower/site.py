@@ -5,15 +5,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from msda_jax.api.inputs import read_sources
 from msda_jax.apps.flower.node import LAST_QUESTION, serve_questions
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import Source
-from msda_jax.data.align import column_order
+from msda_jax.data.encoding import slots_of
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import Prepared, prepare
 from msda_jax.engine.phases import Workspace
+from msda_jax.methods.cmda_ot.averaging import client_of
 from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
 
 
@@ -36,6 +39,7 @@ class _Site:
             return {
                 "classes": self.own.classes,
                 "rows": len(self.own.x),
+                "label": client_of(self.own).label,
                 "schema": schema,
                 "extractor": extractor,
             }
@@ -43,9 +47,10 @@ class _Site:
             return {}
         if "enrol" in question:
             name, classes, wanted, self.rows = question["enrol"]
-            order = column_order(self.own.name, schema, wanted)
-            x = self.own.x if order is None else self.own.x[:, order]
-            self.enrolled = Source(name, x, self.own.y, classes)
+            # What this site lacks takes the target's centre, which the shared scaling makes zero.
+            x = np.tile(question["briefing"]["scaler"].centre, (len(self.own.x), 1))
+            x[:, slots_of(self.own.name, schema, wanted)] = self.own.x
+            self.enrolled = Source(name, x, self.own.y, classes, self.own.values)
         if self.enrolled is None or kind not in ANSWERS:
             raise InputError("This run began without this site. Restart the server to include it.")
         told = question["briefing"]
@@ -58,11 +63,17 @@ class _Site:
 
 
 def join(
-    source: str, address: str, key: Path, certificate: Path, wait: float, options: ReadOptions
+    source: str,
+    address: str,
+    key: Path,
+    certificate: Path,
+    wait: float,
+    options: ReadOptions,
+    task: str | None,
 ) -> None:
     workspace = Workspace()
     entries = read_sources([source], options)
-    prepared = prepare(entries, [], options, load_config(), 0, workspace)
+    prepared = prepare(entries, [], options, load_config(), 0, workspace, task)
     own, *others = prepared.sources
     if others or not isinstance(own, Source):
         raise InputError(f"{source}: a site needs the rows of one domain.")

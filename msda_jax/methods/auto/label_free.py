@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import softmax
 
 from msda_jax.core.arrays import positions
-from msda_jax.core.problem import Problem, Source, Target
+from msda_jax.core.problem import REGRESSION, Problem, Source, Target
 from msda_jax.diagnostics import criteria
 from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.diagnostics.criteria import k_means
 from msda_jax.diagnostics.position import lies_beyond
 from msda_jax.diagnostics.survey import Survey, survey_of
-from msda_jax.diagnostics.verdict import compare, paired
+from msda_jax.diagnostics.verdict import compare, judge_values, paired
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.auto.discriminant import fit_discriminant
 from msda_jax.methods.protocol import Outcome
@@ -41,12 +41,22 @@ class Candidate(NamedTuple):
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+    if problems and problems[0].task == REGRESSION:
+        return list(map(_smuda_if_it_helped, problems, get_method("smuda")(problems, workspace)))
     sites = sites_of(problems, workspace)
     smuda = get_method("smuda")(problems, workspace)
     shared = {i: p for i, p in enumerate(map(_transportable, problems, smuda)) if p is not None}
     outcomes = get_method("cmda-ot")(list(shared.values()), workspace)
     cmda_ot = dict(zip(shared, outcomes, strict=True))
     return [_blend(problems[i], sites[i], own, cmda_ot.get(i)) for i, own in enumerate(smuda)]
+
+
+def _smuda_if_it_helped(problem: Problem, smuda: Outcome) -> Outcome:
+    verdict = judge_values(problem.target, smuda.unadapted, smuda.model)
+    if verdict.outcome == "helped":
+        return dataclasses.replace(smuda, verdict=verdict)
+    kept = dataclasses.replace(verdict, reason=f"{verdict.reason} The unadapted model was kept.")
+    return dataclasses.replace(smuda, model=smuda.unadapted, verdict=kept)
 
 
 def _raw_sources(problem: Problem) -> list[Source]:

@@ -9,9 +9,15 @@
 | Eq. 6, FedAvg and its weights | `averaging` |
 """
 
+from msda_jax.core.problem import TASKS
 from msda_jax.methods.cmda_ot.federation import federate
 from msda_jax.methods.protocol import Method
 
 METHOD = Method(
-    "cmda-ot", federate, needs_rows=True, needs_one_space=True, uses=("validation", "encoder")
+    "cmda-ot",
+    federate,
+    needs_rows=True,
+    needs_one_space=True,
+    uses=("validation", "encoder"),
+    tasks=TASKS,
 )

@@ -1,7 +1,7 @@
 """The server's half of a round: each client's weight, and FedAvg (CMDA-OT Eq. 6)."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import chex
@@ -11,8 +11,10 @@ import optax
 from jax import Array
 
 from msda_jax.core.arrays import Tree
+from msda_jax.core.problem import Source
 from msda_jax.methods.cmda_ot.clients import Briefing, learning_rate
 from msda_jax.nn.network import Variables
+from msda_jax.nn.scaler import label_scale
 from msda_jax.nn.steps import Info, State, Step
 from msda_jax.ops.combine import fedavg, shares
 
@@ -24,6 +26,7 @@ class Client(NamedTuple):
 
     classes: tuple[str, ...]
     rows: int
+    label: tuple[float, float] | None = None
 
 
 def fedavg_step(optimizer: optax.GradientTransformation | None = None) -> Step:
@@ -118,3 +121,19 @@ def _server_update(
         )
     state, _ = step.update(state, clients["params"], merit)
     return {**mean, "params": state.params}, jax.tree.leaves(state.moments)
+
+
+def client_of(source: Source) -> Client:
+    label = None if source.values is None else label_scale(source.values)
+    return Client(source.classes, len(source.x), label)
+
+
+def shared_label(clients: Iterable[Client]) -> tuple[float, float] | None:
+    """Returns the centre and spread of all the clients' labels together, in regression."""
+    if not (facts := [(client.rows, *client.label) for client in clients if client.label]):
+        return None
+    rows, centres, spreads = np.array(facts).T
+    centre = np.average(centres, weights=rows)
+    return float(centre), float(
+        np.average(spreads**2 + (centres - centre) ** 2, weights=rows) ** 0.5
+    )

@@ -11,11 +11,12 @@ from ml_collections import ConfigDict
 
 from msda_jax.core.arrays import positions, sample_rows, shuffled
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.core.problem import Source
+from msda_jax.core.problem import SAMPLE_ROWS, Source
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import Supervised
 from msda_jax.methods.cmda_ot.transport import Move, Moved, transport
+from msda_jax.methods.sites.training import training_labels
 from msda_jax.nn.encoder import Encoder
 from msda_jax.nn.member import Member
 from msda_jax.nn.network import Architecture, Network, Variables, initial_variables
@@ -33,7 +34,9 @@ class Briefing:
     Attributes:
         rows: The target's rows, scaled.
         validation: Its validation rows, scaled.
-        groups: Each validation row's cluster at first; after the vote, its class.
+        groups: Each validation row's cluster at first; after the vote, its class. In
+            regression, its label on the `label` scale.
+        label: The centre and spread of all the sources' labels, in regression.
         digest: Stands for `scaler` and `rows` in fingerprints.
     """
 
@@ -46,11 +49,14 @@ class Briefing:
     seed: int
     digest: str
     encoder: Encoder | None = None
+    label: tuple[float, float] | None = None
 
     @property
     def architecture(self) -> Architecture:
         widths = (self.encoder.width,) if self.encoder else self.config.client.widths
-        return Architecture(self.rows.shape[1], widths, len(self.classes), encoder=self.encoder)
+        return Architecture(
+            self.rows.shape[1], widths, len(self.classes) or 1, encoder=self.encoder
+        )
 
     @property
     def start(self) -> Variables:
@@ -59,12 +65,15 @@ class Briefing:
     def score(self, variables: Variables, classes: Sequence[str]) -> float:
         """Returns a model's accuracy on the validation rows, if it may predict only `classes`."""
         member = Member("", self.classes, self.architecture, self.scaler.identity(), variables)
+        if self.label:  # Like an accuracy, this lies between 0 and 1.
+            found = dataclasses.replace(member, label=(0.0, 1.0)).outputs(self.validation)[1]
+            return float(1 / (1 + np.mean((found[:, 0] - self.groups) ** 2)))
         p = member.outputs(self.validation)[1] * np.isin(self.classes, classes)
         return float(np.mean(p.argmax(axis=1) == self.groups))
 
     def slot(self, source: Source, phase: str, *settings: Any) -> Slot:
         shared = (self.digest, self.classes, self.validation, self.groups, self.seed)
-        own = [self.encoder.digest] if self.encoder else []
+        own = filter(None, [self.encoder and self.encoder.digest, self.label])
         return Slot(source.name, phase, fingerprint(source.digest, shared, settings, *own))
 
 
@@ -75,6 +84,8 @@ class Task(NamedTuple):
 
     @property
     def labels(self) -> np.ndarray:
+        if self.briefing.label:
+            return training_labels(self.source, self.briefing.label)
         return positions(self.source.classes, self.briefing.classes)[self.source.y]
 
 
@@ -94,6 +105,20 @@ def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
             )
 
     return workspace.run([task.briefing.slot(task.source, "match") for task in tasks], compute)
+
+
+def guess(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Labels the validation rows for a regression: a ridge, with both domains centred."""
+    from sklearn.linear_model import RidgeCV
+
+    def one(task: Task) -> dict[str, Any]:
+        told, rows = task.briefing, sample_rows(len(task.source.x), SAMPLE_ROWS)
+        x = told.scaler(task.source.x, rows)
+        ridge = RidgeCV(np.logspace(-2, 4, 7)).fit(x - x.mean(axis=0), task.labels[rows])
+        return {"values": ridge.predict(told.validation - told.rows.mean(axis=0))}
+
+    slots = [task.briefing.slot(task.source, "guess") for task in tasks]
+    return workspace.run(slots, lambda missing: enumerate(one(tasks[i]) for i in missing))
 
 
 def _groups(
@@ -150,8 +175,10 @@ def _moves(task: Task) -> list[Move]:
     if settings.keep == "never":
         return []
     counts = np.bincount(source.y)
-    found = np.bincount(told.groups, minlength=len(told.classes)) + 0.5
-    found = found[positions(source.classes, told.classes)]
+    found = counts + 0.0
+    if told.classes:
+        found = np.bincount(told.groups, minlength=len(told.classes)) + 0.5
+        found = found[positions(source.classes, told.classes)]
     mix = settings.estimate_prior
     mass = (mix * found / found.sum() + (1 - mix) * counts / counts.sum()) / counts
     key = key_for(told.seed, source.name, "blocks")
@@ -192,7 +219,10 @@ def train_round(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, A
 def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict[str, Any]]:
     done = dict(train(jobs, workspace, label))
     return [
-        {"variables": {"params": params, **carry}, "loss": float(curves["cross_entropy"].mean())}
+        {
+            "variables": {"params": params, **carry},
+            "loss": float(next(iter(curves.values())).mean()),
+        }
         for params, carry, curves in (done[i] for i in range(len(jobs)))
     ]
 
@@ -237,6 +267,7 @@ def learning_rate(told: Briefing) -> float:
 
 ANSWERS: dict[str, Callable[[Sequence[Task], Workspace], list[dict[str, Any]]]] = {
     "match": match,
+    "guess": guess,
     "transport": choose_rows,
     "train": train_round,
 }

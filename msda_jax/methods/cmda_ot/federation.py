@@ -12,13 +12,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from msda_jax.core.arrays import positions, shuffled
+from msda_jax.core.arrays import shuffled
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import Problem
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.cmda_ot import clusters
-from msda_jax.methods.cmda_ot.averaging import Answers, Client, average_round
+from msda_jax.methods.cmda_ot.averaging import (
+    Answers,
+    Client,
+    average_round,
+    client_of,
+    shared_label,
+)
 from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
 from msda_jax.methods.protocol import Outcome
 from msda_jax.nn.encoder import described
@@ -43,7 +49,7 @@ def federate(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]
     sources = [{source.name: source for source in problem.raw_sources} for problem in problems]
     dialogues = [
         coordinate(
-            {name: Client(source.classes, len(source.x)) for name, source in own.items()},
+            {name: client_of(source) for name, source in own.items()},
             problem,
             workspace,
         )
@@ -85,15 +91,18 @@ def coordinate(
     classes = tuple(dict.fromkeys(c for name in sorted(clients) for c in clients[name].classes))
     scaler = fit_scaler(target.x, config.scaling)
     rows, empty = scaler(target.x), np.zeros(0)
+    label = shared_label(clients[name] for name in sorted(clients))
     told = Briefing(
-        classes, scaler, rows, empty, empty, config, seed, fingerprint(scaler, rows), encoder
+        classes, scaler, rows, empty, empty, config, seed, fingerprint(scaler, rows), encoder, label
     )
     account = _Account({name: {"rows": clients[name].rows} for name in sorted(clients)})
 
     if validation is None:
-        told = yield from _pseudo_label(told, account, workspace)
+        told = yield from (
+            _pseudo_values(told, account) if label else _pseudo_label(told, account, workspace)
+        )
     else:
-        labels = positions(validation.classes, classes)[validation.y]
+        labels = Task(validation, told, {}).labels
         told = dataclasses.replace(told, validation=scaler(validation.x), groups=labels)
         account.details["validation"] = {"rows": len(labels), "labels": "given"}
 
@@ -128,7 +137,7 @@ def coordinate(
 
     def ensemble(models: Mapping[str, Variables]) -> Ensemble:
         members = tuple(
-            Member(name, classes, told.architecture, scaler, jax.device_get(variables))
+            Member(name, classes, told.architecture, scaler, jax.device_get(variables), label)
             for name, variables in models.items()
         )
         return Ensemble(classes, members, np.full(len(members), 1 / len(members)))
@@ -137,7 +146,9 @@ def coordinate(
     restricted = tuple(m.restricted(clients[m.source].classes) for m in unadapted.members)
     curves = {
         f"{name}: rounds": {
-            "cross_entropy": np.array([r["losses"][name] for r in history if name in r["losses"]])
+            "squared_error" if label else "cross_entropy": np.array(
+                [r["losses"][name] for r in history if name in r["losses"]]
+            )
         }
         for name in history[0]["losses"]
     }
@@ -190,6 +201,18 @@ class _Account:
                 if name not in done["weights"]:
                     self._lose(name, f"round {number}")
         return {name: facts["round_weights"][-1] for name, facts in self.sources.items()}
+
+
+def _pseudo_values(told: Briefing, account: _Account) -> Generator[Question, Answers, Briefing]:
+    """Clusters seldom follow a quantity, so the sources' mean guess takes the vote's place."""
+    size = clusters.validation_size(len(told.rows), 2, told.config.clusters.share)
+    share = told.rows[shuffled(key_for(told.seed, "clusters"), len(told.rows))[:size]]
+    told = dataclasses.replace(told, validation=share)
+    guesses = yield from account.ask("guess", told, {name: {} for name in account.present})
+    account.details["validation"] = {"rows": size, "labels": "guessed"}
+    return dataclasses.replace(
+        told, groups=np.mean([g["values"] for g in guesses.values()], axis=0)
+    )
 
 
 def _pseudo_label(

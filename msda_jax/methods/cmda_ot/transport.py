@@ -107,7 +107,7 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
 
     def shape(block: _Block) -> tuple[Any, ...]:
         source, settings = moves[block.move].source, moves[block.move].settings
-        static = (len(source.classes), settings.penalty, settings.units == "relative")
+        static = (len(source.counts), settings.penalty, settings.units == "relative")
         sizes = (bucket(len(block.rows), 4), bucket(len(block.columns), 4))
         return static, *sizes, source.x.shape[1]
 

@@ -18,7 +18,7 @@ from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
 from msda_jax.methods.sites.site import Site
 from msda_jax.nn.member import Member
 from msda_jax.nn.network import Architecture, Network, architecture_for, initial_variables
-from msda_jax.nn.scaler import Scaler, fit_scaler
+from msda_jax.nn.scaler import Scaler, fit_scaler, label_scale
 from msda_jax.ops.gmm import GMM, fit_gmm, sample_gmm
 from msda_jax.ops.sliced import sliced_wasserstein
 
@@ -38,7 +38,7 @@ class SiteRequest:
         return architecture_for(
             source.x.shape[1],
             network.widths,
-            len(source.classes),
+            len(source.classes) or 1,
             network.weight_norm,
             self.encoder,
         )
@@ -54,13 +54,20 @@ class SiteRequest:
 def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Site]]:
     """Returns each problem's sites. A source that several problems share is trained once."""
     requests = [
-        SiteRequest(source, problem.config, problem.seed, problem.encoder)
+        SiteRequest(source.own, problem.config, problem.seed, problem.encoder)
         for problem in problems
         for source in problem.sources
         if isinstance(source, Source)
     ]
     trained = iter(train_sites(requests, workspace))
-    return [[s if isinstance(s, Site) else next(trained) for s in t.sources] for t in problems]
+
+    def placed(source: Any, width: int) -> Site:
+        site = source if isinstance(source, Site) else next(trained)
+        if site is source or source.columns is None:
+            return site
+        return dataclasses.replace(site, member=site.member.reading(source.columns, width))
+
+    return [[placed(s, p.target.x.shape[1]) for s in p.sources] for p in problems]
 
 
 def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
@@ -71,7 +78,9 @@ def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[S
         for i, (params, carry, curves) in train(jobs, workspace, "Training sources"):
             source, shape = wanted[i].source, wanted[i].architecture
             variables = {"params": carry.get("best", params), "batch_stats": carry["batch_stats"]}
-            member = Member(source.name, source.classes, shape, scalers[i], variables)
+            member = Member(
+                source.name, source.classes, shape, scalers[i], variables, _label(source)
+            )
             yield i, {"member": member.calibrated(source.x), "curves": curves}
 
     def fit_gmms(missing: list[int]) -> Iterator[tuple[int, Any]]:
@@ -91,6 +100,14 @@ def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[S
     return [Site(**model, **summary) for model, summary in zip(models, summaries, strict=True)]
 
 
+def _label(source: Source) -> tuple[float, float] | None:
+    return None if source.values is None else label_scale(source.values)
+
+
+def training_labels(source: Source, label: tuple[float, float] | None) -> np.ndarray:
+    return source.y if source.values is None or not label else (source.values - label[0]) / label[1]
+
+
 def source_job(request: SiteRequest, scaler: Scaler) -> Job:
     source, config, seed = request.source, request.config, request.seed
     settings, architecture = config.source, request.architecture
@@ -100,11 +117,12 @@ def source_job(request: SiteRequest, scaler: Scaler) -> Job:
     variables = initial_variables(architecture, key_for(seed, source.name, "start"))
 
     def data() -> dict[str, Any]:
+        y = training_labels(source, _label(source))
         known = np.ones(architecture.classes, bool)
-        arrays = {"x": scaler(source.x, rows), "y": source.y[rows], "known": known}
+        arrays = {"x": scaler(source.x, rows), "y": y[rows], "known": known}
         if len(held):
             repeated = np.resize(held, HOLDOUT_ROWS)
-            arrays |= {"held_x": scaler(source.x, repeated), "held_y": source.y[repeated]}
+            arrays |= {"held_x": scaler(source.x, repeated), "held_y": y[repeated]}
         return arrays
 
     job = Job(
@@ -130,17 +148,21 @@ def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
     """Fits the GMM to the embeddings of the rows that the model gets right (SMUDA Eq. 1)."""
     source, settings = request.source, request.config.gmm
     z, p = member.outputs(source.x)
-    correct = p.argmax(axis=1) == source.y
+    if source.values is None:
+        correct = p.argmax(axis=1) == source.y
+        error = 1 - correct.mean()
+    else:  # The Gaussians are those of the label's quantile groups.
+        correct, error = np.ones(len(z), bool), np.sqrt(np.mean((p[:, 0] - source.values) ** 2))
     # A Gaussian of few rows would reveal them, so such a class uses its wrong rows too.
-    scarce = np.bincount(source.y, correct, len(source.classes)) < settings.min_rows
+    scarce = np.bincount(source.y, correct, len(source.counts)) < settings.min_rows
     padded = (pad_rows(a, bucket(len(z))) for a in (z, source.y, correct | scarce[source.y]))
-    fitted = fit_gmm(*padded, num_classes=len(source.classes), shrinkage=settings.shrinkage)
+    fitted = fit_gmm(*padded, num_classes=len(source.counts), shrinkage=settings.shrinkage)
     gmm = jax.device_get(fitted)
     return {
         "gmm": gmm,
         "trained_as": source.name,
         "counts": source.counts,
-        "error": float(1 - correct.mean()),
+        "error": float(error),
         "gmm_distance": distance_to_gmm(z, gmm),
     }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.core.problem import SAMPLE_ROWS, Problem, Target
+from msda_jax.core.problem import REGRESSION, SAMPLE_ROWS, Problem, Target
 from msda_jax.diagnostics.criteria import pair_agreement
 from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.sites.site import Site
@@ -24,6 +24,8 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
     settings, sample = problem.config.ensemble, problem.target.sample(SAMPLE_ROWS)
     members = tuple(site.member for site in sites)
     even = Ensemble(problem.classes, members, np.full(len(sites), 1 / len(sites)))
+    if problem.task == REGRESSION:
+        return _weighted_regressors(problem, sites, even)
     confident = _confident_rows(even, problem.target, settings.threshold)
     distance = np.array([target_distance(site, site.member, sample) for site in sites])
     pairs = pair_agreement(np.concatenate(list(even.votes(sample)), axis=1), even.known)
@@ -65,6 +67,27 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
     weights = {site.name: float(w) for site, w in zip(sites, model.weights, strict=True)}
     curves = {f"{site.name}: source training": site.curves for site in sites}
     return Outcome(model, model, weights, facts, warnings=warnings, curves=curves)
+
+
+def _weighted_regressors(problem: Problem, sites: Sequence[Site], even: Ensemble) -> Outcome:
+    """A regressor has no confidence, so its nearness to the target takes that place."""
+    sample = problem.target.sample(SAMPLE_ROWS)
+    distance = np.array([target_distance(site, site.member, sample) for site in sites])
+    if problem.config.ensemble.weighting != "uniform":
+        even = dataclasses.replace(even, weights=np.asarray(shares(1 / (distance + 1e-12))))
+    facts = {
+        site.name: {
+            "rows": int(site.counts.sum()),
+            "source_error": site.error,
+            "source_to_gmm": site.gmm_distance,
+            "target_to_gmm_before": float(gap),
+        }
+        for site, gap in zip(sites, distance, strict=True)
+    }
+    curves = {f"{site.name}: source training": site.curves for site in sites}
+    return Outcome(
+        even, even, dict(zip(facts, even.weights.tolist(), strict=True)), facts, curves=curves
+    )
 
 
 def _trust(pairs: np.ma.MaskedArray) -> np.ndarray:

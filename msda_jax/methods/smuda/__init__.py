@@ -13,7 +13,7 @@ The parts in `sites` are those that DECISION and source-only also start from.
 
 from collections.abc import Sequence
 
-from msda_jax.core.problem import Problem
+from msda_jax.core.problem import TASKS, Problem
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.sites.training import sites_of
@@ -29,4 +29,4 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
     )
 
 
-METHOD = Method("smuda", run, uses=("encoder", "discrepancy"))
+METHOD = Method("smuda", run, uses=("encoder", "discrepancy"), tasks=TASKS)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from msda_jax.core.arrays import shuffled
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.core.problem import SAMPLE_ROWS, Problem, Source, Summarised, Target
+from msda_jax.core.problem import REGRESSION, SAMPLE_ROWS, Problem, Source, Summarised, Target
 from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.loop import Curves, Job, train
 from msda_jax.engine.phases import Slot, Workspace
@@ -125,6 +125,8 @@ def adapted_outcome(
 def _rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | None:
     if problem.config.adapt.source_use == "none":
         return None
+    if problem.task == REGRESSION:
+        raise InputError("adapt.source_use is for classification.")
     if not isinstance(source, Source):
         raise InputError(f"{source.name}: adapt.source_use needs source rows; a bundle has none.")
     return source
@@ -138,15 +140,18 @@ def adapt_job(request: AdaptRequest) -> Job:
 
     def data() -> dict[str, Any]:
         sample = request.target.sample(SAMPLE_ROWS).view(site.name)
-        _, p = request.start.calibrated(x).outputs(sample)
+        start, order = request.start.calibrated(x), shuffled(key, len(x))
+        _, p = start.outputs(sample)
         arrays = {
-            "x": request.start.scaler(x, shuffled(key, len(x))),
+            "x": request.start.scaler(x, order),
             "samples": sample_each_class(
                 key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
             ),
             "frozen": frozen,
-            "prior": class_shares(p, settings.class_shares),
+            "prior": class_shares(p, settings.class_shares) if site.classes else site.gmm.prior,
         }
+        if start.label:
+            arrays["anchor"] = (start.outputs(x)[1][order] - start.label[0]) / start.label[1]
         if source is not None:
             rows = shuffled(key, len(source.x))
             arrays |= {"source_x": site.member.scaler(source.x, rows), "source_y": source.y[rows]}
@@ -157,11 +162,12 @@ def adapt_job(request: AdaptRequest) -> Job:
         settings.batch,
         request.discrepancy,
         settings.double_softmax,
-        extras=any(settings[name] for name in EXTRA_TERMS),
+        extras=bool(site.classes) and any(settings[name] for name in EXTRA_TERMS),
         source_use=settings.source_use,
+        anchored=not site.classes,
     )
     shared_rows = {} if source is None else {"source_x": len(source.x), "source_y": len(source.x)}
-    classes, width = architecture.classes, architecture.embedding
+    classes, width = len(site.counts), architecture.embedding
     return Job(
         source=site.name,
         phase="adapt",
@@ -172,7 +178,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         carry={"centroids": np.zeros((classes, width))},
         settings={name: settings[name] for name in _SETTINGS},
         data=data,
-        rows={"x": len(x)} | shared_rows,
+        rows={"x": len(x), "anchor": len(x)} | shared_rows,
         row_bytes=4 * architecture.features * (1 if source is None else 2),
         model_bytes=architecture.lane_bytes(settings.batch)
         + 4 * classes * settings.samples * width,

@@ -26,6 +26,8 @@ class SourceFree(Recipe):
         extras: Whether to compute the `EXTRA_TERMS`.
         source_use: The non-private variants, which read `source_x` and `source_y`: "loss" adds
             their cross-entropy, and "reference" also matches their embeddings, not the GMM.
+        anchored: Whether to hold a regressor near its first predictions, in `anchor`. A value
+            has no entropy, and the distance alone lets rows drift along the label.
     """
 
     network: Network
@@ -34,6 +36,7 @@ class SourceFree(Recipe):
     double_softmax: bool = False
     extras: bool = False
     source_use: str = "none"
+    anchored: bool = False
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
@@ -52,13 +55,19 @@ class SourceFree(Recipe):
                 _, logits = apply(params, data["source_x"][own])
                 known = jnp.ones(len(prior), bool)
                 terms["source_loss"] = cross_entropy(logits, data["source_y"][own], known, 0.1)
+            if self.anchored:
+                drift = apply(params, data["x"][rows])[1] - data["anchor"][rows]
+                terms["drift"] = jnp.mean(drift**2)
             if self.extras:
                 terms["diversity"] = information.share_mismatch(p, prior)
                 terms["neighbours"] = information.neighbour_disagreement(z, p, rows)
                 terms["pseudo_labels"], carry["centroids"] = information.centroid_loss(
                     z, p, carry["centroids"]
                 )
-            return sum(settings[name] * value for name, value in terms.items()), (carry, terms)
+            return sum(settings.get(name, 1) * value for name, value in terms.items()), (
+                carry,
+                terms,
+            )
 
         step = align_step(
             apply,

@@ -1,6 +1,7 @@
 """Fills the report's template."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.storage.predictions import Predictions
 from msda_jax.storage.report import figures
+from msda_jax.storage.report.words import column_lines
 
 _MAP_ROWS = 400
 _LISTED_ROWS = 15
@@ -28,14 +30,15 @@ def render(
     before: Ensemble,
     after: Ensemble,
 ) -> str:
-    classes, confidence = predictions.classes, predictions.confidence
+    classes, sample = predictions.classes, target.sample(_MAP_ROWS)
     colours = figures.class_colours(len(classes))
-    counts = np.bincount(positions(predictions.labels.tolist(), classes), minlength=len(classes))
-    sample = target.sample(_MAP_ROWS)
+    counts = Counter(predictions.labels.tolist() if classes else ())
+    unsure = np.argsort(predictions.confidence)[:_LISTED_ROWS] if classes else ()
 
     def drawn(model: Ensemble) -> str:
-        predicted = positions(model.classes, classes)[model.probabilities(sample).argmax(axis=1)]
-        return figures.embedding_map(_embeddings(model, sample), colours[predicted])
+        p = model.probabilities(sample)
+        shade = colours[positions(model.classes, classes)[p.argmax(axis=1)]] if classes else p[:, 0]
+        return figures.embedding_map(_embeddings(model, sample), shade)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The tables show such a name in full.
@@ -49,10 +52,13 @@ def render(
         run=summary,
         headline=HEADLINES[summary["verdict"]["outcome"]],
         curves=curves,
+        columns=column_lines(summary["columns"]),
         maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
-        shares=list(zip(classes, map(to_hex, colours), counts.tolist(), strict=True)),
+        shares=list(
+            zip(classes, map(to_hex, colours), map(counts.__getitem__, classes), strict=True)
+        ),
         id_columns=list(predictions.ids),
-        uncertain=[_row(predictions, i) for i in np.argsort(confidence)[:_LISTED_ROWS]],
+        uncertain=[_row(predictions, i) for i in unsure],
         matrix_fits=len(classes) <= _MOST_MATRIX_CLASSES,
         confusions=_commonest_confusions(summary),
         settings=list(flatten(summary["config"])),
@@ -66,7 +72,10 @@ def _embeddings(model: Ensemble, sample: Target) -> np.ndarray:
         for member, weight in zip(model.members, model.weights, strict=True)
         if member.architecture.widths
     ]
-    return np.hstack(parts) if parts else np.log(model.probabilities(sample) + 1e-6)
+    if parts:
+        return np.hstack(parts)
+    p = model.probabilities(sample)
+    return np.log(p + 1e-6) if model.classes else (p - p.mean()) / (p.std() or 1)
 
 
 def _row(predictions: Predictions, index: int) -> dict[str, Any]:
@@ -79,7 +88,7 @@ def _row(predictions: Predictions, index: int) -> dict[str, Any]:
 
 
 def _commonest_confusions(summary: Mapping[str, Any]) -> list[tuple[str, str, int]]:
-    if not summary["scores"]:
+    if not summary["scores"] or not summary["classes"]:
         return []
     wrong, names = np.array(summary["scores"]["confusion"]), summary["classes"]
     np.fill_diagonal(wrong, 0)
