@@ -1,5 +1,6 @@
 """What a site runs on its own data: exporting a bundle, and embedding images."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from msda_jax.data.prepare import prepare
 from msda_jax.data.read import read
 from msda_jax.data.rows import embedded
 from msda_jax.engine.phases import Workspace
+from msda_jax.methods.sites.moments import fit_moments
 from msda_jax.methods.sites.site import Bundle
 from msda_jax.methods.sites.training import SiteRequest, train_sites
 from msda_jax.methods.sites.weighting import small_classes
@@ -39,12 +41,17 @@ def export(
     encoder: Any = None,
     callback: Callback | None = None,
     task: str | None = None,
+    moments: bool = False,
 ) -> None:
     """Trains on one source and writes a bundle, which `adapt` accepts in the source's place.
 
+    The arguments that are not listed are those of `adapt`.
+
     Args:
         small: What to do with a class of fewer than `gmm.min_rows` rows, whose Gaussian would
-            reveal them: "refuse", "drop" or "keep". The other arguments are those of `adapt`.
+            reveal them: "refuse", "drop" or "keep".
+        moments: Whether to add each class's Gaussian in the input space. `auto` can then rehearse,
+            and the reader learns what a typical row of each class looks like.
     """
     settings, options, out = load_config(config), options or ReadOptions(), Path(out)
     seed = whole_number("seed", seed)
@@ -67,6 +74,8 @@ def export(
         origin = source.origin if isinstance(source, Domain) else str(source)
         rows = _guard_small_classes(rows, origin, settings.gmm.min_rows, small)
         (site,) = train_sites([SiteRequest(rows, settings, seed, encoder)], workspace)
+    if moments:
+        site = dataclasses.replace(site, moments=fit_moments(rows))
     save_bundle(
         Bundle(site, prepared.reading.schema, prepared.reading.extractors.get(site.name)), out
     )

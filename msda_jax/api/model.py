@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, is_path, read_views
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.pooled import Pooled
 from msda_jax.storage.models import read_model, write_model
 from msda_jax.storage.predictions import Predictions
 
@@ -41,9 +43,35 @@ class Model:
         return self.classify(rows)
 
     def embeddings(self, data: Data) -> dict[str, np.ndarray]:
-        """Returns the rows' embeddings in each source's encoder."""
-        target = self._rows(data, None, False).target
-        return {m.source: m.outputs(target.view(m.source))[0] for m in self.ensemble.members}
+        """Returns the rows' embeddings in each member.
+
+        A source's last encoder has the source's name, and its earlier ones `name/1` and so on. A
+        pooled member is `pooled/` and its frame; the weightiest one also stands in for each source
+        that has no encoder.
+        """
+        target, members = self._rows(data, None, False).target, self.ensemble.members
+        found, seen, total = (
+            {},
+            Counter[str](),
+            Counter(m.source for m in members if not isinstance(m, Pooled)),
+        )
+        for member in members:
+            if isinstance(member, Pooled):
+                name = f"pooled/{member.name}"
+            else:
+                seen[member.source] += 1
+                last = seen[member.source] == total[member.source]
+                name = member.source if last else f"{member.source}/{seen[member.source]}"
+            found[name] = member.embeddings(target.view(member.source))
+        pooled = [
+            (w, m.name)
+            for w, m in zip(self.ensemble.weights, members, strict=True)
+            if isinstance(m, Pooled)
+        ]
+        stand_ins = {
+            n: found[f"pooled/{max(pooled)[1]}"] for n in self.notes.get("weights", ()) if pooled
+        }
+        return stand_ins | found
 
     def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Rows:
         given = options or ReadOptions()

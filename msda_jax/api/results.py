@@ -17,7 +17,7 @@ from msda_jax.data.tasks import values_of
 from msda_jax.diagnostics.cautions import target_cautions
 from msda_jax.diagnostics.scoring import Contenders, score_classes, score_values
 from msda_jax.diagnostics.survey import survey_of
-from msda_jax.diagnostics.verdict import judge, judge_values
+from msda_jax.diagnostics.verdict import Verdict, judge, judge_values
 from msda_jax.engine import devices
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Outcome
@@ -55,14 +55,8 @@ def conclude(
     model = Model(outcome.model, reading, {"method": method, "weights": weights})
     predictions = model.classify(rows)
     scores = _scores(outcome, predictions, rows)
-    if model.classes:
-        verdict = outcome.verdict or judge(
-            survey_of(problem.target), outcome.unadapted, outcome.model
-        )
-        cautions = target_cautions(problem, outcome.model, outcome.unadapted)
-    else:
-        verdict = outcome.verdict or judge_values(problem.target, outcome.unadapted, outcome.model)
-        cautions = []
+    verdict = verdict_of(problem, outcome)
+    cautions = target_cautions(problem, outcome.model, outcome.unadapted) if model.classes else []
     warnings = [*rows.domain.notes, *rows.notes, *outcome.warnings, *cautions]
     sources = {name: dict(facts) for name, facts in outcome.sources.items()}
     for source in problem.sources:
@@ -90,6 +84,7 @@ def conclude(
         **{name: scores and scores.pop(name, None) for name in _HEADLINE_SCORES},
         "columns": _columns(reading.schema, rows, prepared),
         "verdict": dataclasses.asdict(verdict),
+        "rehearsal": outcome.rehearsal and outcome.rehearsal.facts(),
         "warnings": list(dict.fromkeys(warnings)),
         "sources": sources,
         **outcome.details,
@@ -103,7 +98,17 @@ def conclude(
         },
         "config": problem.config.to_dict(),
     }
-    return Result(model, Model(outcome.unadapted, reading), predictions, summary)
+    return Result(
+        model, Model(outcome.unadapted, reading, {"weights": weights}), predictions, summary
+    )
+
+
+def verdict_of(problem: Problem, outcome: Outcome) -> Verdict:
+    if outcome.verdict:
+        return outcome.verdict
+    if outcome.model.classes:
+        return judge(survey_of(problem.target), outcome.unadapted, outcome.model)
+    return judge_values(problem.target, outcome.unadapted, outcome.model)
 
 
 def _columns(schema: Schema, rows: Rows, prepared: Prepared | None) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def adapt(
     run.check_uses(validation=validation, encoder=encoder, discrepancy=discrepancy)
     if out is not None:
         run_folder.check_usable(Path(out))
+    notes = _keep_released_choice(config, out) if run.name == DEFAULT_METHOD else []
     entries = read_sources(sources, options, encoder)
     target = take_target(entries, target, options)
     views = read_views(target, list(entries), options, expected_schema(entries))
@@ -92,10 +93,23 @@ def adapt(
             given = read_validation(validation, problem.classes, reading, workspace)
             problem = dataclasses.replace(problem, validation=given)
         (outcome,) = run([problem], workspace)
-        outcome.warnings[:0] = prepared.notes
+        outcome.warnings[:0] = prepared.notes + notes
         result = conclude(run.name, problem, outcome, rows, reading, prepared)
         save_result(result, rows.target, workspace, out)
     return result
+
+
+def _keep_released_choice(config: ConfigDict, out: PathLike | None) -> list[str]:
+    if out is None or config.auto.evidence != "best":
+        return []
+    older = devices.is_writer() and run_folder.chose_without_rehearsal(Path(out))
+    if not devices.from_writer(b"1" * older):
+        return []
+    config.auto.evidence = "label-free"
+    return [
+        "This run was made before auto could rehearse, and goes on as it was. For a better model, "
+        "pass --set auto.evidence=rehearsal, or a new --out."
+    ]
 
 
 @contextlib.contextmanager

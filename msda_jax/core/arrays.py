@@ -45,3 +45,10 @@ def shuffled(key: np.ndarray, count: int) -> np.ndarray:
 def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
     place = {name: i for i, name in enumerate(among)}
     return np.array([place[name] for name in names], np.int32)
+
+
+def widened(p: np.ndarray, own: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """Spreads [n, own] probabilities over a wider list of classes, with zero on the others."""
+    wide = np.zeros((len(p), len(classes)), np.float32)
+    wide[:, positions(own, classes)] = p
+    return wide

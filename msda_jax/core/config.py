@@ -21,7 +21,7 @@ ConfigLike: TypeAlias = str | os.PathLike[str] | ConfigDict | Mapping[str, Any] 
 _POSITIVE = {
     *("widths", "learning_rate", "samples", "projections", "rounds", "epsilon", "share"),
     *("sinkhorn_epsilon", "sinkhorn_iterations", "max_iterations", "checkpoint_every", "min_rows"),
-    "temperature",
+    *("temperature", "trees", "folds"),
     *("source.steps", "adapt.steps", "client.steps", "decision.steps", "transport.memory_mb"),
 }
 _BELOW_ONE = {"dropout", "label_smoothing", "holdout", "threshold"}
@@ -91,12 +91,12 @@ def _checked(key: str, value: Any, default: Any) -> Any:
         if isinstance(value, str):
             value = value.strip("()[] ").replace(",", " ").split()
         items = value if isinstance(value, list | tuple | range | np.ndarray) else [value]
-        if default and not len(items):
+        if default and not len(items) and key not in CHOICES:
             raise InputError(f"{key} needs at least one value.")
         return tuple(_checked(key, item, default[0] if default else 1) for item in items)
     if isinstance(default, bool | str):
         choices = CHOICES.get(key, ("true", "false"))
-        word = str(value).strip("'\" ").lower()
+        word = str(value).strip("'\" ").lower().replace("_", "-").replace(" ", "-")
         if word not in choices:
             raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
         return word == "true" if isinstance(default, bool) else word

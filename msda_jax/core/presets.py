@@ -66,7 +66,18 @@ DEFAULT: dict[str, Any] = {
         "pseudo_labels": 0.3,
         "class_shares": "equal",
     },
-    "auto": {"temperature": 0.02, "smoothing": 0.4, "transport_rows": 20_000},
+    "auto": {
+        "evidence": "best",
+        "metric": "default",
+        "pooling": True,
+        "budget": 0.0,
+        "folds": 6,
+        "trees": 100,
+        "methods": ("smuda",),
+        "temperature": 0.02,
+        "smoothing": 0.4,
+        "transport_rows": 20_000,
+    },
     "finetune": {"steps": 0, "batch": 16, "learning_rate": 1e-4},
     "compute": {
         "matmul": "float32",
@@ -90,6 +101,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "federation.rounds": 2,
         "decision.steps": 20,
         "decision.batch": 64,
+        "auto.trees": 12,
     },
     "smuda-paper": {
         "scaling": "none",
@@ -131,5 +143,8 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "transport.keep": ("gated", "always", "never"),
     "federation.algorithm": ("fedavg", "fedsgd", "peer-to-peer"),
     "federation.weighting": ("accuracy", "samples", "equal"),
+    "auto.evidence": ("best", "rehearsal", "label-free"),
+    "auto.metric": ("default", "accuracy", "balanced-accuracy", "auc", "rmse", "mae"),
+    "auto.methods": ("smuda", "cmda-ot", "decision"),
     "compute.matmul": ("float32", "bfloat16"),
 }

@@ -210,9 +210,9 @@ def _check_entries(
 
 
 def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str] | None) -> Site:
-    member = bundle.site.member.reading(
-        slots_of(f"{name}.msda", bundle.schema, schema), schema.encoded_width
-    )
+    slots = slots_of(f"{name}.msda", bundle.schema, schema)
+    member = bundle.site.member.reading(slots, schema.encoded_width)
     classes = tuple(spelling[label] for label in member.classes) if spelling else ()
     member = dataclasses.replace(member, source=name, classes=classes)
-    return dataclasses.replace(bundle.site, member=member)
+    moments = bundle.site.moments and dataclasses.replace(bundle.site.moments, slots=slots)
+    return dataclasses.replace(bundle.site, member=member, moments=moments)

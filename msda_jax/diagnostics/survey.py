@@ -1,6 +1,7 @@
 """A sample of the target and its neighbour graph, on which models are judged without labels."""
 
 import dataclasses
+import functools
 import weakref
 
 import numpy as np
@@ -17,6 +18,10 @@ class Survey:
     sample: Target
     neighbourhood: Neighbourhood
     links: scipy.sparse.csr_array
+
+    @functools.cached_property
+    def projected(self) -> np.ndarray:
+        return (self.neighbourhood.scaler(self.sample.x) @ self.neighbourhood.basis).astype(float)
 
     def votes(self, model: Ensemble) -> np.ndarray:
         return np.concatenate(list(model.votes(self.sample)), axis=1)

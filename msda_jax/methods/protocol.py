@@ -6,6 +6,7 @@ from typing import Any
 
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import CLASSIFICATION, Problem, Source
+from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.diagnostics.verdict import Verdict
 from msda_jax.engine.loop import Curves
 from msda_jax.engine.phases import Workspace
@@ -26,6 +27,7 @@ class Outcome:
         curves: Each loss term over training, under a title for the lane.
         alternatives: Models that the method weighed, to be scored if the target has labels.
         verdict: The method's own; by default the two models are compared without labels.
+        rehearsal: How the method did with sources in the target's role, if it tried that.
     """
 
     model: Ensemble
@@ -37,6 +39,7 @@ class Outcome:
     curves: dict[str, Curves] = dataclasses.field(default_factory=dict)
     alternatives: dict[str, Ensemble] = dataclasses.field(default_factory=dict)
     verdict: Verdict | None = None
+    rehearsal: Rehearsal | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from msda_jax.core.arrays import pad_rows
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
-from msda_jax.nn.member import BLOCK_ROWS, Member
+from msda_jax.nn.member import BLOCK_ROWS
 from msda_jax.nn.neighbourhood import Smoother
 from msda_jax.ops.combine import combine_predictions
 
@@ -25,7 +25,7 @@ class Ensemble:
     """
 
     classes: tuple[str, ...]
-    members: tuple[Member, ...]
+    members: tuple[Any, ...]  # Each is a `Member` or a `Pooled`.
     weights: np.ndarray
     smoother: Smoother | None = None
 

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from msda_jax.core.arrays import Tree, pad_rows, positions, sample_rows
+from msda_jax.core.arrays import Tree, pad_rows, positions, sample_rows, widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
@@ -55,11 +55,11 @@ class Member:
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Returns probabilities over a wider list of classes, zero on those it does not know."""
-        if self.label:
-            return self.outputs(x)[1]
-        p = np.zeros((len(x), len(classes)), np.float32)
-        p[:, positions(self.classes, classes)] = self.outputs(x)[1]
-        return p
+        p = self.outputs(x)[1]
+        return p if self.label else widened(p, self.classes, classes)
+
+    def embeddings(self, x: np.ndarray) -> np.ndarray:
+        return self.outputs(x)[0]
 
     def calibrated(self, x: np.ndarray) -> "Member":
         """Returns this member with the batch-norm statistics of the unscaled rows `x`."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.errors import InputError
+from msda_jax.methods.sites.moments import Moments
 from msda_jax.methods.sites.site import Bundle
 from msda_jax.nn.network import fits
 from msda_jax.storage import container, trees
@@ -45,8 +46,18 @@ def _is_sound(bundle: Bundle) -> bool:
         and schema.width == len(schema.names) == len(schema.kinds)
         and (shape.classes == 1 if member.label else shape.classes == classes)
         and len(set(site.classes)) == len(site.classes) == (0 if member.label else classes)
+        and (site.moments is None or _moments_fit(site.moments, classes, shape.features))
         and all(isinstance(name, str) for name in (*site.classes, *(schema.features or ())))
         and all(
             np.isfinite(array).all() for array in trees.split(_contents(bundle)).arrays.values()
         )
+    )
+
+
+def _moments_fit(moments: Moments, classes: int, features: int) -> bool:
+    width, scaler = features + bool(moments.label), moments.scaler
+    return (
+        moments.means.shape == moments.noise.shape == moments.own.shape[::2] == (classes, width)
+        and moments.shared.shape[1:] == (width,)
+        and {a.shape for a in (scaler.centre, scaler.factor, scaler.offset)} == {(features,)}
     )

@@ -13,6 +13,7 @@ from msda_jax.data.gaps import Imputer, constant_imputer
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Reading
 from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.member import Member
 from msda_jax.storage import container, run_folder
 
 # The stored names of ReadOptions' fields, in their order.
@@ -56,6 +57,10 @@ def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any]]:
 
 def _imputer_from(ensemble: Ensemble, schema: Schema) -> Imputer:
     """Version 1 stored none, so a gap takes the value on which a member centres its column."""
-    centres = [m.scaler.centre for m in ensemble.members if m.scaler.columns is None]
+    centres = [
+        m.scaler.centre
+        for m in ensemble.members
+        if isinstance(m, Member) and m.scaler.columns is None
+    ]
     fitting = [centre for centre in centres if len(centre) == schema.encoded_width]
     return constant_imputer(fitting[0] if fitting else np.zeros(schema.encoded_width))

@@ -13,7 +13,7 @@ from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.container import check_version
 from msda_jax.storage.files import TEMPORARY, write_json
 
-VERSION = 1
+VERSION = 2
 MARKER = "msda-run.json"
 MODEL = "model.msda"
 RESULTS = "results.json"
@@ -48,3 +48,14 @@ def claimed(path: Path) -> Iterator[Checkpoints]:
             except filelock.Timeout:
                 raise InputError(f"{path}: another msda command is using this run.") from None
         yield Checkpoints(path)
+
+
+def chose_without_rehearsal(path: Path) -> bool:
+    """Whether this is a finished version 1 run of `auto`, which must resume as it was."""
+    try:
+        marker, results = (json.loads((path / name).read_bytes()) for name in (MARKER, RESULTS))
+        return (
+            marker["version"] == 1 and results["method"] == "auto" and not results.get("rehearsal")
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

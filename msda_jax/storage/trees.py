@@ -11,9 +11,10 @@ from msda_jax.core.records import fields_of, form_of, rebuilt
 from msda_jax.data.gaps import Imputer
 from msda_jax.methods.sites.site import Site
 from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.pooled import Pooled
 
 # Importing a record is what declares its stored form.
-RECORDS = (Ensemble, Extractor, Imputer, Schema, Site)
+RECORDS = (Ensemble, Extractor, Imputer, Pooled, Schema, Site)
 
 
 class Parts(NamedTuple):

@@ -31,6 +31,7 @@ def build_parser() -> Parser:
     p.add_argument(
         "--validation", metavar="FILE", help="labelled target rows, for cmda-ot and auto"
     )
+    _choosing(p)
     _settings(p)
     _reading(p)
     _hosts(p)
@@ -44,6 +45,11 @@ def build_parser() -> Parser:
     p = command("export", "train at a source site, and write a bundle that holds none of its rows")
     p.add_argument("source", metavar="SOURCE")
     p.add_argument("--out", required=True, metavar="SITE.msda")
+    p.add_argument(
+        "--moments",
+        action="store_true",
+        help="add each class's mean and covariance in your own columns, so that auto can rehearse",
+    )
     p.add_argument(
         "--small-classes",
         choices=("refuse", "drop", "keep"),
@@ -72,9 +78,36 @@ def build_parser() -> Parser:
     p.add_argument(
         "--grid", action="append", default=[], metavar="KEY=A,B", help="values to try; repeatable"
     )
+    _choosing(p)
     _settings(p, seed=False)
     _reading(p)
     _hosts(p)
+
+    p = command(
+        "benchmark", "score our methods beside simple peers, with each domain as the target"
+    )
+    p.add_argument(
+        "folders", nargs="+", metavar="FOLDER", help="a data set, with one file a domain"
+    )
+    p.add_argument(
+        "--out", required=True, metavar="DIR", help="finished sets in it are not run again"
+    )
+    p.add_argument(
+        "--method",
+        choices=methods,
+        action="extend",
+        nargs="+",
+        help="default: auto, smuda, cmda-ot and source-only",
+    )
+    p.add_argument(
+        "--targets",
+        choices=("all", "three"),
+        default="all",
+        help="three: the first, middle and last by name",
+    )
+    _choosing(p)
+    _settings(p)
+    _reading(p)
 
     p = command("keygen", "make the keys for serve and join")
     p.add_argument(
@@ -136,6 +169,21 @@ def _domains(p: Parser, *, target_help: str, required: bool) -> None:
     )
     p.add_argument("--target", required=required, metavar="PATH", help=target_help)
     p.add_argument("--out", required=True, metavar="RUN", help="a new folder, or a run to resume")
+
+
+def _choosing(p: Parser) -> None:
+    group = p.add_argument_group("auto")
+    group.add_argument(
+        "--metric", metavar="NAME", help="accuracy, balanced-accuracy or auc; rmse or mae"
+    )
+    group.add_argument(
+        "--budget", metavar="SECONDS", help="rehearse less, to end in about this time"
+    )
+    group.add_argument(
+        "--no-pooling",
+        action="store_true",
+        help="use each source's class Gaussians in place of its rows",
+    )
 
 
 def _settings(p: Parser, seed: bool = True) -> None:

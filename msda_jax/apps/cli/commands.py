@@ -73,11 +73,14 @@ def export(args: Namespace) -> None:
         config=_config(args),
         seed=args.seed,
         small=args.small_classes,
+        moments=args.moments,
         options=_options(args),
         task=args.task,
         progress=True,
     )
     print(f"Wrote {args.out}. To see all that it holds: msda inspect {args.out}")
+    if args.moments:
+        print(text.MOMENTS_REVEAL)
 
 
 def inspect(args: Namespace) -> None:
@@ -113,6 +116,23 @@ def sweep(args: Namespace) -> None:
     )
     if devices.is_writer():
         print(text.sweep_summary(table, list(grid), args.out))
+
+
+def benchmark(args: Namespace) -> None:
+    from msda_jax.api.benchmark import run_benchmark
+
+    print(
+        run_benchmark(
+            args.folders,
+            Path(args.out),
+            methods=args.method,
+            three=args.targets == "three",
+            config=_config(args),
+            seed=args.seed,
+            options=_options(args),
+            task=args.task,
+        )
+    )
 
 
 def keygen(args: Namespace) -> None:
@@ -176,7 +196,10 @@ def _pairs(items: Sequence[str], flag: str) -> dict[str, str]:
 
 
 def _config(args: Namespace) -> ConfigDict:
-    return load_config(args.config, _pairs(args.set, "--set"))
+    flags = {f"auto.{name}": getattr(args, name, None) for name in ("metric", "budget")}
+    flags["auto.pooling"] = False if getattr(args, "no_pooling", False) else None
+    given = {key: value for key, value in flags.items() if value is not None}
+    return load_config(args.config, _pairs(args.set, "--set") | given)
 
 
 def _options(args: Namespace) -> ReadOptions:

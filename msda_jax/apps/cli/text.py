@@ -1,6 +1,7 @@
 """What the command prints."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,11 @@ from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.bundle import load_bundle
 from msda_jax.storage.report.words import column_lines
+
+MOMENTS_REVEAL = (
+    "It holds each class's mean and covariance in your own columns. Its reader can draw realistic "
+    "rows of any class, and learn much about a class of few rows."
+)
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -41,7 +47,11 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
         )
     if "candidates" in summary:
         shares = {name: facts["share"] for name, facts in summary["candidates"].items()}
-        lines.append(f"Blend: {', '.join(f'{n} {s:.0%}' for n, s in shares.items() if s)}")
+        largest = [(n, s) for n, s in Counter(shares).most_common() if s]
+        more = f", and {len(largest) - 4} more" * (len(largest) > 4)
+        lines.append(f"Blend: {', '.join(f'{n} {s:.0%}' for n, s in largest[:4])}{more}")
+    if (summary.get("rehearsal") or {}).get("rows") == "pooled":
+        lines.append("Note: auto pooled the sources' rows. --no-pooling keeps them apart.")
     verdict = summary["verdict"]
     lines.append(f"Verdict: {HEADLINES[verdict['outcome']]}. {verdict['reason']}")
     if summary["method"] == "cmda-ot":
@@ -81,6 +91,7 @@ def describe(path: Path) -> str:
             strict=True,
         )
         lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
+        lines += [MOMENTS_REVEAL] * (site.moments is not None)
     return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
 
 

@@ -1,4 +1,4 @@
-"""Runs several candidates, and blends those whose predictions fit the target's own structure."""
+"""`auto` without a rehearsal: blends the candidates that fit the target's own structure."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -62,7 +62,13 @@ def _smuda_if_it_helped(problem: Problem, smuda: Outcome) -> Outcome:
 def _raw_sources(problem: Problem) -> list[Source]:
     """Returns the sources if all have rows in the target's feature space, and otherwise none."""
     raw = problem.raw_sources
-    return raw if len(raw) == len(problem.sources) and not problem.target.views else []
+    return (
+        raw
+        if len(raw) == len(problem.sources)
+        and problem.config.auto.pooling
+        and not problem.target.views
+        else []
+    )
 
 
 def _transportable(problem: Problem, unadapted: Outcome) -> Problem | None:
@@ -74,7 +80,7 @@ def _transportable(problem: Problem, unadapted: Outcome) -> Problem | None:
     return narrowed if set(narrowed.classes) == set(problem.classes) else problem
 
 
-def _candidates(
+def site_candidates(
     problem: Problem, smuda: Outcome, cmda_ot: Outcome | None, survey: Survey, beyond: bool
 ) -> dict[str, Candidate]:
     names, start = list(smuda.weights), smuda.unadapted
@@ -156,7 +162,7 @@ def _blend(
 ) -> Outcome:
     survey, settings = survey_of(problem.target), problem.config.auto
     beyond = lies_beyond(survey.sample, smuda.unadapted)
-    candidates = _candidates(problem, smuda, cmda_ot, survey, beyond)
+    candidates = site_candidates(problem, smuda, cmda_ot, survey, beyond)
     facts = _criteria(candidates, sites, survey)
     agreement = paired(candidates["unadapted"].agreement, candidates["smuda"].agreement)
     start = candidates["unadapted"].p

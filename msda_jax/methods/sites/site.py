@@ -9,11 +9,12 @@ from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.records import stored
 from msda_jax.engine.loop import Curves
+from msda_jax.methods.sites.moments import Moments
 from msda_jax.nn.member import Member
 from msda_jax.ops.gmm import GMM
 
 
-@stored("Site", "member gmm counts error gmm_distance curves trained_as")
+@stored("Site", "member gmm counts error gmm_distance curves trained_as", added={"moments": 2})
 @dataclasses.dataclass(frozen=True, eq=False)
 class Site:
     """All that a source shares in the source-free methods. It holds no source row.
@@ -23,6 +24,7 @@ class Site:
         error: The model's error on its own rows: a term of SMUDA's bound.
         gmm_distance: The sliced distance from its embeddings to the GMM: another term.
         trained_as: Its name when trained. Keys derive from it, so renaming a bundle is harmless.
+        moments: Its class Gaussians in the input space, if it chose to share them.
     """
 
     member: Member
@@ -32,6 +34,7 @@ class Site:
     gmm_distance: float
     curves: Curves
     trained_as: str
+    moments: Moments | None = None
 
     @property
     def name(self) -> str:

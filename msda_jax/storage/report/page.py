@@ -14,6 +14,7 @@ from msda_jax.core.config import flatten
 from msda_jax.core.problem import Target
 from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.member import Member
 from msda_jax.storage.predictions import Predictions
 from msda_jax.storage.report import figures
 from msda_jax.storage.report.words import column_lines
@@ -68,9 +69,9 @@ def render(
 def _embeddings(model: Ensemble, sample: Target) -> np.ndarray:
     """Joins the encoders' embeddings by weight. A linear model has only its probabilities."""
     parts = [
-        np.sqrt(weight) * member.outputs(sample.view(member.source))[0]
+        np.sqrt(weight) * member.embeddings(sample.view(member.source))
         for member, weight in zip(model.members, model.weights, strict=True)
-        if member.architecture.widths
+        if isinstance(member, Member) and member.architecture.widths
     ]
     if parts:
         return np.hstack(parts)

@@ -1,0 +1,161 @@
+"""`msda benchmark`: our methods beside the simple peers, with each domain in turn as the target."""
+
+import dataclasses
+import json
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax import __version__
+from msda_jax.api.inputs import PathLike, read_sources
+from msda_jax.api.peers import peer_predictions
+from msda_jax.api.results import verdict_of
+from msda_jax.api.runner import checked, open_workspace
+from msda_jax.api.standings import standings
+from msda_jax.core.arrays import widened
+from msda_jax.core.errors import InputError
+from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.labels import class_indices
+from msda_jax.core.problem import Problem
+from msda_jax.data.domain import Domain
+from msda_jax.data.encoding import encoded
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.prepare import prepare
+from msda_jax.data.tasks import labelled_rows, values_of
+from msda_jax.data.text import PACKED
+from msda_jax.diagnostics.metrics import measure, metric_for
+from msda_jax.methods.protocol import Outcome
+from msda_jax.methods.registry import get_method
+from msda_jax.nn.ensemble import Ensemble
+from msda_jax.storage.files import write_bytes, write_csv, write_json
+
+_METHODS = ("auto", "smuda", "cmda-ot", "source-only")
+_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".npz",
+    ".npy",
+    ".mat",
+    ".parquet",
+    ".xlsx",
+    ".svm",
+    ".dat",
+    *PACKED,
+)
+_FIELDS = ("set", "target", "method", "metric", "score", "unadapted", "verdict", "adapted")
+
+
+def run_benchmark(
+    folders: Sequence[PathLike],
+    out: Path,
+    *,
+    methods: Sequence[str] | None,
+    three: bool,
+    config: ConfigDict,
+    seed: int,
+    options: ReadOptions,
+    task: str | None,
+) -> str:
+    """Writes `benchmark.csv` and `benchmark.md`, and returns the latter's text."""
+    sets = {Path(folder).resolve().name: _domain_files(Path(folder)) for folder in folders}
+    if len(sets) < len(folders):
+        raise InputError("Two of the folders have one name. Rename one.")
+    rows = []
+    for name, files in sets.items():
+        contents = [np.fromfile(file, np.uint8) for file in files]
+        chosen = (methods, three, config, seed, dataclasses.astuple(options), task, __version__)
+        part = (
+            out / "parts" / f"{name}-{fingerprint([f.name for f in files], contents, chosen)}.json"
+        )
+        if not part.exists():
+            print(f"Running {name}", file=sys.stderr)
+            found = _run_set(files, methods or _METHODS, three, config, seed, options, task)
+            write_json(part, [{"set": name} | row for row in found])
+        rows += json.loads(part.read_bytes())
+    write_csv(out / "benchmark.csv", _FIELDS, ([row.get(f) for f in _FIELDS] for row in rows))
+    text = standings(rows)
+    write_bytes(out / "benchmark.md", text.encode())
+    return text
+
+
+def _domain_files(folder: Path) -> list[Path]:
+    found = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in _SUFFIXES)
+    if len(found) < 2:
+        raise InputError(f"{folder}: a data set is a folder with two labelled files or more.")
+    return found
+
+
+def _run_set(
+    files: Sequence[Path],
+    methods: Sequence[str],
+    three: bool,
+    config: ConfigDict,
+    seed: int,
+    options: ReadOptions,
+    task: str | None,
+) -> Iterator[dict[str, Any]]:
+    entries = read_sources(files, options)
+    with open_workspace(None, config, False) as workspace:
+        prepared = prepare(entries, [], options, config, seed, workspace, task)
+        for note in prepared.notes:
+            warnings.warn(note, stacklevel=2)
+        names = list(entries)
+        if three:
+            names = list(dict.fromkeys(names[round(i)] for i in np.linspace(0, len(names) - 1, 3)))
+        domains = {n: labelled_rows(e) for n, e in entries.items() if isinstance(e, Domain)}
+        problems = [
+            checked(
+                Problem(
+                    tuple(s for s in prepared.sources if s.name != name),
+                    prepared.reading.rows({None: domains[name]}, workspace).target,
+                    config,
+                    seed,
+                )
+            )
+            for name in names
+        ]
+        metric = metric_for(problems[0].task, config.auto.metric)
+        for method in map(get_method, methods):
+            if problems[0].task in method.tasks:
+                for problem, outcome in zip(problems, method(problems, workspace), strict=True):
+                    yield _scored(
+                        method.name, metric, problem, outcome, domains[problem.target.name]
+                    )
+    x = {name: encoded(domain, prepared.reading.schema) for name, domain in domains.items()}
+    for name, problem in zip(names, problems, strict=True):
+        others = [source.name for source in problem.sources]
+        y = np.concatenate([_truth(domains[other], problem) for other in others])
+        for peer, p in peer_predictions(
+            [x[other] for other in others], y, x[name], len(problem.classes)
+        ):
+            score = None if p is None else measure(metric, p, _truth(domains[name], problem))
+            yield {"target": name, "method": peer, "metric": metric, "score": score}
+
+
+def _truth(domain: Domain, problem: Problem) -> np.ndarray:
+    return class_indices(domain.y, problem.classes) if problem.classes else values_of(domain)
+
+
+def _scored(
+    method: str, metric: str, problem: Problem, outcome: Outcome, domain: Domain
+) -> dict[str, Any]:
+    def score(model: Ensemble) -> float:
+        p = model.probabilities(problem.target)
+        p = widened(p, model.classes, problem.classes) if model.classes else p
+        return measure(metric, p, _truth(domain, problem))
+
+    return {
+        "target": problem.target.name,
+        "method": method,
+        "metric": metric,
+        "score": score(outcome.model),
+        "unadapted": score(outcome.unadapted),
+        "verdict": verdict_of(problem, outcome).outcome,
+        "adapted": score(outcome.alternatives.get("adapted blend", outcome.model)),
+    }

@@ -1,0 +1,121 @@
+"""What a rehearsal showed, and the verdict that follows from it."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.problem import REGRESSION
+from msda_jax.diagnostics.metrics import METRICS, measure, points
+from msda_jax.diagnostics.verdict import Verdict
+
+_LEAST_GAIN = 0.25  # In points: a smaller gain is not worth leaving the baseline for.
+_FEWEST_CHANGES = 0.005
+_FARTHER = 1.25
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fold:
+    """One source played as the target: its labels, and the other sources' predictions for it.
+
+    The blend's weights came from the other folds, so that `adapted` is not flattered.
+    """
+
+    source: str
+    truth: np.ndarray
+    unadapted: np.ndarray
+    adapted: np.ndarray
+    distance: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rehearsal:
+    """The folds, and what they imply for the real target.
+
+    Attributes:
+        gain, error: The gain in points to expect on the target, and its standard error.
+        changed: The share of the target's predictions that adapting changes.
+        distance: How far the target's rows lie from the nearest source rows.
+        rows: "pooled" if the sources' own rows were used, or "sampled" if their Gaussians were.
+        resampled: Whether the folds were given the target's class shares.
+    """
+
+    metric: str
+    folds: tuple[Fold, ...]
+    gain: float
+    error: float
+    changed: float
+    distance: float
+    rows: str
+    resampled: bool
+
+    @property
+    def adapts(self) -> bool:
+        return self.gain - self.error > _LEAST_GAIN and self.changed >= _FEWEST_CHANGES
+
+    @property
+    def farther(self) -> float:
+        return self.distance / (max(fold.distance for fold in self.folds) or math.inf)
+
+    def gains(self) -> list[float]:
+        score = functools.partial(points, self.metric)
+        return [score(f.adapted, f.truth) - score(f.unadapted, f.truth) for f in self.folds]
+
+    def verdict(self) -> Verdict:
+        gains = self.gains()
+        unit = f"points of {self.metric}"
+        if self.metric in METRICS[REGRESSION]:
+            unit, gains = (
+                f"percent of {self.metric.upper()}",
+                [100 - 100 * math.exp(-g / 100) for g in gains],
+            )
+        parts = [
+            f"{verb} {_span(own)} {unit} on {len(own)} of {len(gains)} sources"
+            for verb, sign in (("gained", 1), ("lost", -1))
+            if (own := [sign * gain for gain in gains if sign * gain >= 0.05])
+        ]
+        reason = (
+            f"In rehearsal it {', and '.join(parts) or f'changed nothing on {len(gains)} sources'}."
+        )
+        if self.changed < _FEWEST_CHANGES:
+            reason += " On the target it changes almost nothing."
+        reason += "" if self.adapts else " The unadapted model was kept."
+        harms = self.gain + self.error < -_LEAST_GAIN and self.changed >= _FEWEST_CHANGES
+        evidence = {"gains": gains, "gain": self.gain, "error": self.error, "changed": self.changed}
+        return Verdict(
+            "helped" if self.adapts else "hurt" if harms else "unclear", reason, evidence
+        )
+
+    def warnings(self) -> list[str]:
+        return [
+            f"The target lies {self.farther:.1f} times as far from the sources as any rehearsed "
+            "source did, so the rehearsal may not hold for it."
+        ] * (self.farther > _FARTHER)
+
+    def facts(self) -> dict[str, Any]:
+        folds = [
+            {
+                "source": fold.source,
+                "rows": len(fold.truth),
+                "unadapted": measure(self.metric, fold.unadapted, fold.truth),
+                "adapted": measure(self.metric, fold.adapted, fold.truth),
+                "distance": fold.distance,
+            }
+            for fold in self.folds
+        ]
+        return {
+            "metric": self.metric,
+            "rows": self.rows,
+            "resampled": self.resampled,
+            "adapted": self.adapts,
+            "target_distance": self.distance,
+            "folds": folds,
+        }
+
+
+def _span(values: Sequence[float]) -> str:
+    ends = (f"{value:.{int(value < 2)}f}" for value in (min(values), max(values)))
+    return " to ".join(dict.fromkeys(ends))
