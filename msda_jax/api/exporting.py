@@ -9,7 +9,7 @@ import numpy as np
 
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.runner import open_workspace
-from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, Schema, full_name
 from msda_jax.core.config import ConfigLike, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
@@ -25,7 +25,6 @@ from msda_jax.methods.sites.moments import fit_moments
 from msda_jax.methods.sites.site import Bundle
 from msda_jax.methods.sites.training import SiteRequest, train_sites
 from msda_jax.methods.sites.weighting import small_classes
-from msda_jax.nn.backbones.backbone import DEFAULT_BACKBONE, full_name
 from msda_jax.storage.bundle import save_bundle
 
 

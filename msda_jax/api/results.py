@@ -18,8 +18,8 @@ from msda_jax.diagnostics.cautions import target_cautions
 from msda_jax.diagnostics.scoring import Contenders, score_classes, score_values
 from msda_jax.diagnostics.survey import survey_of
 from msda_jax.diagnostics.verdict import Verdict, judge, judge_values
-from msda_jax.engine import devices
 from msda_jax.engine.phases import Workspace
+from msda_jax.engine.processes import is_writer
 from msda_jax.methods.protocol import Outcome
 from msda_jax.storage import run_folder
 from msda_jax.storage.checkpoints import Checkpoints
@@ -138,7 +138,7 @@ def _scores(outcome: Outcome, predictions: Predictions, rows: Rows) -> dict[str,
 def save_result(result: Result, target: Target, workspace: Workspace, out: PathLike | None) -> None:
     computed = len(workspace.computed)
     result.summary["phases"] = {"computed": computed, "reused": len(workspace.results) - computed}
-    if out is None or not devices.is_writer() or not isinstance(workspace.store, Checkpoints):
+    if out is None or not is_writer() or not isinstance(workspace.store, Checkpoints):
         return
     result.model.save(Path(out, run_folder.MODEL))
     result.predictions.save(Path(out, "predictions.csv"))

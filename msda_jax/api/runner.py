@@ -14,17 +14,16 @@ from msda_jax.core.config import ConfigLike, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.labels import MISSING, class_indices
-from msda_jax.core.problem import Problem, Source
+from msda_jax.core.problem import Discrepancy, Problem, Source
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import expected_schema, prepare
 from msda_jax.data.rows import Data, Reading, read_views
 from msda_jax.data.tasks import as_source, labelled_rows
-from msda_jax.engine import devices
-from msda_jax.engine.phases import NoStore, Workspace
+from msda_jax.engine.phases import Layout, NoStore, Workspace
+from msda_jax.engine.processes import from_writer, is_writer
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import get_method
-from msda_jax.methods.smuda.discrepancies import Discrepancy
 from msda_jax.storage import run_folder
 
 
@@ -102,8 +101,8 @@ def adapt(
 def _keep_released_choice(config: ConfigDict, out: PathLike | None) -> list[str]:
     if out is None or config.auto.evidence != "best":
         return []
-    older = devices.is_writer() and run_folder.chose_without_rehearsal(Path(out))
-    if not devices.from_writer(b"1" * older):
+    older = is_writer() and run_folder.chose_without_rehearsal(Path(out))
+    if not from_writer(b"1" * older):
         return []
     config.auto.evidence = "label-free"
     return [
@@ -117,7 +116,7 @@ def open_workspace(
     out: PathLike | None, config: ConfigDict, progress: bool, callback: Callback | None = None
 ) -> Iterator[Workspace]:
     compute = config.compute
-    layout = devices.Layout(compute.lanes_per_device, compute.memory_mb)
+    layout = Layout(compute.lanes_per_device, compute.memory_mb)
     with (
         contextlib.nullcontext(NoStore()) if out is None else run_folder.claimed(Path(out)) as store
     ):

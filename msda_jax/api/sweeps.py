@@ -12,18 +12,17 @@ from msda_jax.api.runner import checked, open_workspace
 from msda_jax.core.config import ConfigLike, flatten, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
-from msda_jax.core.problem import Problem
+from msda_jax.core.problem import Discrepancy, Problem
 from msda_jax.data.domain import Domain
 from msda_jax.data.extractors import Entry
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import expected_schema, prepare
 from msda_jax.data.rows import Data, Reading, Rows, read_views
-from msda_jax.engine import devices
+from msda_jax.engine.processes import is_writer
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import get_method
 from msda_jax.methods.sites.site import Bundle
-from msda_jax.methods.smuda.discrepancies import Discrepancy
 from msda_jax.storage import run_folder
 from msda_jax.storage.files import write_csv
 
@@ -107,7 +106,7 @@ def sweep(
                 outcome.warnings[:0] = prepared.notes
                 row = _row(run.name, problem, outcome, rows, prepared.reading, keys)
                 table.append(row | {"target": name or row["target"]})
-        if out is not None and devices.is_writer():
+        if out is not None and is_writer():
             cells = (
                 [json.dumps(v) if isinstance(v, dict | tuple | list) else v for v in row.values()]
                 for row in table

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from msda_jax.core.labels import label_name
 from msda_jax.core.records import stored
 
 IMAGE_SIZE = 224
+DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 
 
 NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED = "number", "boolean", "date", "category", "unused"
@@ -83,3 +85,8 @@ class Extractor:
 
     backbone: str
     tuned: dict[str, np.ndarray] | None = None
+
+
+def full_name(name: str) -> str:
+    """Makes a folder's name absolute, so that a saved model finds it from anywhere."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Event(NamedTuple):
     """One training step of one lane.
@@ -20,4 +22,5 @@ class Event(NamedTuple):
     metrics: Mapping[str, float]
 
 
+Curves = dict[str, np.ndarray]  # Each loss term over training.
 Callback = Callable[[Event], object]

@@ -14,6 +14,7 @@ from msda_jax.core.fingerprints import fingerprint
 SAMPLE_ROWS = 4096  # Enough of a target to judge a model on.
 
 
+Discrepancy = Callable[[Any, Any, Any], Any]  # (key, x, y) -> scalar
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 
 
@@ -120,7 +121,7 @@ class Problem:
     seed: int
     validation: Source | None = None
     encoder: Any = None
-    discrepancy: Callable[..., Any] | None = None
+    discrepancy: Discrepancy | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:

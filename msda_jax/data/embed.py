@@ -18,6 +18,7 @@ from msda_jax.core.arrays import pad_rows
 from msda_jax.core.cache import cache_folder
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.images import Images
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.backbones.backbone import Backbone, features
 
@@ -25,6 +26,7 @@ _PIXELS_VERSION = 1  # Raise when decoding changes, to retire cached features.
 _MOST_DECODERS = 16
 
 
+@compilation_cache()
 def embed(images: Images, backbone: Backbone, workspace: Workspace) -> np.ndarray:
     keys = [hashlib.sha256(images.read(i)).digest() for i in range(len(images.paths))]
     with _cache(backbone) as cache:

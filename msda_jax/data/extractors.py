@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from ml_collections import ConfigDict
 
-from msda_jax.core.columns import Extractor
+from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, full_name
 from msda_jax.core.errors import InputError
 from msda_jax.data.domain import Domain
-from msda_jax.data.finetune import fine_tuned
 from msda_jax.data.images import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.sites.site import Bundle
-from msda_jax.nn.backbones.backbone import DEFAULT_BACKBONE, full_name
 
 Entry = Domain | Images | Bundle
 
@@ -43,6 +41,8 @@ def choose_extractors(
         return {}
     shared = Extractor(full_name(next(filter(None, hints), DEFAULT_BACKBONE)))
     if config.finetune.steps and pictured:
+        from msda_jax.data.finetune import fine_tuned  # Tables need no JAX.
+
         tuned = fine_tuned(
             list(pictured.values()), shared.backbone, config.finetune, seed, workspace
         )

@@ -19,6 +19,7 @@ from msda_jax.core.columns import IMAGE_SIZE, Extractor
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.data.embed import decoded_batches
 from msda_jax.data.images import Images
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.loop import SCAN_STEPS, Job, Recipe, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.nn.backbones.backbone import Backbone, features, load_backbone
@@ -60,6 +61,7 @@ class FineTune(Recipe):
         return optax.partition(parts, {name: name for name in parts})
 
 
+@compilation_cache()
 def fine_tuned(
     sources: Sequence[Images], name: str, settings: ConfigDict, seed: int, workspace: Workspace
 ) -> list[Extractor]:

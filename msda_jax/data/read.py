@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
+from msda_jax.core.paths import TFDS_PREFIX
 from msda_jax.data import arrays, image_lists, images, tfds
 from msda_jax.data.domain import Domain
 from msda_jax.data.frames import parquet_frame
@@ -31,7 +32,7 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
     """
     path = Path(spec).expanduser()
     before, _, after = spec.rpartition(":")
-    if spec.startswith(tfds.PREFIX) or tfds.is_prepared(
+    if spec.startswith(TFDS_PREFIX) or tfds.is_prepared(
         path if path.exists() else Path(before or spec)
     ):
         return [tfds.read_tfds(spec)]

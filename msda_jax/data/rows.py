@@ -9,9 +9,9 @@ import numpy as np
 
 from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.errors import InputError
+from msda_jax.core.paths import VIEW
 from msda_jax.core.problem import Target
 from msda_jax.data.domain import Domain
-from msda_jax.data.embed import embed
 from msda_jax.data.encoding import encoded
 from msda_jax.data.frames import frame_of, is_frame
 from msda_jax.data.gaps import Imputer, fit_imputer, gap_counts, wild_cell_notes
@@ -21,10 +21,8 @@ from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import read
 from msda_jax.data.tables import read_frame
 from msda_jax.engine.phases import Workspace
-from msda_jax.nn.backbones.backbone import load_backbone
 
 Data = Any  # A path, a Domain, or anything that a Domain takes as `x`.
-VIEW = "{source}"
 
 
 def is_path(value: Any) -> bool:
@@ -89,6 +87,9 @@ def _undoubled(name: str) -> str:
 
 
 def embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Domain:
+    from msda_jax.data.embed import embed  # Tables need no JAX.
+    from msda_jax.nn.backbones.backbone import load_backbone
+
     x = embed(images, load_backbone(extractor), workspace)
     ids = {"path": np.array(images.paths, object)}
     return Domain(

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.errors import InputError
+from msda_jax.core.paths import TFDS_PREFIX
 from msda_jax.data.domain import Domain
 from msda_jax.data.images import Images
 from msda_jax.data.limits import check_limit
-
-PREFIX = "tfds:"
 
 
 def is_prepared(folder: Path) -> bool:
@@ -24,7 +23,7 @@ def read_tfds(spec: str) -> Domain | Images:
     import tensorflow_datasets as tfds
 
     place, _, split = (
-        (spec, "", "") if is_prepared(Path(spec)) else spec.removeprefix(PREFIX).partition(":")
+        (spec, "", "") if is_prepared(Path(spec)) else spec.removeprefix(TFDS_PREFIX).partition(":")
     )
     if is_prepared(Path(place)):
         builder = tfds.builder_from_directory(place)

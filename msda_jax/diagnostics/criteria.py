@@ -1,24 +1,16 @@
 """Scores of a model's [n, C] target predictions that need no labels. Higher is better."""
 
 import itertools
-import warnings
 
 import numpy as np
-import scipy.sparse
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import adjusted_mutual_info_score
 
-from msda_jax.core.fingerprints import key_for
-from msda_jax.core.threads import one_thread
-from msda_jax.ops.gmm import GMM, sample_gmm
+from msda_jax.nn.neighbourhood import Links
 
-_GMM_SAMPLES = 1024
 _MOST_FREE_MOVE = 0.15
 _UNCHECKED_MOVE = 0.05
 
 
-def neighbour_consistency(p: np.ndarray, links: scipy.sparse.csr_array) -> float:
+def neighbour_consistency(p: np.ndarray, links: Links) -> float:
     """Returns how often linked rows share a class: 1 if always, and 0 if only by chance.
 
     Predicting one class for every row scores 0.
@@ -74,28 +66,3 @@ def label_shift_penalty(
     unit = 1 - 1 / before.shape[1]
     support = _UNCHECKED_MOVE if agreement is None else unit * (agreement[1] - agreement[0])
     return 0.5 * max(moved_share(before, after) - min(max(support, 0), _MOST_FREE_MOVE), 0) / unit
-
-
-def class_ami(p: np.ndarray, clusters: np.ndarray) -> float:
-    return float(adjusted_mutual_info_score(clusters, p.argmax(axis=1)))
-
-
-def nuclear_norm(p: np.ndarray) -> float:
-    """Is 1 for certain predictions in equal shares."""
-    return float(np.linalg.norm(p, "nuc") / np.sqrt(len(p) * min(p.shape)))
-
-
-def circular_accuracy(p: np.ndarray, z: np.ndarray, gmm: GMM) -> float:
-    """Fits class means to the target's embeddings `z`, and scores them on a source's GMM."""
-    samples, labels = map(np.asarray, sample_gmm(key_for(0, "samples"), gmm, _GMM_SAMPLES))
-    members = np.eye(p.shape[1], dtype=z.dtype)[p.argmax(axis=1)]
-    counts = members.sum(axis=0)
-    means = members.T @ z / np.maximum(counts, 1)[:, None]
-    nearness = np.where(counts > 0, samples @ means.T - 0.5 * np.sum(means**2, axis=1), -np.inf)
-    return float(np.mean(nearness.argmax(axis=1) == labels))
-
-
-def k_means(points: np.ndarray, count: int, *, tries: int, seed: int) -> np.ndarray:
-    """Returns each point's cluster. Copies of a point may leave fewer than `count`."""
-    with one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return KMeans(count, n_init=tries, random_state=seed).fit_predict(points)

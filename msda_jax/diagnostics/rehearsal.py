@@ -12,7 +12,8 @@ from msda_jax.core.problem import REGRESSION
 from msda_jax.diagnostics.metrics import METRICS, measure, points
 from msda_jax.diagnostics.verdict import Verdict
 
-_LEAST_GAIN = 0.25  # In points: a smaller gain is not worth leaving the baseline for.
+_ERRORS = 0.8  # A gain of this many standard errors has odds of about four to one.
+_LEAST_GAIN = 0.5  # In points: a smaller gain is not worth leaving the baseline for.
 _FEWEST_CHANGES = 0.005
 _FARTHER = 1.25
 
@@ -53,8 +54,12 @@ class Rehearsal:
     resampled: bool
 
     @property
+    def _clear(self) -> float:
+        return max(_ERRORS * self.error, _LEAST_GAIN)
+
+    @property
     def adapts(self) -> bool:
-        return self.gain - self.error > _LEAST_GAIN and self.changed >= _FEWEST_CHANGES
+        return self.gain > self._clear and self.changed >= _FEWEST_CHANGES
 
     @property
     def farther(self) -> float:
@@ -83,7 +88,7 @@ class Rehearsal:
         if self.changed < _FEWEST_CHANGES:
             reason += " On the target it changes almost nothing."
         reason += "" if self.adapts else " The unadapted model was kept."
-        harms = self.gain + self.error < -_LEAST_GAIN and self.changed >= _FEWEST_CHANGES
+        harms = self.gain < -self._clear and self.changed >= _FEWEST_CHANGES
         evidence = {"gains": gains, "gain": self.gain, "error": self.error, "changed": self.changed}
         return Verdict(
             "helped" if self.adapts else "hurt" if harms else "unclear", reason, evidence

@@ -5,19 +5,18 @@ import functools
 import weakref
 
 import numpy as np
-import scipy.sparse
 
 from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.diagnostics.criteria import neighbour_consistency
 from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.neighbourhood import Neighbourhood, fit_neighbourhood
+from msda_jax.nn.neighbourhood import Links, Neighbourhood, fit_neighbourhood
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Survey:
     sample: Target
     neighbourhood: Neighbourhood
-    links: scipy.sparse.csr_array
+    links: Links
 
     @functools.cached_property
     def projected(self) -> np.ndarray:

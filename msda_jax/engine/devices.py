@@ -7,36 +7,24 @@ batch is never split, because neither SWD nor Sinkhorn averages over shards.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from msda_jax.core.arrays import Tree, bucket
+from msda_jax.core.arrays import Tree
+from msda_jax.core.errors import InputError
+from msda_jax.engine.phases import Layout
 
 AXIS = "devices"
 _CPU_LANES = 4
 _CPU_WORKING_MB = 160  # Beyond this, a lane keeps a CPU busy by itself.
 _CPU_MEMORY_MB = 1024
 _ACCELERATOR_SHARE = 0.5
-
-
-def is_writer() -> bool:
-    """Whether this process is the one that writes files and prints."""
-    return jax.process_index() == 0
-
-
-def from_writer(data: bytes) -> bytes:
-    """Returns the writer's `data` on every host, so that hosts need no shared disk."""
-    if jax.process_count() == 1:
-        return data
-    size = int(multihost_utils.broadcast_one_to_all(np.int32(len(data))))
-    words = np.zeros(bucket(size // 4 + 1), np.uint32)
-    if is_writer():
-        words.view(np.uint8)[:size] = np.frombuffer(data, np.uint8)
-    return np.asarray(multihost_utils.broadcast_one_to_all(words)).tobytes()[:size]
+_ASSUMED_BYTES = 8 * 2**30  # For an accelerator that does not report its memory.
 
 
 @functools.cache
@@ -98,29 +86,55 @@ class Chunk:
         return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), tree) for at in places]
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """How many lanes share a device; zero chooses by the device."""
+def memory_budget(device: Any) -> float:
+    if device.platform == "cpu":
+        return _CPU_MEMORY_MB * 2**20
+    return _ACCELERATOR_SHARE * (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES)
 
-    lanes_per_device: int = 0
-    memory_mb: int = 0
 
-    def chunks(self, lanes: Sequence[int], working_bytes: int, data_bytes: int) -> Iterator[Chunk]:
-        """Splits lanes of one shape into equal chunks that fit memory, so one program runs all."""
-        device = jax.local_devices()[0]
-        budget = (self.memory_mb or _CPU_MEMORY_MB) * 2**20
-        if device.platform != "cpu" and not self.memory_mb:
-            budget = _ACCELERATOR_SHARE * device.memory_stats()["bytes_limit"]
-        fitting = max(1, int(budget // (working_bytes + data_bytes)))
-        if self.lanes_per_device:
-            per_device = min(self.lanes_per_device, fitting)
-        elif device.platform == "cpu":
-            # Rounding depends on the width, so a fixed one gives a lane the same result in any
-            # company and on any number of devices.
-            per_device = max(1, min(_CPU_LANES, _CPU_WORKING_MB * 2**20 // working_bytes, fitting))
+def chunks(
+    layout: Layout, lanes: Sequence[int], working_bytes: int, data_bytes: int
+) -> Iterator[Chunk]:
+    """Splits lanes of one shape into equal chunks that fit memory, so one program runs all."""
+    device = jax.local_devices()[0]
+    budget = layout.memory_mb * 2**20 or memory_budget(device)
+    fitting = max(1, int(budget // (working_bytes + data_bytes)))
+    if layout.lanes_per_device:
+        per_device = min(layout.lanes_per_device, fitting)
+    elif device.platform == "cpu":
+        # Rounding depends on the width, so a fixed one gives a lane the same result in any
+        # company and on any number of devices.
+        per_device = max(1, min(_CPU_LANES, _CPU_WORKING_MB * 2**20 // working_bytes, fitting))
+    else:
+        needed = math.ceil(len(lanes) / jax.device_count())
+        per_device = math.ceil(needed / math.ceil(needed / fitting))
+    return _split(lanes, per_device)
+
+
+def _split(lanes: Sequence[int], per_device: int) -> Iterator[Chunk]:
+    size = per_device * jax.device_count()
+    for start in range(0, len(lanes), size):
+        yield Chunk(lanes[start : start + size], per_device)
+
+
+def within_memory(
+    wanted: Iterable[Chunk], run: Callable[[Chunk], Sequence[Any]]
+) -> Iterator[tuple[int, Any]]:
+    """Yields each lane with its result. A chunk that exhausts the device is halved and retried."""
+    for chunk in wanted:
+        try:
+            results = run(chunk)
+        except jax.errors.JaxRuntimeError as error:
+            if not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
+                raise
+            # Other hosts may not have failed, and could not follow a retry.
+            if chunk.per_device == 1 or jax.process_count() > 1:
+                raise InputError(
+                    f"The device ran out of memory with {chunk.per_device} lane(s). Lower "
+                    "compute.lanes_per_device or compute.memory_mb; for one lane, the batch or "
+                    "transport.memory_mb."
+                ) from error
         else:
-            needed = math.ceil(len(lanes) / jax.device_count())
-            per_device = math.ceil(needed / math.ceil(needed / fitting))
-        size = per_device * jax.device_count()
-        for start in range(0, len(lanes), size):
-            yield Chunk(lanes[start : start + size], per_device)
+            yield from zip(chunk.lanes, results, strict=True)
+            continue
+        yield from within_memory(_split(chunk.lanes, chunk.per_device // 2), run)

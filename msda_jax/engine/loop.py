@@ -22,8 +22,6 @@ from msda_jax.nn.steps import Metrics, State, Step
 SCAN_STEPS = 20  # Fixed, so that a longer run calls the same program more often.
 _CURVE_POINTS = 200
 
-Curves = dict[str, np.ndarray]
-
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -149,25 +147,25 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
             job = jobs[lanes[0]]
             rows = {n: bucket(max(jobs[i].rows[n] for i in lanes)) for n in job.rows}
             data_bytes = job.row_bytes * max(rows.values(), default=0)
-            for chunk in workspace.layout.chunks(lanes, job.model_bytes, data_bytes):
-                ends = _train_chunk(chunk, jobs, saved, rows, workspace, bar)
-                for lane, end in zip(chunk.lanes, ends, strict=True):
-                    yield lane, _finish(jobs[lane], end)
+            chunks = devices.chunks(workspace.layout, lanes, job.model_bytes, data_bytes)
+            run = functools.partial(_train_chunk, jobs, saved, rows, workspace, bar)
+            for lane, end in devices.within_memory(chunks, run):
+                yield lane, _finish(jobs[lane], end)
 
 
 def _train_chunk(
-    chunk: devices.Chunk,
     jobs: Sequence[Job],
     saved: Sequence[Tree],
     rows: dict[str, int],
     workspace: Workspace,
     bar: tqdm,
+    chunk: devices.Chunk,
 ) -> list[Tree]:
     job, snapshot = jobs[chunk.lanes[0]], saved[chunk.lanes[0]]
     state = chunk.stack(lambda i: saved[i]["state"] if saved[i] else initial_state(jobs[i]))
     data = chunk.stack(lambda i: lane_data(jobs[i]), rows)
     curves: list[dict[str, np.ndarray]] = [
-        saved[i]["curves"] if saved[i] else {} for i in chunk.lanes
+        dict(saved[i]["curves"]) if saved[i] else {} for i in chunk.lanes
     ]
     recent: list[Metrics] = []
 

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from msda_jax.core.arrays import group
 from msda_jax.core.events import Callback
-from msda_jax.engine import devices
+from msda_jax.engine.processes import is_writer
 
 
 class Slot(NamedTuple):
@@ -42,12 +42,20 @@ class NoStore:
         return None
 
 
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How many lanes share a device; zero chooses by the device."""
+
+    lanes_per_device: int = 0
+    memory_mb: int = 0
+
+
 @dataclasses.dataclass
 class Workspace:
     """What a method needs to run its phases: a store, a device layout and progress bars."""
 
     store: Store = dataclasses.field(default_factory=NoStore)
-    layout: devices.Layout = dataclasses.field(default_factory=devices.Layout)
+    layout: Layout = dataclasses.field(default_factory=Layout)
     checkpoint_every: int = 2000
     show_progress: bool = False
     callback: Callback | None = None
@@ -83,5 +91,5 @@ class Workspace:
         self.computed.append(slot)
 
     def progress(self, label: str, total: int, unit: str = "step") -> tqdm:
-        hidden = not (self.show_progress and label and devices.is_writer())
+        hidden = not (self.show_progress and label and is_writer())
         return tqdm(desc=label, total=total, unit=unit, disable=hidden, mininterval=0.5)

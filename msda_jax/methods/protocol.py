@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from msda_jax.core.errors import InputError
+from msda_jax.core.events import Curves
 from msda_jax.core.problem import CLASSIFICATION, Problem, Source
 from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.diagnostics.verdict import Verdict
-from msda_jax.engine.loop import Curves
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.ensemble import Ensemble
 
@@ -84,7 +85,8 @@ class Method:
         """Runs the method, and checks what goes in and what comes out."""
         for reason in filter(None, map(self.refusal, problems)):
             raise InputError(reason)
-        outcomes = list(self.run(problems, workspace))
+        with compilation_cache():
+            outcomes = list(self.run(problems, workspace))
         if len(outcomes) != len(problems) or not all(isinstance(o, Outcome) for o in outcomes):
             raise InputError(f"{self.name} must return one Outcome for each problem.")
         return outcomes

@@ -13,7 +13,7 @@ from jax import Array
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.core.records import stored
+from msda_jax.nn.architecture import Encoder
 
 _PROBE_ROWS = 8
 
@@ -22,37 +22,6 @@ def program_digest(function: Callable[..., Any], *arguments: Any) -> str:
     """Fingerprints a user's function by what it computes, so that an edit is never missed."""
     # A fresh wrapper, since JAX would otherwise reuse a trace of the function as it once was.
     return fingerprint(jax.jit(lambda *given: function(*given)).lower(*arguments).as_text())
-
-
-@stored("Encoder", "name digest width response", version=2)
-@dataclasses.dataclass(frozen=True)
-class Encoder:
-    """Stands for a linen module.
-
-    Attributes:
-        digest: Changes with anything that changes training.
-        width: The embeddings' width.
-        response: Some outputs at fixed weights, which identify it on any machine and JAX version.
-    """
-
-    name: str
-    digest: str
-    width: int
-    response: tuple[float, ...] = dataclasses.field(compare=False)
-    module: Any = dataclasses.field(default=None, compare=False)
-
-    def bound(self, module: nn.Module | None, features: int, origin: object) -> "Encoder":
-        """Returns this description with its module, which must be the one that it describes."""
-        if module is None:
-            raise InputError(
-                f"{origin}: made with the encoder {self.name}, whose code is not stored. In "
-                "Python, pass the same module as encoder=."
-            )
-        given = described(module, features)
-        same = len(given.response) == len(self.response) and given.width == self.width
-        if not (same and np.allclose(given.response, self.response, rtol=1e-3, atol=1e-4)):
-            raise InputError(f"{origin}: made with the encoder {self.name}, and this one differs.")
-        return dataclasses.replace(given, digest=self.digest)
 
 
 def described(module: nn.Module, features: int) -> Encoder:
@@ -100,3 +69,17 @@ def without_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: A
     if isinstance(context.module, nn.Dropout) and context.method_name == "__call__":
         return args[0] if args else kwargs["inputs"]
     return call(*args, **kwargs)
+
+
+def rebound(encoder: Encoder, module: nn.Module | None, features: int, origin: object) -> Encoder:
+    """Returns a stored description with its module, which must be the one that it describes."""
+    if module is None:
+        raise InputError(
+            f"{origin}: made with the encoder {encoder.name}, whose code is not stored. In "
+            "Python, pass the same module as encoder=."
+        )
+    given = described(module, features)
+    same = len(given.response) == len(encoder.response) and given.width == encoder.width
+    if not (same and np.allclose(given.response, encoder.response, rtol=1e-3, atol=1e-4)):
+        raise InputError(f"{origin}: made with the encoder {encoder.name}, and this one differs.")
+    return dataclasses.replace(given, digest=encoder.digest)

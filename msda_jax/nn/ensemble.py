@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.core.arrays import pad_rows
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
+from msda_jax.core.voting import COMPLETION_STEPS, vote_step
 from msda_jax.nn.member import BLOCK_ROWS
 from msda_jax.nn.neighbourhood import Smoother
-from msda_jax.ops.combine import combine_predictions
 
 _GROUP_ROWS = 8 * BLOCK_ROWS
 
@@ -51,11 +50,10 @@ class Ensemble:
         if not self.classes:
             return np.tensordot(self.weights / self.weights.sum(), votes, 1)
         known, weights = self.known, self.weights.astype(np.float32)
-        blocks = []
-        for start in range(0, votes.shape[1], BLOCK_ROWS):
-            block = pad_rows(votes[:, start : start + BLOCK_ROWS].swapaxes(0, 1), BLOCK_ROWS)
-            blocks.append(combine_predictions(block.swapaxes(0, 1), known, weights))
-        return np.concatenate(blocks)[: votes.shape[1]]
+        mean = np.full(votes.shape[1:], 1 / votes.shape[2], np.float32)
+        for _ in range(1 if known.all() else COMPLETION_STEPS):
+            mean = vote_step(np, mean, votes, known, weights)
+        return mean
 
     def probabilities(self, target: Target) -> np.ndarray:
         p = np.concatenate([self.combine(votes) for votes in self.votes(target)])

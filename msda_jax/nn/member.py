@@ -1,27 +1,22 @@
 """One trained classifier with its preprocessing."""
 
 import dataclasses
-import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
-import chex
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array
 
-from msda_jax.core.arrays import Tree, pad_rows, positions, sample_rows, widened
+from msda_jax.core.arrays import pad_rows, positions, sample_rows, widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
-from msda_jax.nn.network import Architecture, Network, Variables, batch_forward, fits
+from msda_jax.nn.architecture import Architecture, Variables, forward
+from msda_jax.nn.learners import probabilities_of
 from msda_jax.nn.scaler import Scaler, fit_scaler
 
 BLOCK_ROWS = 512  # One shape serves every input, and a row's result is the same in any company.
 _CALIBRATION_ROWS = 2048
-_FAR = 2.0**20
 
 
 @stored("Member", "source classes architecture scaler variables", added={"label": 2})
@@ -42,16 +37,21 @@ class Member:
 
     def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the embeddings of unscaled rows, and their probabilities or [n, 1] values."""
-        variables = jax.device_put(self.variables)
-        embeddings, probabilities = [], []
+        embeddings, logits = [], []
         for start in range(0, len(x), BLOCK_ROWS):
             block = self.scaler(x[start : start + BLOCK_ROWS])
-            z, p, raw = _forward(self.architecture, variables, pad_rows(block, BLOCK_ROWS))
-            if self.label:
-                p = self.label[0] + self.label[1] * np.asarray(raw, float)
+            z, raw = self._forward(pad_rows(block, BLOCK_ROWS))
             embeddings.append(np.asarray(z)[: len(block)])
-            probabilities.append(np.asarray(p)[: len(block)])
-        return np.concatenate(embeddings), np.concatenate(probabilities)
+            logits.append(np.asarray(raw)[: len(block)])
+        z, raw = np.concatenate(embeddings), np.concatenate(logits)
+        if self.label:
+            return z, self.label[0] + self.label[1] * raw.astype(float)
+        return z, probabilities_of(raw)
+
+    def _forward(self, x: np.ndarray) -> tuple[Any, Any]:
+        if self.architecture.encoder is None:
+            return forward(self.variables, x)[:2]
+        return _with_jax().outputs(self.architecture, self.variables, x)
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Returns probabilities over a wider list of classes, zero on those it does not know."""
@@ -65,12 +65,12 @@ class Member:
         """Returns this member with the batch-norm statistics of the unscaled rows `x`."""
         if not self.architecture.widths:
             return self
-        rows = sample_rows(len(x), _CALIBRATION_ROWS)
-        padded = pad_rows(self.scaler(x, rows), _CALIBRATION_ROWS)
-        if self.architecture.encoder:  # It takes no mask.
-            padded = np.resize(padded[: len(rows)], padded.shape)
-        mask = np.arange(_CALIBRATION_ROWS) < len(rows)
-        stats = jax.device_get(_batch_stats(self.architecture, self.variables, padded, mask))
+        x = self.scaler(x, sample_rows(len(x), _CALIBRATION_ROWS))
+        if self.architecture.encoder:
+            repeated = np.resize(x, (_CALIBRATION_ROWS, x.shape[1]))
+            stats = _with_jax().batch_stats(self.architecture, self.variables, repeated)
+        else:
+            stats = forward(self.variables, x, own_stats=True)[2]
         return dataclasses.replace(self, variables={**self.variables, "batch_stats": stats})
 
     def shaped_as(self, architecture: Architecture) -> "Member":
@@ -79,17 +79,14 @@ class Member:
 
     def bound(self, module: Any, origin: object) -> "Member":
         """Gives a member from a file the user's encoder `module`, if it was made with one."""
-        shape = self.architecture
-        if shape.encoder is None:
+        if self.architecture.encoder is None:
             return self
-        encoder = shape.encoder.bound(module, shape.features, origin)
-        shape = dataclasses.replace(shape, encoder=encoder)
-        if not fits(self.variables, shape):
-            raise InputError(f"{origin}: its weights do not fit the layers of this encoder.")
-        return self.shaped_as(shape)
+        return self.shaped_as(_with_jax().bound(self.architecture, self.variables, module, origin))
 
-    def apply(self, encoder: Variables, frozen: Variables, x: Array) -> tuple[Array, Array]:
-        """Maps the two parts of `split`, and a scaled batch, to embeddings and logits."""
+    def apply(self, encoder: Variables, frozen: Variables, x: Any) -> tuple[Any, Any]:
+        """Maps the two parts of `split`, and a scaled batch, to embeddings and logits, in JAX."""
+        from msda_jax.nn.network import Network, batch_forward
+
         return batch_forward(Network(self.architecture), encoder, frozen, x)
 
     def with_params(self, changed: Variables) -> "Member":
@@ -126,37 +123,8 @@ class Member:
         return dataclasses.replace(moved, scaler=self.scaler.reordered(order))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _forward(architecture: Architecture, variables: Variables, x: Array) -> tuple[Array, ...]:
-    with jax.default_matmul_precision("highest"):
-        z, logits = Network(architecture).apply(variables, x)
-    return z, jax.nn.softmax(jnp.asarray(logits)), jnp.asarray(logits)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _batch_stats(architecture: Architecture, variables: Variables, x: Array, mask: Array) -> Tree:
-    def updated(stats: Tree) -> Tree:
-        with jax.default_matmul_precision("highest"):
-            _, changed = Network(architecture, momentum=0.0).apply(
-                {**variables, "batch_stats": stats},
-                x,
-                batch_stats=True,
-                mask=mask,
-                mutable="batch_stats",
-                rngs=jax.random.key(0),
-            )
-        return changed["batch_stats"]
-
-    if architecture.encoder is None:
-        return updated(variables["batch_stats"])
-
-    # A user's momentum is unknown, but two updates from different starts reveal it.
-    def solved(old: Array, from_zero: Array, from_far: Array) -> Array:
-        rate = 1 - (from_far - from_zero) / _FAR
-        return jnp.where(rate > 0, from_zero / rate, old)
-
-    old = variables["batch_stats"]
-    return jax.tree.map(solved, old, *(updated(optax.tree.full_like(old, v)) for v in (0, _FAR)))
+def _with_jax() -> Any:
+    return importlib.import_module("msda_jax.nn.own_encoder")
 
 
 def linear_member(
@@ -168,7 +136,8 @@ def linear_member(
 ) -> Member:
     """Returns the classifier softmax(scaler(x) @ kernel + bias), for a [d, C] `kernel`."""
     head = {"kernel": np.asarray(kernel, np.float32), "bias": np.asarray(bias, np.float32)}
-    chex.assert_shape([head["kernel"], head["bias"]], [(None, len(classes)), (len(classes),)])
+    if not head["kernel"].shape[1:] == head["bias"].shape == (len(classes),):
+        raise InputError("The kernel needs a column for each class, and the bias an entry.")
     zeros = np.zeros(len(kernel), np.float32)
     return Member(
         source,

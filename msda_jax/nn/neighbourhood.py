@@ -1,12 +1,14 @@
 """The target's nearest-neighbour graph, and the smoothing of predictions over it."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from msda_jax.core.records import stored
 from msda_jax.nn.scaler import Scaler, fit_scaler
+
+Links = Any  # A SciPy CSR array. SciPy is slow to import, and most models have no smoother.
 
 _DIRECTIONS = 128
 _LINKS = 3
@@ -38,8 +40,10 @@ class Neighbourhood:
         lifted = np.pad(self.scaler(x) @ self.basis, [(0, 0), (0, 1)], constant_values=self.height)
         return lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
 
-    def links(self, x: np.ndarray) -> scipy.sparse.csr_array:
+    def links(self, x: np.ndarray) -> Links:
         """Returns [n, m] ones where a row and an anchor have either among the other's nearest."""
+        import scipy.sparse
+
         blocks = []
         for start in range(0, len(x), _BLOCK_ROWS):
             similarity = _similarity(self.points(x[start : start + _BLOCK_ROWS]), self.anchors)
@@ -84,14 +88,14 @@ class Smoother:
     def __call__(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return self.mix(self.neighbourhood.links(x), p)
 
-    def mix(self, links: scipy.sparse.csr_array, p: np.ndarray) -> np.ndarray:
+    def mix(self, links: Links, p: np.ndarray) -> np.ndarray:
         own = p**_SHARPNESS
         mixed = own / own.sum(axis=1, keepdims=True) + self.strength * (links @ self.probabilities)
         return mixed / mixed.sum(axis=1, keepdims=True)
 
 
 def fit_smoother(
-    neighbourhood: Neighbourhood, links: scipy.sparse.csr_array, p: np.ndarray, strength: float
+    neighbourhood: Neighbourhood, links: Links, p: np.ndarray, strength: float
 ) -> Smoother:
     """Spreads the anchors' predictions `p` along their own `links`."""
     smoother = Smoother(neighbourhood, p, strength)

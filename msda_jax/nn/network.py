@@ -1,7 +1,6 @@
 """The encoder and linear head that every method trains."""
 
 import contextlib
-import dataclasses
 import functools
 from typing import Any
 
@@ -12,37 +11,8 @@ import numpy as np
 from jax import Array
 
 from msda_jax.core.arrays import Tree
-from msda_jax.core.records import stored
-from msda_jax.nn.encoder import Encoder, described, without_dropout
-
-Variables = dict[str, Any]
-
-
-@stored("Architecture", "features widths classes weight_norm", added={"encoder": 2})
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """A network's shape. With no `widths` it is a linear classifier.
-
-    With a user's `encoder`, `widths` holds only that of its embeddings.
-    """
-
-    features: int
-    widths: tuple[int, ...]
-    classes: int
-    weight_norm: bool = False
-    encoder: Encoder | None = None
-
-    @property
-    def embedding(self) -> int:
-        return (self.features, *self.widths)[-1]
-
-    def lane_bytes(self, batch: int) -> int:
-        """Estimates training memory: weights, gradients, Adam's moments and activations."""
-        sizes = (self.features, *self.widths, self.classes)
-        weights = int(np.dot(sizes[:-1], sizes[1:]))
-        if self.encoder:
-            weights = sum(leaf.size for leaf in jax.tree.leaves(expected_shapes(self)))
-        return 4 * (6 * weights + 8 * batch * sum(sizes))
+from msda_jax.nn.architecture import NORM_EPSILON, Architecture, Variables
+from msda_jax.nn.encoder import described, without_dropout
 
 
 @jax.custom_vjp
@@ -70,12 +40,9 @@ class Network(nn.Module):
     architecture: Architecture
     dropout: float = 0.0
     matmul_dtype: str = "float32"
-    momentum: float = 0.9
 
     @nn.compact
-    def __call__(
-        self, x: Array, *, batch_stats: bool = False, mask: Array | None = None
-    ) -> tuple[Array, Array]:
+    def __call__(self, x: Array, *, batch_stats: bool = False) -> tuple[Array, Array]:
         """Maps [n, features] rows to [n, embedding] embeddings and [n, classes] logits."""
         if encoder := self.architecture.encoder:
             quiet = not self.has_rng("dropout")  # Only supervised training passes that key.
@@ -87,8 +54,10 @@ class Network(nn.Module):
         for i, width in enumerate(self.architecture.widths):
             x = nn.Dropout(self.dropout, deterministic=False)(x)
             x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
-            norm = nn.BatchNorm(not batch_stats, momentum=self.momentum, name=f"norm{i}")
-            x = nn.elu(norm(x, mask=None if mask is None else mask[:, None]))
+            norm = nn.BatchNorm(
+                not batch_stats, momentum=0.9, epsilon=NORM_EPSILON, name=f"norm{i}"
+            )
+            x = nn.elu(norm(x))
         rows = x if self.architecture.widths else nn.Dropout(self.dropout, deterministic=False)(x)
         return x, Head(self.architecture, name="head")(rows)
 
@@ -147,3 +116,12 @@ def batch_forward(network: Network, encoder: Tree, frozen: Tree, x: Array) -> tu
 def fits(variables: Variables, architecture: Architecture) -> bool:
     wanted = jax.tree.map(lambda leaf: leaf.shape, expected_shapes(architecture))
     return jax.tree.map(np.shape, variables) == wanted
+
+
+def lane_bytes(architecture: Architecture, batch: int) -> int:
+    """Estimates training memory: weights, gradients, Adam's moments and activations."""
+    sizes = (architecture.features, *architecture.widths, architecture.classes)
+    weights = int(np.dot(sizes[:-1], sizes[1:]))
+    if architecture.encoder:
+        weights = sum(leaf.size for leaf in jax.tree.leaves(expected_shapes(architecture)))
+    return 4 * (6 * weights + 8 * batch * sum(sizes))

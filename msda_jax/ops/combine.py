@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-_COMPLETION_STEPS = 40
+from msda_jax.core.voting import COMPLETION_STEPS, vote_step
 
 
 @jax.jit
@@ -24,20 +24,15 @@ def combine_predictions(p: Array, known: Array, weights: Array) -> Array:
         weights: [K] weights.
     """
     chex.assert_rank([p, known, weights], [3, 2, 1])
-    weights = weights + 1e-9  # A class that only weightless models know still needs a ratio.
-    known = known.astype(p.dtype)
-    support = jnp.sum(weights[:, None] * known, axis=0) + 1e-30
 
     def refine(mean: Array, _: None) -> tuple[Array, None]:
-        mass = jnp.sum(mean * known[:, None], axis=2, keepdims=True)
-        mean = jnp.sum(weights[:, None, None] * mass * p, axis=0) / support
-        return mean / mean.sum(axis=1, keepdims=True), None
+        return vote_step(jnp, mean, p, known, weights), None
 
-    even = jnp.full(p.shape[1:], 1 / p.shape[2])
+    even = jnp.full(p.shape[1:], 1 / p.shape[2], p.dtype)
     return jax.lax.cond(
         known.all(),
         lambda: refine(even, None)[0],
-        lambda: jax.lax.scan(refine, even, length=_COMPLETION_STEPS)[0],
+        lambda: jax.lax.scan(refine, even, length=COMPLETION_STEPS)[0],
     )
 
 

@@ -1,7 +1,6 @@
 """One Gaussian per class: what SMUDA keeps of a source."""
 
 import functools
-from typing import NamedTuple
 
 import chex
 import jax
@@ -9,19 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.core.records import stored
+from msda_jax.core.gaussians import GMM
 from msda_jax.ops.measures import as_float
 
 _FLOOR = 1e-4  # Share of the pooled variance that keeps a one-row class from being singular.
-
-
-@stored("GMM", "prior mean chol")
-class GMM(NamedTuple):
-    """[C] class shares, [C, d] means and [C, d, d] Cholesky factors of the covariances."""
-
-    prior: Array
-    mean: Array
-    chol: Array
 
 
 @functools.partial(jax.jit, static_argnames="num_classes")

@@ -8,7 +8,7 @@ import numpy as np
 from msda_jax.core.errors import InputError
 from msda_jax.methods.sites.moments import Moments
 from msda_jax.methods.sites.site import Bundle
-from msda_jax.nn.network import fits
+from msda_jax.nn.architecture import layer_shapes, shapes_of
 from msda_jax.storage import container, trees
 
 
@@ -39,7 +39,7 @@ def _is_sound(bundle: Bundle) -> bool:
     classes, width, scaler = len(site.counts), shape.embedding, member.scaler
     return (
         bool(shape.widths)
-        and (shape.encoder is not None or fits(member.variables, shape))
+        and (shape.encoder is not None or shapes_of(member.variables) == layer_shapes(shape))
         and [a.shape for a in site.gmm] == [(classes,), (classes, width), (classes, width, width)]
         and {a.shape for a in (scaler.centre, scaler.factor, scaler.offset)} == {(shape.features,)}
         and (shape.features, scaler.columns) == (schema.encoded_width, None)

@@ -9,12 +9,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from msda_jax.core.fingerprints import fingerprint
-from msda_jax.engine import devices
 from msda_jax.engine.phases import Slot
+from msda_jax.engine.processes import from_writer, host_count, is_writer
 from msda_jax.storage import container, trees
 
 
@@ -35,12 +34,10 @@ class Checkpoints:
         return self.folder(slot.source) / f"{slot.phase}-{slot.fingerprint}"
 
     def load(self, slot: Slot) -> Any | None:
-        result = self._read(self.path(slot)) if devices.is_writer() else None
-        if jax.process_count() == 1:
+        result = self._read(self.path(slot)) if is_writer() else None
+        if host_count() == 1:
             return result
-        return container.unpack(
-            devices.from_writer(container.pack("phase", result)), self.root
-        ).contents
+        return container.unpack(from_writer(container.pack("phase", result)), self.root).contents
 
     def _read(self, path: Path) -> Any | None:
         if not path.is_dir():
@@ -53,7 +50,7 @@ class Checkpoints:
             return None
 
     def save(self, slot: Slot, result: Any) -> None:
-        if not devices.is_writer():
+        if not is_writer():
             return
         outline, arrays, _ = trees.split(result)
         path = self.path(slot)
@@ -64,7 +61,7 @@ class Checkpoints:
         fresh.rename(path)
 
     def discard(self, slot: Slot) -> None:
-        if devices.is_writer():
+        if is_writer():
             _remove(self.path(slot))
 
     def prune(self, used: Collection[Slot], sources: Collection[str]) -> None:

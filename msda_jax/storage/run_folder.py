@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from msda_jax.core.errors import InputError
-from msda_jax.engine import devices
+from msda_jax.engine.processes import is_writer
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.container import check_version
 from msda_jax.storage.files import TEMPORARY, write_json
@@ -30,7 +30,7 @@ def is_run(path: Path) -> bool:
 
 
 def check_usable(path: Path) -> None:
-    if not devices.is_writer() or not path.exists() or is_run(path):
+    if not is_writer() or not path.exists() or is_run(path):
         return
     if not path.is_dir() or any(child.name != MARKER + TEMPORARY for child in path.iterdir()):
         raise InputError(f"{path}: exists and is not an msda run. Choose a new or empty folder.")
@@ -40,7 +40,7 @@ def check_usable(path: Path) -> None:
 def claimed(path: Path) -> Iterator[Checkpoints]:
     check_usable(path)
     with contextlib.ExitStack() as stack:
-        if devices.is_writer():
+        if is_writer():
             if not is_run(path):
                 write_json(path / MARKER, {"format": "msda-run", "version": VERSION})
             try:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from msda_jax.core.columns import Extractor, Schema
@@ -33,7 +32,7 @@ def split(tree: Any) -> Parts:
         if (form := form_of(value)) and (fields := fields_of(value)) is not None:
             versions.extend(form.added.get(name, form.version) for name in fields)
             return {"record": form.name, "fields": outline(fields)}
-        if isinstance(value, np.ndarray | jax.Array):
+        if hasattr(value, "shape") and not isinstance(value, np.generic):
             if not value.size:  # Orbax refuses empty arrays.
                 return {"empty": value.shape, "dtype": value.dtype.name}
             arrays[name := f"array{len(arrays)}"] = np.asarray(value, order="C")

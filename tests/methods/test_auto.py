@@ -6,6 +6,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import msda_jax
 from msda_jax.core.problem import Source, Target
 from msda_jax.diagnostics import criteria
+from msda_jax.diagnostics.clustering import class_ami, nuclear_norm
 from msda_jax.diagnostics.survey import survey_of
 from msda_jax.methods.auto.discriminant import fit_discriminant
 from tests import toy
@@ -114,8 +115,8 @@ def test_a_collapsed_model_scores_finitely_and_below_a_sound_one():
     sound, collapsed = np.eye(3)[labels], np.eye(3)[0 * labels]
     scores = [
         lambda p: criteria.neighbour_consistency(p, links),
-        lambda p: criteria.class_ami(p, labels),
-        criteria.nuclear_norm,
+        lambda p: class_ami(p, labels),
+        nuclear_norm,
     ]
     assert [score(collapsed) for score in scores] == pytest.approx([0, 0, 3**-0.5])
     assert [score(sound) for score in scores] == pytest.approx([1 - 1.5 * 2 / 59, 1, 1], abs=1e-3)

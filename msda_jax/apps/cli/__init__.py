@@ -13,8 +13,8 @@ from msda_jax.core.errors import InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
-    # Imported only now, so that --help and a mistyped flag do not wait for JAX.
-    from msda_jax.apps.cli import commands
+    # Each import waits its turn, so that --help and a mistake are answered at once.
+    from msda_jax.apps.cli import flags
     from msda_jax.engine import hosts
 
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -24,7 +24,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
+            flags.check(args)
             hosts.start(args)
+            from msda_jax.apps.cli import commands
+
             getattr(commands, args.command)(args)
         except InputError as error:
             status = _fail(str(error), 2)

@@ -236,5 +236,6 @@ def _hosts(p: Parser) -> None:
         "--distributed", action="store_true", help="find the others on a TPU pod or Slurm"
     )
     group.add_argument("--coordinator", metavar="HOST:PORT", help="host 0's address")
+    group.add_argument("--bind", metavar="ADDRESS", help="the interface on which host 0 listens")
     group.add_argument("--num-hosts", type=int, metavar="N")
     group.add_argument("--host-id", type=int, metavar="I")

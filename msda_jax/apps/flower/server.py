@@ -24,6 +24,7 @@ from msda_jax.data.encoding import slots_of
 from msda_jax.data.layout import check_names, common_layout, united
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Reading, read_views
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.methods.cmda_ot.averaging import Answers, Client
 from msda_jax.methods.cmda_ot.federation import Dialogue, Question, coordinate
 from msda_jax.methods.protocol import Outcome
@@ -42,6 +43,7 @@ class Listening:
     timeout: float
 
 
+@compilation_cache()
 def serve(
     target: str,
     listening: Listening,

@@ -15,6 +15,7 @@ from msda_jax.core.problem import Source
 from msda_jax.data.encoding import slots_of
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import Prepared, prepare
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.cmda_ot.averaging import client_of
 from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
@@ -62,6 +63,7 @@ class _Site:
         ]
 
 
+@compilation_cache()
 def join(
     source: str,
     address: str,

@@ -6,7 +6,8 @@
 | Leaving out a mislabelled source | `trust` |
 | Each source in the target's role | `folds` |
 | The weights, and the gain to expect | `blend` |
-| All of those, then SMUDA and the `discriminant` | `rehearsed` |
+| SMUDA and the `discriminant` as candidates | `whole_methods` |
+| All of those in turn | `rehearsed`, `case` |
 | With one source, or bundles without moments | `label_free` |
 """
 
@@ -18,7 +19,6 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.problem import TASKS, Problem
 from msda_jax.diagnostics.metrics import metric_for
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.auto import label_free
 from msda_jax.methods.auto.rehearsed import can_rehearse, run_rehearsed
 from msda_jax.methods.protocol import Method, Outcome
 
@@ -29,8 +29,14 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
     rehearses = list(map(_rehearses, problems))
     rehearsed = iter(run_rehearsed(list(itertools.compress(problems, rehearses)), workspace))
     others = [problem for problem, does in zip(problems, rehearses, strict=True) if not does]
-    guessed = map(_marked_weaker, label_free.run(others, workspace) if others else ())
+    guessed = map(_marked_weaker, _label_free(others, workspace) if others else ())
     return [next(rehearsed if does else guessed) for does in rehearses]
+
+
+def _label_free(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+    from msda_jax.methods.auto import label_free  # It needs JAX, and a rehearsal may not.
+
+    return label_free.run(problems, workspace)
 
 
 def _rehearses(problem: Problem) -> bool:

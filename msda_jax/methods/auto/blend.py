@@ -19,6 +19,7 @@ from msda_jax.nn.neighbourhood import Smoother, fit_smoother
 
 _POINTS_PER_TEMPERATURE = 75  # So the released default of `auto.temperature`, 0.02, is 1.5 points.
 _METHOD_PRIOR = 3  # Whole methods are the least like the rest, so they add the most to a blend.
+_LEADERS = 8
 _NEGLIGIBLE_SHARE = 0.01
 _VALIDATION_ROWS = 30  # This many labelled target rows count for as much as the rehearsal.
 
@@ -50,6 +51,8 @@ class Blend:
         self.temperature = settings.temperature * _POINTS_PER_TEMPERATURE
         self.record = self._table(folds, lambda stage, p: points(metric, p, stage.truth))
         self.tidiness = self._table([*folds, real], self._consistency)
+        self.twins = self._twins()
+        self.temperature = math.hypot(self.temperature, self._noise())
         self.belief = len(checked.truth) / (len(checked.truth) + _VALIDATION_ROWS) if checked else 0
         everyone = list(range(len(folds)))
         self.scores, self.slope = self._scores(everyone, -1)
@@ -76,6 +79,25 @@ class Blend:
         rows = [[score(s, s.p[n]) if n in s.p else np.nan for n in self.names] for s in stages]
         return np.array(rows).reshape(len(stages), len(self.names))
 
+    def _twins(self) -> np.ndarray:
+        """For each candidate, the one that predicts most like it among those of every fold."""
+        p, always = list(self.real.p.values()), np.flatnonzero(~np.isnan(self.record).any(axis=0))
+        return np.array(
+            [
+                i if i in always else min(always, key=lambda j: np.sum((p[j] - p[i]) ** 2))
+                for i in range(len(p))
+            ]
+        )
+
+    def _noise(self) -> float:
+        """The standard error of a gap between leading candidates. Noisy folds soften the blend."""
+        if len(self.record) < 2:
+            return 0.0
+        record = self.record[:, np.unique(self.twins)]
+        record = record[:, np.argsort(-record.mean(axis=0), kind="stable")[:_LEADERS]]
+        gaps = record - record.mean(axis=1, keepdims=True)
+        return math.sqrt(2 * gaps.var(axis=0, ddof=1).mean() / len(record))
+
     def _consistency(self, stage: Stage, p: np.ndarray) -> float:
         return 100 * survey_of(stage.target).consistency(p) if p.shape[1] > 1 else 0.0
 
@@ -94,8 +116,10 @@ class Blend:
         )
         slope = float(np.clip(np.nansum(record * tidiness) / (np.nansum(tidiness**2) + 1e-9), 0, 1))
         slope, seen = slope * (on is not None), np.sum(~np.isnan(record), axis=0)
-        scores = np.nansum(record - slope * tidiness, axis=0) / np.maximum(seen, 1)
-        scores = scores + slope * self.tidiness[on or 0]
+        merit = record - slope * tidiness
+        # A method that played only some folds is measured from its twin, which played them all.
+        lead = np.nansum(merit - merit[:, self.twins], axis=0) / np.maximum(seen, 1)
+        scores = merit[:, self.twins].mean(axis=0) + lead + slope * self.tidiness[on or 0]
         return np.where((seen > 0) & ~np.isnan(scores), scores, -np.inf), slope
 
     def _shares(
@@ -145,6 +169,8 @@ class Blend:
             after.shape[1] > 1
         )
         gain, error = gains.mean(), math.sqrt(max(gains.var(ddof=1), luck) / len(gains))
+        if after.shape[1] == 1:  # Nothing checks values on the target, so one fold's spread counts.
+            error *= math.sqrt(len(gains))
         if checked := self.checked:
             found = [
                 points(self.metric, mixed(checked.p, s), checked.truth)

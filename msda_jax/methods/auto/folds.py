@@ -15,7 +15,7 @@ from msda_jax.diagnostics.metrics import points
 from msda_jax.diagnostics.survey import Survey, survey_of
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.auto.frames import FRAMES, SHARED_FRAMES
-from msda_jax.methods.auto.portfolio import Portfolio, truth_of
+from msda_jax.methods.auto.portfolio import REFINEMENTS, Portfolio, truth_of
 from msda_jax.methods.auto.training import Effort
 from msda_jax.methods.auto.trust import suspects
 from msda_jax.nn.pooled import Pooled
@@ -23,7 +23,7 @@ from msda_jax.nn.pooled import Pooled
 _FOLD_ROWS, _FOLD_CELLS = 1500, 2**18
 _PATIENCE, _HOPELESS = 3, 10.0  # A frame this many points behind on this many folds is dropped.
 _LEAST_FOLDS = 2
-_UNREHEARSED_SKEW = 0.15
+_UNREHEARSED_SKEW, _FRAYING = 0.15, 0.05
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -188,12 +188,13 @@ def _unrehearsed_shares(
         )
 
     target, *folds = (abs(shares(p) - prior).sum() / 2 for p in (real, *(r["p"] for r in records)))
-    unusual = target > max(folds) + _UNREHEARSED_SKEW
-    return (
-        shares(real)
-        if unusual and portfolio.shares_explain(survey.sample.x, shares(real), among)
-        else None
-    )
+    if target <= max(folds) + _UNREHEARSED_SKEW:
+        return None
+    # A shift can skew the predictions too. Truly uneven shares show in one of two more ways.
+    free, even = (survey.consistency(real[f"shared {name}"]) for name in REFINEMENTS[:2])
+    splits_clusters = free - even > _FRAYING
+    explained = portfolio.shares_explain(survey.sample.x, shares(real), among)
+    return shares(real) if splits_clusters or explained else None
 
 
 def _in_shares(y: np.ndarray, shares: np.ndarray) -> np.ndarray:

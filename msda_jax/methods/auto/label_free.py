@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -11,11 +11,12 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.problem import REGRESSION, Problem, Source, Target
 from msda_jax.diagnostics import criteria
 from msda_jax.diagnostics.class_shares import class_shares
-from msda_jax.diagnostics.criteria import k_means
+from msda_jax.diagnostics.clustering import circular_accuracy, class_ami, k_means, nuclear_norm
 from msda_jax.diagnostics.position import lies_beyond
 from msda_jax.diagnostics.survey import Survey, survey_of
 from msda_jax.diagnostics.verdict import compare, judge_values, paired
 from msda_jax.engine.phases import Workspace
+from msda_jax.methods.auto.case import Candidate
 from msda_jax.methods.auto.discriminant import fit_discriminant
 from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.registry import get_method
@@ -29,15 +30,6 @@ from msda_jax.nn.neighbourhood import fit_smoother
 _SOURCE_TEMPERATURE = 0.25
 _AGREEMENT_WORTH = 0.1
 _NEGLIGIBLE_SHARE = 0.01
-
-
-class Candidate(NamedTuple):
-    """A model, its [n, C] predictions on the survey, and how well its sources agree there."""
-
-    model: Ensemble
-    weights: dict[str, float]
-    p: np.ndarray
-    agreement: float | None
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
@@ -239,11 +231,9 @@ def _criteria(
             "consistency": survey.consistency(p),
             "agreement": agreement,
             "moved": criteria.moved_share(candidates["unadapted"].p, p),
-            "circular": float(
-                np.mean([criteria.circular_accuracy(p[:, c], z, g) for c, z, g in views])
-            ),
-            "class_ami": criteria.class_ami(p, clusters),
-            "nuclear_norm": criteria.nuclear_norm(p),
+            "circular": float(np.mean([circular_accuracy(p[:, c], z, g) for c, z, g in views])),
+            "class_ami": class_ami(p, clusters),
+            "nuclear_norm": nuclear_norm(p),
         }
         for name, (_, _, p, agreement) in candidates.items()
     }

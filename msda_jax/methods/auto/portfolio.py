@@ -121,7 +121,7 @@ class Portfolio:
         expected = shares @ (members.T @ z / np.maximum(members.sum(axis=0), 1)[:, None])
         found = self.spaces["plain"].frame(x)(x).mean(axis=0)
         return bool(
-            np.linalg.norm(found - expected) < 1.5 * np.linalg.norm(expected - z.mean(axis=0))
+            np.linalg.norm(found - expected) < 1.2 * np.linalg.norm(expected - z.mean(axis=0))
         )
 
 

@@ -17,6 +17,7 @@ _RIDGE = 0.5
 _FREE_BIAS = 10.0  # A large constant column is barely penalised.
 _LINEAR_NORM = 10.0  # Inverse penalty times the rows' total variance, so that wide rows get more.
 _MOST_TREE_CLASSES = 100  # Each node of a tree holds every class.
+_THREADED_ROWS = 1000  # Below this, a tree is built sooner than it is handed over.
 _UNSEEN = -30.0
 
 
@@ -80,6 +81,7 @@ def fit_forest(parts: Sequence[Labelled], classes: int, effort: Effort, seed: in
         model = ExtraTreesRegressor(
             effort.trees, min_samples_leaf=3, max_features=tried, random_state=seed
         )
+    model.set_params(n_jobs=-1 if len(z) > _THREADED_ROWS else 1)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of many classes.
         trees = [tree.tree_ for tree in model.fit(z, y, sample_weight=weight).estimators_]
     starts = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]

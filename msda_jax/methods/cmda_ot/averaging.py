@@ -13,7 +13,7 @@ from jax import Array
 from msda_jax.core.arrays import Tree
 from msda_jax.core.problem import Source
 from msda_jax.methods.cmda_ot.clients import Briefing, learning_rate
-from msda_jax.nn.network import Variables
+from msda_jax.nn.architecture import Variables
 from msda_jax.nn.scaler import label_scale
 from msda_jax.nn.steps import Info, State, Step
 from msda_jax.ops.combine import fedavg, shares

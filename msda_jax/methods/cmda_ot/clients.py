@@ -17,9 +17,9 @@ from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import Supervised
 from msda_jax.methods.cmda_ot.transport import Move, Moved, transport
 from msda_jax.methods.sites.training import training_labels
-from msda_jax.nn.encoder import Encoder
+from msda_jax.nn.architecture import Architecture, Encoder, Variables
 from msda_jax.nn.member import Member
-from msda_jax.nn.network import Architecture, Network, Variables, initial_variables
+from msda_jax.nn.network import Network, initial_variables, lane_bytes
 from msda_jax.nn.scaler import Scaler
 from msda_jax.ops.hierarchical import match_groups
 
@@ -256,7 +256,7 @@ def client_job(task: Task, moved: np.ndarray | None, start: Variables, turn: int
         data=data,
         rows=dict.fromkeys("xy", min(len(source.x), steps * batch)),
         row_bytes=4 * architecture.features,
-        model_bytes=architecture.lane_bytes(batch),
+        model_bytes=lane_bytes(architecture, batch),
     )
 
 

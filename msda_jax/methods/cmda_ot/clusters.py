@@ -8,7 +8,7 @@ import scipy.linalg
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import kneighbors_graph
 
-from msda_jax.diagnostics.criteria import k_means
+from msda_jax.diagnostics.clustering import k_means
 
 _ROWS_PER_CLASS = 30  # Fewer leave a cluster too small for its neighbour graph.
 _MOST_ROWS = 4096

@@ -27,10 +27,10 @@ from msda_jax.methods.cmda_ot.averaging import (
 )
 from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
 from msda_jax.methods.protocol import Outcome
+from msda_jax.nn.architecture import Variables
 from msda_jax.nn.encoder import described
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.member import Member
-from msda_jax.nn.network import Variables
 from msda_jax.nn.scaler import fit_scaler
 from msda_jax.ops.combine import fedavg
 

@@ -1,6 +1,7 @@
 """Moves sources onto the target, in class-stratified blocks that fit a memory budget."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -121,19 +122,21 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
         m = moves[blocks[lane].move]
         return {"epsilon": m.epsilon, "eta": m.eta, "max_iterations": m.settings.max_iterations}
 
+    def solved(program: Any, padded: dict[str, int], chunk: devices.Chunk) -> list[Any]:
+        return chunk.unstack(program(chunk.stack(arrays, padded), chunk.stack(numbers)))
+
     with workspace.progress("Transporting", len(blocks), "plan") as bar:
         for lanes in group([shape(block) for block in blocks]):
             static, n, m, width = shape(blocks[lanes[0]])
             padded = {"x": n, "y": n, "a": n, "target": m, "b": m}
             sizes = (_BYTES_PER_ENTRY * n * m, 12 * (n + m) * width)
-            for chunk in workspace.layout.chunks(lanes, *sizes):
-                program = devices.mapped(transport_block, *static)
-                results = chunk.unstack(program(chunk.stack(arrays, padded), chunk.stack(numbers)))
-                for lane, result in zip(chunk.lanes, results, strict=True):
-                    move, rows, _ = blocks[lane]
-                    moved[move][rows] = result.pop("x")[: len(rows)]
-                    reports[move].append(result)
-                bar.update(len(chunk.lanes))
+            chunks = devices.chunks(workspace.layout, lanes, *sizes)
+            run = functools.partial(solved, devices.mapped(transport_block, *static), padded)
+            for lane, result in devices.within_memory(chunks, run):
+                move, rows, _ = blocks[lane]
+                moved[move][rows] = result.pop("x")[: len(rows)]
+                reports[move].append(result)
+                bar.update()
     return [Moved(x, _worst(own)) for x, own in zip(moved, reports, strict=True)]
 
 

@@ -18,7 +18,7 @@ from msda_jax.methods.sites.site import Site
 from msda_jax.methods.sites.training import sites_of
 from msda_jax.methods.sites.weighting import unadapted_outcome
 from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.network import Network
+from msda_jax.nn.network import Network, lane_bytes
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
@@ -79,7 +79,7 @@ def _job(problem: Problem, sites: Sequence[Site], slot: Slot) -> Job:
         rows={"x": len(rows)},
         row_bytes=4 * sum(shape.features for shape in shapes),
         # A lane holds every source, so it fills a CPU as several lanes would.
-        model_bytes=max(sum(shape.lane_bytes(settings.batch) for shape in shapes), 2**27),
+        model_bytes=max(sum(lane_bytes(shape, settings.batch) for shape in shapes), 2**27),
         slot=slot,
     )
 

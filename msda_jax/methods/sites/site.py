@@ -6,12 +6,12 @@ import functools
 import numpy as np
 
 from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.events import Curves
 from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.gaussians import GMM
 from msda_jax.core.records import stored
-from msda_jax.engine.loop import Curves
 from msda_jax.methods.sites.moments import Moments
 from msda_jax.nn.member import Member
-from msda_jax.ops.gmm import GMM
 
 
 @stored("Site", "member gmm counts error gmm_distance curves trained_as", added={"moments": 2})

@@ -11,15 +11,18 @@ from ml_collections import ConfigDict
 
 from msda_jax.core.arrays import bucket, pad_rows, sample_rows, shuffled
 from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Problem, Source
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
 from msda_jax.methods.sites.site import Site
+from msda_jax.nn.architecture import Architecture
 from msda_jax.nn.member import Member
-from msda_jax.nn.network import Architecture, Network, architecture_for, initial_variables
+from msda_jax.nn.network import Network, architecture_for, initial_variables, lane_bytes
 from msda_jax.nn.scaler import Scaler, fit_scaler, label_scale
-from msda_jax.ops.gmm import GMM, fit_gmm, sample_gmm
+from msda_jax.ops.gmm import fit_gmm, sample_gmm
 from msda_jax.ops.sliced import sliced_wasserstein
 
 _DISTANCE_ROWS = 1024
@@ -70,6 +73,7 @@ def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Sit
     return [[placed(s, p.target.x.shape[1]) for s in p.sources] for p in problems]
 
 
+@compilation_cache()
 def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
     def fit_models(missing: list[int]) -> Iterator[tuple[int, Any]]:
         wanted = [requests[i] for i in missing]
@@ -137,7 +141,7 @@ def source_job(request: SiteRequest, scaler: Scaler) -> Job:
         data=data,
         rows={"x": len(rows), "y": len(rows)},
         row_bytes=4 * architecture.features,
-        model_bytes=architecture.lane_bytes(settings.batch),
+        model_bytes=lane_bytes(architecture, settings.batch),
         slot=request.slot,
     )
     best = {"best": job.params, "best_score": 0.0} if len(held) else {}

@@ -10,24 +10,27 @@ from ml_collections import ConfigDict
 
 from msda_jax.core.arrays import shuffled
 from msda_jax.core.errors import InputError
+from msda_jax.core.events import Curves
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.core.problem import REGRESSION, SAMPLE_ROWS, Problem, Source, Summarised, Target
+from msda_jax.core.problem import (
+    REGRESSION,
+    SAMPLE_ROWS,
+    Discrepancy,
+    Problem,
+    Source,
+    Summarised,
+    Target,
+)
 from msda_jax.diagnostics.class_shares import class_shares
-from msda_jax.engine.loop import Curves, Job, train
+from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.sites.site import Site
 from msda_jax.methods.sites.weighting import target_distance
-from msda_jax.methods.smuda.discrepancies import (
-    Discrepancy,
-    Sinkhorn,
-    Sliced,
-    UsersOwn,
-    chosen_discrepancy,
-)
+from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn, chosen_discrepancy
 from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
 from msda_jax.nn.member import Member, rescaled
-from msda_jax.nn.network import Network
+from msda_jax.nn.network import Network, lane_bytes
 from msda_jax.ops.gmm import sample_each_class
 
 _SETTINGS = (
@@ -180,7 +183,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         data=data,
         rows={"x": len(x), "anchor": len(x)} | shared_rows,
         row_bytes=4 * architecture.features * (1 if source is None else 2),
-        model_bytes=architecture.lane_bytes(settings.batch)
+        model_bytes=lane_bytes(architecture, settings.batch)
         + 4 * classes * settings.samples * width,
         slot=request.slot,
     )

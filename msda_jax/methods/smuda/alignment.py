@@ -11,10 +11,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from msda_jax.core.arrays import Tree
-from msda_jax.methods.smuda.discrepancies import Discrepancy
+from msda_jax.core.gaussians import GMM
+from msda_jax.core.problem import Discrepancy
 from msda_jax.nn.steps import Apply, Metrics, Step, descent_step
 from msda_jax.ops import information
-from msda_jax.ops.gmm import GMM, sample_classes
+from msda_jax.ops.gmm import sample_classes
 from msda_jax.ops.sinkhorn import Divergence
 from msda_jax.ops.sliced import sliced_wasserstein
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,11 +12,10 @@ from ml_collections import ConfigDict
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import key_for
+from msda_jax.core.problem import Discrepancy
 from msda_jax.nn.encoder import program_digest
 from msda_jax.ops.sinkhorn import Divergence, sinkhorn_divergence
 from msda_jax.ops.sliced import sliced_wasserstein
-
-Discrepancy = Callable[[Array, Array, Array], Any]
 
 
 @dataclasses.dataclass(frozen=True)

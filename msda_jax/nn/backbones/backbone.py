@@ -17,7 +17,6 @@ from msda_jax.core.columns import IMAGE_SIZE, Extractor
 from msda_jax.core.errors import InputError
 from msda_jax.nn.backbones import dinov2, resnet
 
-DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 _FILES = ("config.json", "model.safetensors")
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
 
@@ -34,11 +33,6 @@ def features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
     """Maps [n, 224, 224, 3] bytes to [n, d] features."""
     x = (pixels / 255.0 - jnp.array(_MEAN)) / jnp.array(_SPREAD)
     return jnp.asarray(module.apply({"params": unflatten_dict(weights, sep="/")}, x))
-
-
-def full_name(name: str) -> str:
-    """Makes a folder's name absolute, so that a saved model finds it from anywhere."""
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 def load_backbone(extractor: Extractor) -> Backbone:

@@ -1,0 +1,65 @@
+"""Turns flags into values, and finds their errors before anything heavy is imported."""
+
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from msda_jax.core.config import load_config
+from msda_jax.core.errors import InputError
+from msda_jax.core.paths import check_exists
+from msda_jax.data.options import ReadOptions
+
+
+def seeds_of(words: Sequence[str]) -> list[int]:
+    seeds: list[int] = []
+    for word in ",".join(words).split(","):
+        if not (span := re.fullmatch(r"(\d+)(?:-(\d+))?", word.strip())):
+            raise InputError(
+                f"--seeds takes numbers or ranges, such as 0,1,2 or 0-9, not {word!r}."
+            )
+        seeds += range(int(span[1]), int(span[2] or span[1]) + 1)
+    return list(dict.fromkeys(seeds))
+
+
+def pairs_of(items: Sequence[str], flag: str) -> dict[str, str]:
+    for item in items:
+        if "=" not in item:
+            raise InputError(f"{flag} takes KEY=VALUE, not {item!r}.")
+    return {key.strip(): value for key, value in (item.split("=", 1) for item in items)}
+
+
+def config_of(args: Namespace) -> ConfigDict:
+    flags = {f"auto.{name}": getattr(args, name, None) for name in ("metric", "budget")}
+    flags["auto.pooling"] = False if getattr(args, "no_pooling", False) else None
+    given = {key: value for key, value in flags.items() if value is not None}
+    return load_config(args.config, pairs_of(args.set, "--set") | given)
+
+
+def options_of(args: Namespace) -> ReadOptions:
+    given = {name: getattr(args, name, None) for name in vars(ReadOptions())}
+    return ReadOptions(**given | {"drop_columns": tuple(args.drop_column)})  # type: ignore[arg-type]
+
+
+def output_path(name: str, suffix: str, data: str) -> Path:
+    out = Path(name)
+    if out.is_dir() or out.suffix.lower() != suffix:
+        raise InputError(f"{out}: --out must name a {suffix} file.")
+    if out.exists() and Path(data).exists() and out.samefile(data):
+        raise InputError(f"{out}: --out would overwrite the input. Choose another name.")
+    return out
+
+
+def check(args: Namespace) -> None:
+    given = vars(args)
+    if "config" in given:
+        config_of(args)
+    if "seeds" in given:
+        seeds_of(args.seeds)
+    names = ["source", "run", "data", "path", "images", "folders", "validation", "target_labels"]
+    for name in names + ["target"] * (not given.get("domain_column")):
+        for spec in given[name] if isinstance(given.get(name), list) else [given.get(name)]:
+            if spec is not None:
+                check_exists(spec)

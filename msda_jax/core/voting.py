@@ -1,0 +1,22 @@
+"""The weighted mean of classifiers that may each know only some classes."""
+
+from typing import Any
+
+COMPLETION_STEPS = 40
+
+
+def vote_step(xp: Any, mean: Any, p: Any, known: Any, weights: Any) -> Any:
+    """A model shares out only the mass that `mean` puts on its own classes.
+
+    Args:
+        xp: NumPy, or jax.numpy.
+        mean: [n, C] the ensemble's probabilities so far.
+        p: [K, n, C] each model's, zero on unknown classes.
+        known: [K, C] which classes each model knows.
+        weights: [K] weights.
+    """
+    weights = weights + 1e-9  # A class that only weightless models know still needs a ratio.
+    support = xp.sum(weights[:, None] * known, axis=0) + 1e-30
+    mass = xp.sum(mean * known[:, None], axis=2, keepdims=True)
+    mean = xp.sum(weights[:, None, None] * mass * p, axis=0) / support
+    return mean / mean.sum(axis=1, keepdims=True)
