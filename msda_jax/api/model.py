@@ -10,10 +10,13 @@ import numpy as np
 
 from msda_jax.api.inputs import PathLike
 from msda_jax.core.arrays import positions
+from msda_jax.core.config import check_coverage
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, is_path, read_views
+from msda_jax.diagnostics.calibration import Calibration
+from msda_jax.diagnostics.conformal import strangeness
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.pooled import Pooled
@@ -28,19 +31,31 @@ class Model:
     ensemble: Ensemble
     reading: Reading
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    calibration: Calibration | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted(self.ensemble.classes, key=natural_order))
 
     def predict(
-        self, data: Data, options: ReadOptions | None = None, *, progress: bool = False
+        self,
+        data: Data,
+        options: ReadOptions | None = None,
+        *,
+        progress: bool = False,
+        coverage: float | None = None,
     ) -> Predictions:
-        """Predicts for a path, a `Domain`, an array, a DataFrame or a single row."""
+        """Predicts for a path, a `Domain`, an array, a DataFrame or a single row.
+
+        It warns if the rows have drifted from the target. `coverage` replaces the run's own.
+        """
+        coverage = None if coverage is None else check_coverage(coverage)
         rows = self._rows(data, options, progress)
-        for note in rows.notes:
+        names, x = self.reading.schema.encoded_names, rows.target.x
+        profile = self.calibration and len(names) == x.shape[1] and self.calibration.profile
+        for note in [*rows.notes, *(profile.warnings(x, names) if profile else ())]:
             warnings.warn(note, stacklevel=2)
-        return self.classify(rows)
+        return self.finished(rows, self.outputs(rows), coverage)
 
     def embeddings(self, data: Data) -> dict[str, np.ndarray]:
         """Returns the rows' embeddings in each member.
@@ -84,21 +99,32 @@ class Model:
         check_columns_found(list(views.values()), given)
         return self.reading.rows(views, Workspace(show_progress=progress))
 
-    def classify(self, rows: Rows) -> Predictions:
+    def outputs(self, rows: Rows) -> np.ndarray:
+        """Returns the ensemble's uncalibrated outputs, in its own order of classes."""
         p = self.ensemble.probabilities(rows.target)
         if not (finite := np.isfinite(p).all(axis=1)).all():
             raise InputError(
                 f"{rows.domain.place(int(finite.argmin()))}: its values are too large."
             )
+        return p
+
+    def finished(self, rows: Rows, p: np.ndarray, coverage: float | None = None) -> Predictions:
+        """Calibrates `outputs`, and adds what says how far to trust them."""
+        ids, estimate, cutoff = rows.domain.ids, None, None
+        if calibration := self.calibration:
+            p, cutoff = calibration(rows.target.x, p), calibration.cutoff(coverage)
+            estimate = calibration.estimator(p) if calibration.estimator else None
         if not self.classes:
-            return Predictions(p[:, 0], p[:, :0], (), rows.domain.ids)
+            intervals = None if cutoff is None else p + np.array([-cutoff, cutoff])
+            return Predictions(p[:, 0], p[:, :0], (), ids, None, intervals, estimate)
         labels = np.array(self.ensemble.classes, object)[p.argmax(axis=1)]
         p = p[:, positions(self.classes, self.ensemble.classes)]
-        return Predictions(labels, p, self.classes, rows.domain.ids)
+        sets = None if cutoff is None else strangeness(p) <= cutoff
+        return Predictions(labels, p, self.classes, ids, sets, None, estimate)
 
     def save(self, path: PathLike) -> None:
         """Writes one file of arrays and JSON, which `load_model` and `msda predict` read."""
-        write_model(Path(path), self.ensemble, self.reading, self.notes)
+        write_model(Path(path), self.ensemble, self.reading, self.notes, self.calibration)
 
 
 def load_model(path: PathLike, *, encoder: Any = None) -> Model:
@@ -108,5 +134,5 @@ def load_model(path: PathLike, *, encoder: Any = None) -> Model:
         path: The run's folder, or the file.
         encoder: The linen module that it was made with, if any: files hold arrays, never code.
     """
-    ensemble, reading, notes = read_model(Path(path))
-    return Model(ensemble.bound(encoder, path), reading, notes)
+    ensemble, *rest = read_model(Path(path))
+    return Model(ensemble.bound(encoder, path), *rest)

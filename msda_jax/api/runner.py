@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,19 @@ from ml_collections import ConfigDict
 
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import Result, conclude, save_result
-from msda_jax.core.config import ConfigLike, load_config, whole_number
+from msda_jax.api.shifts import shift_facts
+from msda_jax.core.config import ConfigLike, check_coverage, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.problem import Discrepancy, Problem, Source
+from msda_jax.data.domain import Domain
+from msda_jax.data.label_sheets import read_labels
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import expected_schema, prepare
 from msda_jax.data.rows import Data, Reading, read_views
 from msda_jax.data.tasks import as_source, labelled_rows
+from msda_jax.diagnostics.calibration import DEFAULT_COVERAGE
 from msda_jax.engine.phases import Layout, NoStore, Workspace
 from msda_jax.engine.processes import from_writer, is_writer
 from msda_jax.methods import DEFAULT_METHOD
@@ -44,6 +48,9 @@ def adapt(
     task: str | None = None,
     domain_column: str | None = None,
     label_column: str | None = None,
+    target_labels: PathLike | Mapping[int, Any] | None = None,
+    coverage: float = DEFAULT_COVERAGE,
+    all_probabilities: bool = False,
 ) -> Result:
     """Adapts labelled sources to a target.
 
@@ -65,13 +72,17 @@ def adapt(
             mean regression.
         domain_column: A column that splits one table into domains; `target` may then name one.
         label_column: The column of labels; by default `label`.
+        target_labels: A filled sheet from `msda suggest`, or a dict from row number, counted from
+            1, to label. Those rows train and calibrate the model, and are left out of its scores.
+        coverage: How often a row's set of classes, or its interval, should hold the truth.
+        all_probabilities: Whether predictions.csv has probabilities even above 50 classes.
     """
     run, config, options = (
         get_method(method),
         load_config(config),
         with_columns(options, domain_column, label_column),
     )
-    seed = whole_number("seed", seed)
+    seed, coverage = whole_number("seed", seed), check_coverage(coverage)
     run.check_uses(validation=validation, encoder=encoder, discrepancy=discrepancy)
     if out is not None:
         run_folder.check_usable(Path(out))
@@ -89,13 +100,28 @@ def adapt(
             Problem(prepared.sources, rows.target, config, seed, None, encoder, discrepancy)
         )
         if validation is not None:
-            given = read_validation(validation, problem.classes, reading, workspace)
-            problem = dataclasses.replace(problem, validation=given)
+            checks = read_validation(validation, problem.classes, reading, workspace)
+            problem = dataclasses.replace(problem, validation=checks)
+        given = None
+        if target_labels is not None:
+            given = read_labels(target_labels, rows.domain, problem.classes, options)
         (outcome,) = run([problem], workspace)
         outcome.warnings[:0] = prepared.notes + notes
-        result = conclude(run.name, problem, outcome, rows, reading, prepared)
-        save_result(result, rows.target, workspace, out)
+        result = conclude(run.name, problem, outcome, rows, reading, prepared, given, coverage)
+        tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
+        if tables and not reading.extractors and not reading.per_source:
+            _add_shift(result, tables, rows.domain)
+        save_result(result, rows.target, workspace, out, all_probabilities)
     return result
+
+
+def _add_shift(result: Result, tables: Mapping[str, Domain], target: Domain) -> None:
+    labels = result.predictions.labels if result.model.classes else None
+    shift = shift_facts(result.model.reading.schema, tables, target, labels)
+    result.summary["shift"] = shift | ({} if result.model.classes else {"class_shares": None})
+    units = [column["notes"][0] for column in shift["columns"] if column["factor"]]
+    # Many such columns are another instrument or vocabulary, and no slip.
+    result.summary["warnings"] += units if len(units) <= 3 else []
 
 
 def _keep_released_choice(config: ConfigDict, out: PathLike | None) -> list[str]:

@@ -70,6 +70,14 @@ class Schema:
         return np.cumsum([0, *(column.width for column in self.kinds)])
 
     @property
+    def encoded_names(self) -> list[str]:
+        return [
+            f"{name}={level}" if level else name
+            for name, column in zip(self.names, self.kinds, strict=True)
+            for level in column.levels or [""] * column.width
+        ]
+
+    @property
     def encoded_width(self) -> int:
         return int(self.starts[-1])
 

@@ -130,3 +130,9 @@ def whole_number(name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise InputError(f"{name} must be a whole number, not {value!r}.") from None
+
+
+def check_coverage(coverage: Any) -> float:
+    if isinstance(coverage, str) or not 0 < coverage < 1:
+        raise InputError(f"The coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
+    return float(coverage)

@@ -216,3 +216,13 @@ def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, s
     member = dataclasses.replace(member, source=name, classes=classes)
     moments = bundle.site.moments and dataclasses.replace(bundle.site.moments, slots=slots)
     return dataclasses.replace(bundle.site, member=member, moments=moments)
+
+
+def table_schema(
+    tables: Mapping[str, Domain], target: Domain, options: ReadOptions, least: int
+) -> Schema:
+    """Returns the columns that `prepare` would agree on, without filling a gap."""
+    _check_entries(tables, [target], options)
+    coded = coded_columns(list(tables.values()), ()) | set(options.categorical)
+    schemas = {name: own_schema(domain, coded, least) for name, domain in tables.items()}
+    return _agreed(_layout(tables, [target]), schemas, tables, [])

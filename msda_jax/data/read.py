@@ -4,19 +4,18 @@ import re
 from pathlib import Path
 
 from msda_jax.core.columns import Schema
-from msda_jax.core.errors import InputError
+from msda_jax.core.errors import InputError, readable
 from msda_jax.core.paths import TFDS_PREFIX
 from msda_jax.data import arrays, image_lists, images, tfds
 from msda_jax.data.domain import Domain
 from msda_jax.data.frames import parquet_frame
 from msda_jax.data.images import Images
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.sheets import text_sheet, workbook_sheet
+from msda_jax.data.sheets import WORKBOOKS, text_sheet, workbook_sheet
 from msda_jax.data.tables import read_frame, read_sheet
 from msda_jax.data.text import read_text, unpacked_name
 
 _ARRAYS = {".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SVMLIGHT_LINE = re.compile(
     r"^\s*[-+.\d]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*(#.*)?$", re.MULTILINE
 )
@@ -45,12 +44,8 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
         return [
             images.read_folder(path, (folder.parent if folder.name == "images" else folder).name)
         ]
-    try:
+    with readable(path):
         return _read_file(path, options, expect)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Each format's library has its own errors for a damaged file.
-        raise InputError(f"{path}: cannot be read as {path.suffix or 'text'}: {error}") from error
 
 
 def named(domains: list[Domain | Images], name: str, origin: str) -> Domain | Images:
@@ -72,7 +67,7 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
         return [images.from_files(name, path, [path], [""])]
     if suffix == ".msda":
         raise InputError(f"{path}: a bundle or a model holds no rows, and rows are needed here.")
-    if suffix in _WORKBOOKS:
+    if suffix in WORKBOOKS:
         return [*read_sheet(path, name, workbook_sheet(path, options.sheet), options, expect)]
     if suffix in (".parquet", ".pq"):
         return [*read_frame(str(path), name, parquet_frame(path), options, expect)]

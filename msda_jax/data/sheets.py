@@ -18,6 +18,7 @@ from msda_jax.data.limits import LIMITS, check_limit, check_shape
 from msda_jax.data.text import Text
 
 Row = tuple[int, Sequence[str]]
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEAD_ROWS = 60
 _SNIFF_LINES = 30
 _SNIFF_CHARACTERS = 100_000

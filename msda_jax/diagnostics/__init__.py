@@ -1,1 +1,1 @@
-"""Judges models and data. Only `scoring` sees target labels."""
+"""Judges models and data. Only `scoring` sees the target's own label column."""

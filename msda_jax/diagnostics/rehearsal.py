@@ -65,6 +65,10 @@ class Rehearsal:
     def farther(self) -> float:
         return self.distance / (max(fold.distance for fold in self.folds) or math.inf)
 
+    def scored(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each fold's predictions by the kind of model that was kept, and its labels."""
+        return [(f.adapted if self.adapts else f.unadapted, f.truth) for f in self.folds]
+
     def gains(self) -> list[float]:
         score = functools.partial(points, self.metric)
         return [score(f.adapted, f.truth) - score(f.unadapted, f.truth) for f in self.folds]

@@ -8,6 +8,7 @@ import numpy as np
 
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.problem import Target
+from msda_jax.diagnostics.metrics import measure
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.member import Member
 
@@ -26,6 +27,9 @@ class Scores:
     candidate_accuracy: dict[str, float]
     confusion: list[list[int]]
     by_confidence: list[dict[str, float]]
+    balanced_accuracy: float
+    auc: float | None
+    calibration_error: float
 
 
 class Contenders(NamedTuple):
@@ -40,7 +44,7 @@ def score_classes(
     labels: np.ndarray,
     target: Target,
     predicted: np.ndarray,
-    confidence: np.ndarray,
+    probabilities: np.ndarray,
     classes: Sequence[str],
     others: Contenders,
 ) -> Scores:
@@ -55,7 +59,9 @@ def score_classes(
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (actual[actual >= 0], found[actual >= 0]), 1)
     correct = actual == found
-    bins = (confidence[labelled] * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
+    own = probabilities[labelled]
+    confidence = own.max(axis=1)
+    bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
     return Scores(
         float(correct.mean()),
         accuracy(others.unadapted.probabilities(target), others.unadapted.classes),
@@ -75,6 +81,9 @@ def score_classes(
             }
             for b in np.unique(bins).tolist()
         ],
+        measure("balanced-accuracy", own, actual),
+        measure("auc", own, actual) if len(set(actual)) > 1 else None,
+        float(abs(np.bincount(bins, correct - confidence)).sum() / len(names)),
     )
 
 

@@ -16,11 +16,14 @@ from msda_jax.nn.neighbourhood import Links, Neighbourhood, fit_neighbourhood
 class Survey:
     sample: Target
     neighbourhood: Neighbourhood
-    links: Links
 
     @functools.cached_property
     def projected(self) -> np.ndarray:
         return (self.neighbourhood.scaler(self.sample.x) @ self.neighbourhood.basis).astype(float)
+
+    @functools.cached_property
+    def links(self) -> Links:
+        return self.neighbourhood.links(self.sample.x)
 
     def votes(self, model: Ensemble) -> np.ndarray:
         return np.concatenate(list(model.votes(self.sample)), axis=1)
@@ -37,5 +40,5 @@ def survey_of(target: Target) -> Survey:
     if target not in _SURVEYS:
         sample = target.sample(SAMPLE_ROWS)
         neighbourhood = fit_neighbourhood(sample.x)
-        _SURVEYS[target] = Survey(sample, neighbourhood, neighbourhood.links(sample.x))
+        _SURVEYS[target] = Survey(sample, neighbourhood)
     return _SURVEYS[target]

@@ -11,10 +11,10 @@ from msda_jax.nn.scaler import Scaler, fit_scaler
 Links = Any  # A SciPy CSR array. SciPy is slow to import, and most models have no smoother.
 
 _DIRECTIONS = 128
-_LINKS = 3
-_SAME_ROW = 1 - 5e-6  # A row is not its own neighbour, and nor are its copies.
+LINKS = 3
+SAME_ROW = 1 - 5e-6  # A row is not its own neighbour, and nor are its copies.
 _BLOCK_ROWS = 1024
-_SHARPNESS = 3  # Keeps neighbours from overruling a row that the model is sure of.
+SHARPNESS = 3  # Keeps neighbours from overruling a row that the model is sure of.
 _SWEEPS = 10
 
 
@@ -54,12 +54,12 @@ class Neighbourhood:
 
 def _similarity(points: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     similarity = points @ anchors.T
-    return np.where(similarity < _SAME_ROW, similarity, np.float32(-2))
+    return np.where(similarity < SAME_ROW, similarity, np.float32(-2))
 
 
 def _reach(similarity: np.ndarray) -> np.ndarray:
     """Lies midway between the last neighbour and the next, so that rounding moves no link."""
-    count = min(_LINKS, similarity.shape[1] - 1)
+    count = min(LINKS, similarity.shape[1] - 1)
     nearest = -np.partition(-similarity, (count - 1, count), axis=1)
     return nearest[:, count - 1 : count + 1].mean(axis=1)
 
@@ -89,7 +89,7 @@ class Smoother:
         return self.mix(self.neighbourhood.links(x), p)
 
     def mix(self, links: Links, p: np.ndarray) -> np.ndarray:
-        own = p**_SHARPNESS
+        own = p**SHARPNESS
         mixed = own / own.sum(axis=1, keepdims=True) + self.strength * (links @ self.probabilities)
         return mixed / mixed.sum(axis=1, keepdims=True)
 

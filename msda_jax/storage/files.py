@@ -13,15 +13,44 @@ TEMPORARY = ".msda-tmp"
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)")
 
 
+class WriteError(OSError):
+    """An OSError whose message is ready for the user."""
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names the file and the cause of a write that fails."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        name = str(path).replace(TEMPORARY, "")
+        raise WriteError(
+            error.errno,
+            f"cannot be written: {error.strerror or error}. Earlier results are whole",
+            name,
+        ) from error
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(path.name + TEMPORARY)
     try:
-        yield temporary
-        os.replace(temporary, path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            os.replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+@contextlib.contextmanager
+def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Replaces none until all are written, so that a run's files always belong together."""
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(replacing(path)) for path in paths[::-1]][::-1]
 
 
 def write_bytes(path: Path, data: bytes) -> None:

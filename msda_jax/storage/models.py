@@ -12,6 +12,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.data.gaps import Imputer, constant_imputer
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Reading
+from msda_jax.diagnostics.calibration import Calibration
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.member import Member
 from msda_jax.storage import container, run_folder
@@ -23,7 +24,13 @@ _OPTIONS = (
 )
 
 
-def write_model(path: Path, ensemble: Ensemble, reading: Reading, notes: Mapping[str, Any]) -> None:
+def write_model(
+    path: Path,
+    ensemble: Ensemble,
+    reading: Reading,
+    notes: Mapping[str, Any],
+    calibration: Calibration | None,
+) -> None:
     stored_reading: dict[str, Any] = {
         "schema": reading.schema,
         "extractors": reading.extractors,
@@ -32,12 +39,11 @@ def write_model(path: Path, ensemble: Ensemble, reading: Reading, notes: Mapping
     }
     if reading.imputer is not None:
         stored_reading["imputer"] = reading.imputer
-    container.write(
-        path, "model", {"ensemble": ensemble, "reading": stored_reading, "notes": notes}
-    )
+    contents = {"ensemble": ensemble, "reading": stored_reading, "notes": notes}
+    container.write(path, "model", contents | ({"calibration": calibration} if calibration else {}))
 
 
-def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any]]:
+def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any], Calibration | None]:
     """Reads a model file, or the one in a run's folder."""
     if path.is_dir():
         if not run_folder.is_run(path):
@@ -52,7 +58,8 @@ def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any]]:
     options = ReadOptions(*(found["options"][name] for name in _OPTIONS))
     reading = Reading(found["schema"], found["extractors"], options, found["per_source"])
     imputer = found.get("imputer") or _imputer_from(contents["ensemble"], reading.schema)
-    return contents["ensemble"], dataclasses.replace(reading, imputer=imputer), contents["notes"]
+    reading = dataclasses.replace(reading, imputer=imputer)
+    return contents["ensemble"], reading, contents["notes"], contents.get("calibration")
 
 
 def _imputer_from(ensemble: Ensemble, schema: Schema) -> Imputer:

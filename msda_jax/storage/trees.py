@@ -8,12 +8,13 @@ import numpy as np
 from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.records import fields_of, form_of, rebuilt
 from msda_jax.data.gaps import Imputer
+from msda_jax.diagnostics.calibration import Calibration
 from msda_jax.methods.sites.site import Site
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.pooled import Pooled
 
 # Importing a record is what declares its stored form.
-RECORDS = (Ensemble, Extractor, Imputer, Pooled, Schema, Site)
+RECORDS = (Calibration, Ensemble, Extractor, Imputer, Pooled, Schema, Site)
 
 
 class Parts(NamedTuple):

@@ -20,7 +20,7 @@ def build_parser() -> Parser:
     def command(name: str, purpose: str) -> Parser:
         return commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
 
-    p = command("demo", "adapt between distorted handwritten digits; needs no download")
+    p = command("demo", "predict the sex of penguins of a new species; needs no download")
     p.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
     p.add_argument("--method", choices=methods, default=DEFAULT_METHOD, help="default: %(default)s")
     _settings(p)
@@ -31,6 +31,8 @@ def build_parser() -> Parser:
     p.add_argument(
         "--validation", metavar="FILE", help="labelled target rows, for cmda-ot and auto"
     )
+    p.add_argument("--target-labels", metavar="SHEET", help="a filled sheet from msda suggest")
+    _uncertainty(p, "0.9")
     _choosing(p)
     _settings(p)
     _reading(p)
@@ -40,7 +42,30 @@ def build_parser() -> Parser:
     p.add_argument("run", metavar="RUN")
     p.add_argument("data", metavar="DATA")
     p.add_argument("--out", required=True, metavar="FILE.csv")
+    _uncertainty(p, "the run's")
     _reading(p, labelled=False)
+
+    p = command("suggest", "write a sheet of the target rows most worth labelling")
+    p.add_argument("run", metavar="RUN")
+    p.add_argument("--count", type=int, default=20, metavar="N", help="default: %(default)s")
+    p.add_argument("--out", required=True, metavar="SHEET.csv")
+
+    p = command("shift", "rank the columns by how far the target lies from the sources")
+    _tables(p, "FILE.json")
+
+    p = command("transform", "write the domains in one harmonised feature space")
+    _tables(p, "DIR")
+    p.add_argument(
+        "--scaling",
+        choices=("own", "shared"),
+        default="own",
+        help="own (default) removes each domain's offset and scale, true differences too",
+    )
+
+    p = command("convert", "write a run's whole model for another runtime")
+    p.add_argument("run", metavar="RUN")
+    p.add_argument("--to", choices=("onnx",), default="onnx")
+    p.add_argument("--out", required=True, metavar="FILE.onnx")
 
     p = command("export", "train at a source site, and write a bundle that holds none of its rows")
     p.add_argument("source", metavar="SOURCE")
@@ -169,6 +194,19 @@ def _domains(p: Parser, *, target_help: str, required: bool) -> None:
     )
     p.add_argument("--target", required=required, metavar="PATH", help=target_help)
     p.add_argument("--out", required=True, metavar="RUN", help="a new folder, or a run to resume")
+
+
+def _tables(p: Parser, out: str) -> None:
+    p.add_argument("--source", required=True, action="extend", nargs="+", metavar="PATH")
+    p.add_argument("--target", required=True, metavar="PATH", help="a path, or a domain's name")
+    p.add_argument("--out", required=True, metavar=out)
+    _reading(p, labelled=False)
+
+
+def _uncertainty(p: Parser, default: str) -> None:
+    text = f"how often a row's set or interval should hold the truth (default: {default})"
+    p.add_argument("--coverage", type=float, metavar="SHARE", help=text)
+    p.add_argument("--probabilities", action="store_true", help="write them even above 50 classes")
 
 
 def _choosing(p: Parser) -> None:

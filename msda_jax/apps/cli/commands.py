@@ -1,46 +1,54 @@
 """One function for each subcommand."""
 
+import importlib.util
 import re
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 
-from msda_jax.api import runner, sweeps
 from msda_jax.api.model import load_model
+from msda_jax.api.shifts import measure_shift, write_harmonised
 from msda_jax.apps.cli import text
 from msda_jax.apps.cli.flags import config_of, options_of, output_path, pairs_of, seeds_of
 from msda_jax.core.errors import InputError
 from msda_jax.data.options import ReadOptions
+from msda_jax.diagnostics.calibration import DEFAULT_COVERAGE
 from msda_jax.engine.processes import is_writer
 from msda_jax.methods import DEFAULT_METHOD
-from msda_jax.storage.files import replacing, write_csv
+from msda_jax.storage import run_folder
+from msda_jax.storage.files import replacing, write_bytes, write_json
+from msda_jax.storage.label_sheet import write_sheet
+from msda_jax.storage.report.words import estimate_line
 
 
 def demo(args: Namespace) -> None:
-    from msda_jax.apps.demo import demo_domains
+    from msda_jax.api import runner
+    from msda_jax.apps.demo import write_digits, write_penguins
 
-    sources, target = demo_domains()
-    print("Handwritten digits in four disjoint domains. The shift between them is simulated.")
+    penguins, digits = Path(args.out, "penguins"), Path(args.out, "data")
+    with run_folder.claimed(Path(args.out)):
+        write_penguins(penguins)
+        write_digits(digits)
+    print(
+        "The sex of Gentoo penguins, from two smaller species. The Gentoos' labels only score it."
+    )
     result = runner.adapt(
-        sources,
-        target,
+        [penguins / "adelie.csv", penguins / "chinstrap.csv"],
+        penguins / "gentoo.csv",
         method=args.method,
         config=config_of(args),
         seed=args.seed,
         out=args.out,
         progress=True,
     )
-    for domain in (*sources, target):
-        rows = ([*x, label] for x, label in zip(domain.x.tolist(), domain.y, strict=True))
-        write_csv(
-            Path(args.out, "data", f"{domain.name}.csv"), [*(domain.features or ()), "label"], rows
-        )
     print(text.run_summary(result.summary, args.out))
-    print(f"The four domains, to try other commands on: {Path(args.out, 'data')}")
+    print(f"To try other commands on: {penguins}, and digits with a simulated shift in {digits}")
 
 
 def adapt(args: Namespace) -> None:
+    from msda_jax.api import runner
+
     result = runner.adapt(
         args.source,
         args.target,
@@ -49,6 +57,9 @@ def adapt(args: Namespace) -> None:
         seed=args.seed,
         out=args.out,
         validation=args.validation,
+        target_labels=args.target_labels,
+        coverage=args.coverage or DEFAULT_COVERAGE,
+        all_probabilities=args.probabilities,
         options=options_of(args),
         task=args.task,
         progress=True,
@@ -58,10 +69,43 @@ def adapt(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    out = output_path(args.out, ".csv", args.data)
-    predictions = load_model(args.run).predict(args.data, options_of(args), progress=True)
-    predictions.save(out)
-    print(f"Wrote {len(predictions.labels)} predictions to {out}")
+    out, model = output_path(args.out, ".csv", args.data), load_model(args.run)
+    found = model.predict(args.data, options_of(args), progress=True, coverage=args.coverage)
+    found.save(out, all_probabilities=args.probabilities)
+    print(f"Wrote {len(found.labels)} predictions to {out}")
+    if found.estimate:
+        print(estimate_line(vars(found.estimate)))
+
+
+def suggest(args: Namespace) -> None:
+    count = write_sheet(Path(args.run), args.count, output_path(args.out, ".csv", args.run))
+    print(f"Wrote {count} rows to {args.out}. Fill in label, then pass it to --target-labels.")
+
+
+def shift(args: Namespace) -> None:
+    out = output_path(args.out, ".json", args.target)
+    facts = measure_shift(args.source, args.target, options_of(args))
+    write_json(out, facts)
+    print("\n".join([*text.shift_lines(facts), f"Every column: {out}"]))
+
+
+def transform(args: Namespace) -> None:
+    shared = args.scaling == "shared"
+    paths = write_harmonised(
+        args.source, args.target, options_of(args), Path(args.out), shared=shared
+    )
+    print("\n".join(f"Wrote {path}" for path in paths))
+
+
+def convert(args: Namespace) -> None:
+    out = output_path(args.out, ".onnx", args.run)
+    if importlib.util.find_spec("onnx") is None:
+        raise InputError('This needs the onnx package: pip install ".[onnx]".')
+    from msda_jax.storage.onnx.model import to_onnx
+
+    model = load_model(args.run)
+    write_bytes(out, to_onnx(model.ensemble, model.reading, model.calibration, model.classes))
+    print(f"Wrote {out}")
 
 
 def export(args: Namespace) -> None:
@@ -100,6 +144,8 @@ def embed(args: Namespace) -> None:
 
 
 def sweep(args: Namespace) -> None:
+    from msda_jax.api import sweeps
+
     # A comma inside brackets belongs to one value, such as a list of widths.
     grid = {
         k: re.findall(r"[(\[].*?[)\]]|[^,\s]+", v) for k, v in pairs_of(args.grid, "--grid").items()

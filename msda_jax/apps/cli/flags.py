@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from msda_jax.core.config import load_config
+from msda_jax.core.config import check_coverage, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import check_exists
 from msda_jax.data.options import ReadOptions
@@ -56,6 +56,8 @@ def check(args: Namespace) -> None:
     given = vars(args)
     if "config" in given:
         config_of(args)
+    if given.get("coverage") is not None:
+        check_coverage(args.coverage)
     if "seeds" in given:
         seeds_of(args.seeds)
     names = ["source", "run", "data", "path", "images", "folders", "validation", "target_labels"]

@@ -1,6 +1,8 @@
 """What the command prints."""
 
 import json
+import os
+import socket
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,9 +14,10 @@ from msda_jax.core.arrays import group
 from msda_jax.core.errors import InputError
 from msda_jax.core.records import fields_of
 from msda_jax.diagnostics.verdict import HEADLINES
+from msda_jax.engine.processes import host_count
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.bundle import load_bundle
-from msda_jax.storage.report.words import column_lines
+from msda_jax.storage.report.words import column_lines, estimate_line, typical
 
 MOMENTS_REVEAL = (
     "It holds each class's mean and covariance in your own columns. Its reader can draw realistic "
@@ -36,11 +39,23 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
     lines += table(
         [("source", "weight"), *((n, f"{w:.3f}") for n, w in summary["weights"].items())]
     )
+    if "estimate" in summary:
+        lines.append(estimate_line(summary["estimate"]))
+    if given := summary.get("target_labels"):
+        lines.append(
+            f"Target labels: {len(given)} trained the model, and are left out of its scores"
+        )
     if summary["accuracy"] is not None:
         lines.append(
             f"Accuracy: {summary['accuracy']:.1%} "
             f"(without adaptation: {summary['unadapted_accuracy']:.1%})"
         )
+        if "auc" in (scores := summary["scores"]):
+            auc = "" if scores["auc"] is None else f", AUC {scores['auc']:.3f}"
+            lines.append(
+                f"Balanced accuracy {scores['balanced_accuracy']:.1%}{auc}, calibration error "
+                f"{scores['calibration_error']:.1%}, sets cover {scores['coverage']:.1%}"
+            )
     if summary.get("rmse") is not None:
         lines.append(
             f"RMSE: {summary['rmse']:.4g} (without adaptation: {summary['unadapted_rmse']:.4g})"
@@ -58,10 +73,14 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
         kept = [name for name, facts in summary["sources"].items() if facts.get("kept")]
         lines.append(f"Transported rows kept by: {', '.join(kept) or 'no source'}")
         lines.append("Note: in cmda-ot every source sees the target's rows.")
+    if shift := summary.get("shift"):
+        lines.append(f"Most shifted: {', '.join(c['name'] for c in shift['columns'][:3])}")
     lines += [f"Warning: {warning}" for warning in summary["warnings"]]
     lines.append(f"Phases: {phases['computed']} computed, {phases['reused']} reused")
-    lines.append(f"Predictions: {Path(out, 'predictions.csv')}")
-    lines.append(f"Report: {Path(out, 'report.html')}")
+    lines.append(f"Predictions: {os.path.join(out, 'predictions.csv')}")
+    lines.append(f"Report: {os.path.join(out, 'report.html')}")
+    if host_count() > 1:
+        lines.append(f"The run was written by host 0, {socket.gethostname()}")
     return "\n".join(lines)
 
 
@@ -73,7 +92,23 @@ def sweep_summary(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], out: s
         scores = [[rows[i][key] for i in same] for key in (score, f"unadapted_{score}")]
         means = ["-" if None in values else format(np.mean(values), style) for values in scores]
         cells.append([*settings[same[0]], str(len(same)), *means])
-    return "\n".join([*table(cells), f"Every run: {Path(out, 'sweep.csv')}"])
+    host = f", on {socket.gethostname()}" * (host_count() > 1)
+    return "\n".join([*table(cells), f"Every run: {os.path.join(out, 'sweep.csv')}{host}"])
+
+
+def shift_lines(shift: Mapping[str, Any]) -> list[str]:
+    columns = shift["columns"][:10]
+    rows = [
+        (
+            c["name"],
+            f"{c['score']:.2f}",
+            typical(c["target"]),
+            ", ".join(map(typical, c["sources"].values())),
+        )
+        for c in columns
+    ]
+    notes = [note for column in shift["columns"] for note in column["notes"]]
+    return [*table([("column", "shift", "target", "sources"), *rows]), *notes[:10]]
 
 
 def describe(path: Path) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from msda_jax.core.presets import DEFAULT
 from msda_jax.core.problem import Problem, Source
 from msda_jax.diagnostics.metrics import metric_for
 from msda_jax.diagnostics.verdict import Verdict
@@ -15,6 +16,7 @@ from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.sites.moments import drawn_source, fit_moments
 
 _PROMISING = 1.0  # Points that the simple candidates must gain for more to be worth the wait.
+_CLUSTERED = 0.25  # How far accuracy must have followed neighbour consistency in the folds.
 _METHOD_SECONDS = 30  # About what compiling their programs takes.
 
 
@@ -54,14 +56,20 @@ def _first_round(problem: Problem, workspace: Workspace) -> Case:
 
 
 def _worth_more(case: Case, blend: Blend) -> bool:
+    """Whole methods take most of the time, and they need classes that form clusters."""
     problem, rehearsal = case.problem, case.rehearsal(blend)
     settings = problem.config.auto
+    if not (rehearsal and settings.methods):
+        return False
+    chosen = settings.methods != DEFAULT["auto"]["methods"]
+    if chosen or problem.encoder is not None or problem.discrepancy is not None:
+        return True
     in_time = not settings.budget or 3 * case.played.seconds + _METHOD_SECONDS < settings.budget
-    asked = problem.encoder is not None or problem.discrepancy is not None
-    return bool(
-        rehearsal
-        and settings.methods
-        and (asked or (in_time and rehearsal.gain > _PROMISING and rehearsal.changed > 0))
+    return (
+        in_time
+        and rehearsal.gain > _PROMISING
+        and rehearsal.changed > 0
+        and blend.slope > _CLUSTERED
     )
 
 

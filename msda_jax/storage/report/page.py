@@ -1,13 +1,11 @@
 """Fills the report's template."""
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.colors import to_hex
 
 from msda_jax.core.arrays import positions
 from msda_jax.core.config import flatten
@@ -15,11 +13,12 @@ from msda_jax.core.problem import Target
 from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.member import Member
+from msda_jax.nn.pooled import Pooled
 from msda_jax.storage.predictions import Predictions
-from msda_jax.storage.report import figures
-from msda_jax.storage.report.words import column_lines
+from msda_jax.storage.report import figures, words
 
-_MAP_ROWS = 400
+_MAP_ROWS = 300
+_LISTED_COLUMNS = 10
 _LISTED_ROWS = 15
 _MOST_MATRIX_CLASSES = 40
 
@@ -32,32 +31,41 @@ def render(
     after: Ensemble,
 ) -> str:
     classes, sample = predictions.classes, target.sample(_MAP_ROWS)
-    colours = figures.class_colours(len(classes))
+    colours = figures.colours(len(classes))
     counts = Counter(predictions.labels.tolist() if classes else ())
     unsure = np.argsort(predictions.confidence)[:_LISTED_ROWS] if classes else ()
 
-    def drawn(model: Ensemble) -> str:
+    def drawn(model: Ensemble) -> list[tuple[float, float, str]]:
         p = model.probabilities(sample)
-        shade = colours[positions(model.classes, classes)[p.argmax(axis=1)]] if classes else p[:, 0]
-        return figures.embedding_map(_embeddings(model, sample), shade)
+        if classes:
+            shades = [colours[c] for c in positions(model.classes, classes)[p.argmax(axis=1)]]
+        else:
+            shades = [f"hsl({250 - 2.2 * v:.0f} 65% 45%)" for v in figures.percents(p[:, 0])]
+        return figures.embedding_map(_embeddings(model, sample, p), shades)
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The tables show such a name in full.
-        curves = any(summary["curves"].values()) and figures.loss_curves(summary["curves"])
     loader = jinja2.PackageLoader("msda_jax.storage", "report")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
     )
-    environment.filters["percent"] = "{:.1%}".format
+    environment.filters |= {
+        "percent": "{:.1%}".format,
+        "number": "{:.4g}".format,
+        "typical": words.typical,
+    }
     return environment.get_template("page.html").render(
         run=summary,
         headline=HEADLINES[summary["verdict"]["outcome"]],
-        curves=curves,
-        columns=column_lines(summary["columns"]),
+        shown=words.shown,
+        steps=words.next_steps(summary),
+        curves=figures.loss_panels(summary["curves"]),
+        columns=words.column_lines(summary["columns"]),
+        shifted=(summary["shift"] or {}).get("columns", [])[:_LISTED_COLUMNS],
         maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
-        shares=list(
-            zip(classes, map(to_hex, colours), map(counts.__getitem__, classes), strict=True)
-        ),
+        shares=list(zip(classes, colours, map(counts.__getitem__, classes), strict=True)),
+        commonest=counts.most_common(3),
+        values=None if classes else np.quantile(predictions.labels, [0.1, 0.5, 0.9]).tolist(),
+        reach=None if predictions.intervals is None else np.ptp(predictions.intervals[0]) / 2,
+        doubtful=0 if predictions.sets is None else int(np.sum(predictions.sets.sum(axis=1) > 1)),
         id_columns=list(predictions.ids),
         uncertain=[_row(predictions, i) for i in unsure],
         matrix_fits=len(classes) <= _MOST_MATRIX_CLASSES,
@@ -66,7 +74,7 @@ def render(
     )
 
 
-def _embeddings(model: Ensemble, sample: Target) -> np.ndarray:
+def _embeddings(model: Ensemble, sample: Target, p: np.ndarray) -> np.ndarray:
     """Joins the encoders' embeddings by weight. A linear model has only its probabilities."""
     parts = [
         np.sqrt(weight) * member.embeddings(sample.view(member.source))
@@ -75,7 +83,8 @@ def _embeddings(model: Ensemble, sample: Target) -> np.ndarray:
     ]
     if parts:
         return np.hstack(parts)
-    p = model.probabilities(sample)
+    if any(isinstance(member, Pooled) for member in model.members) and p.shape[1] <= 2:
+        return next(m for m in model.members if isinstance(m, Pooled)).embeddings(sample.x)
     return np.log(p + 1e-6) if model.classes else (p - p.mean()) / (p.std() or 1)
 
 

@@ -1,0 +1,120 @@
+"""`msda shift` and `msda transform`: looking at the domains, with no training."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_jax.api.inputs import Sources, read_sources, take_target
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.columns import CATEGORY, Schema, level_key
+from msda_jax.core.config import load_config
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING, natural_order
+from msda_jax.core.presets import DEFAULT
+from msda_jax.data.domain import Domain
+from msda_jax.data.encoding import encoded
+from msda_jax.data.layout import as_categories, check_names, column_places
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.prepare import expected_schema, prepare, table_schema
+from msda_jax.data.rows import Data, read_views
+from msda_jax.diagnostics.shift import column_shifts
+from msda_jax.engine.phases import Workspace
+from msda_jax.nn.scaler import fit_scaler
+from msda_jax.storage.files import write_csv
+
+_MOST_ROWS, _MOST_CELLS = 5000, 2**21
+
+
+def shift_facts(
+    schema: Schema, sources: Mapping[str, Domain], target: Domain, labels: np.ndarray | None
+) -> dict[str, Any]:
+    """Returns the ranked columns and, given the target's `labels`, each domain's class shares."""
+
+    def rows(domain: Domain) -> np.ndarray:
+        most = max(500, min(_MOST_ROWS, _MOST_CELLS // schema.encoded_width))
+        few = domain.subset(sample_rows(len(domain.x), most)) if len(domain.x) > most else domain
+        return encoded(few, schema)
+
+    known = [_categories(domain, schema) for domain in sources.values()]
+    new = {
+        name: [
+            level for key, level in own.items() if not any(key in k.get(name, ()) for k in known)
+        ][:100]
+        for name, own in _categories(target, schema).items()
+    }
+    columns = column_shifts(schema, {n: rows(d) for n, d in sources.items()}, rows(target), new)
+    shares = {name: _shares(domain.y) for name, domain in sources.items()}
+    classes = {"sources": shares, "target": _shares(labels)} if any(shares.values()) else None
+    return {"columns": [dict(vars(column)) for column in columns], "class_shares": classes}
+
+
+def _categories(domain: Domain, schema: Schema) -> dict[str, dict[str, str]]:
+    if domain.sparse or schema.columns is None:
+        return {}
+    found, places = {}, column_places(domain.origin, domain.schema, schema)
+    for name, column, at in zip(schema.names, schema.kinds, places, strict=True):
+        if column.kind == CATEGORY and at >= 0:
+            codes, levels = as_categories(domain.x[:, at], domain.schema.kinds[at])
+            present = [levels[code] for code in np.unique(codes[codes >= 0])]
+            found[name] = {level_key(level): level for level in present if level_key(level) != "na"}
+    return found
+
+
+def _shares(labels: np.ndarray | None) -> dict[str, float] | None:
+    counts = Counter(() if labels is None else labels[labels != MISSING].tolist())
+    if not counts or len(counts) > 50:
+        return None
+    return {name: counts[name] / counts.total() for name in sorted(counts, key=natural_order)}
+
+
+def _tables(
+    sources: Sources, target: Data, options: ReadOptions
+) -> tuple[dict[str, Domain], Domain]:
+    entries = read_sources(sources, options)
+    views = read_views(take_target(entries, target, options), [], options, expected_schema(entries))
+    tables = {name: entry for name, entry in entries.items() if isinstance(entry, Domain)}
+    if len(tables) < len(entries) or not isinstance(own := views.get(None), Domain):
+        raise InputError(
+            "This needs tables or arrays, with one target. For images, run msda embed first."
+        )
+    return tables, own
+
+
+def measure_shift(sources: Sources, target: Data, options: ReadOptions) -> dict[str, Any]:
+    tables, own = _tables(sources, target, options)
+    schema = table_schema(tables, own, options, DEFAULT["gmm"]["min_rows"])
+    if not own.sparse:
+        for note in check_names(own.origin, own.schema, schema, strict=True):
+            warnings.warn(note, stacklevel=2)
+    return {"target": own.name} | shift_facts(schema, tables, own, own.y)
+
+
+def write_harmonised(
+    sources: Sources, target: Data, options: ReadOptions, out: Path, *, shared: bool
+) -> list[Path]:
+    """Writes each domain with its gaps filled and its columns scaled, by itself or all alike."""
+    tables, own = _tables(sources, target, options)
+    domains = tables | {own.name + "-target" * (own.name in tables): own}
+    paths = [out / (re.sub(r"[^\w. -]", "_", name) + ".csv") for name in domains]
+    inputs = {Path(domain.origin).resolve() for domain in domains.values()}
+    if len(set(paths)) < len(paths) or inputs & {path.resolve() for path in paths}:
+        raise InputError(f"{out}: its files would overwrite the inputs, or each other.")
+    prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
+    filled = [prepared.reading.rows({None: d}, Workspace()).target.x for d in domains.values()]
+    common = fit_scaler(np.vstack(filled[:-1]), "robust") if shared else None
+    for path, domain, x in zip(paths, domains.values(), filled, strict=True):
+        z = (common or fit_scaler(x, "robust"))(x)
+        extra = domain.ids | (
+            {} if domain.y is None else {options.label_column or "label": domain.y}
+        )
+        rows = (
+            [*row.astype(float).round(6).tolist(), *more]
+            for row, *more in zip(z, *extra.values(), strict=True)
+        )
+        write_csv(path, [*prepared.reading.schema.encoded_names, *extra], rows)
+    return paths

@@ -1,0 +1,50 @@
+"""Notices when new rows are unlike the target that a model was adapted to."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.records import stored
+from msda_jax.nn.scaler import Scaler, fit_scaler
+
+_CLEAR = 0.5  # Standard deviations of one column.
+_CLEAR_OVERALL = 0.3
+_CHANCE = 5.0  # Standard errors, enough for thousands of columns.
+_ROWS = 4096
+
+
+@stored("Profile", "scaler spread rows", version=2)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Profile:
+    """The target's scaling, which centres its `rows`, and each scaled column's `spread`."""
+
+    scaler: Scaler
+    spread: np.ndarray
+    rows: int
+
+    def warnings(self, x: np.ndarray, names: Sequence[str]) -> list[str]:
+        z, varies = self.scaler(x, sample_rows(len(x), _ROWS)), self.spread > 0
+        if not varies.any():
+            return []
+        z, luck = z / np.where(varies, self.spread, np.inf), 1 / len(z) + 1 / self.rows
+        # A rare value is many deviations out, and one such cell is no drift.
+        moved = abs(z.clip(-_CHANCE, _CHANCE).mean(axis=0))
+        widened = np.mean(abs(z) > 2.5, axis=0) - 0.16  # No column has more of its own out there.
+        excess = np.maximum(moved - _CLEAR, 2 * widened) - _CHANCE * luck**0.5 / 1.5
+        overall = np.mean(moved[varies] ** 2) - 4 * luck > _CLEAR_OVERALL**2
+        if excess.max() <= 0 and not overall:
+            return []
+        worst = np.argsort(-excess)[: max(1, min(3, int(np.sum(excess > 0))))]
+        listed = ", ".join(dict.fromkeys(repr(names[j]) for j in worst))
+        return [
+            "These rows have drifted from the target that the model was adapted to, most in "
+            f"{listed}. The estimate may not hold. Check their units, or adapt again."
+        ]
+
+
+def fit_profile(x: np.ndarray) -> Profile:
+    sample = x[sample_rows(len(x), _ROWS)]
+    scaler = fit_scaler(sample, "robust")
+    return Profile(scaler, scaler(sample).std(axis=0), len(sample))

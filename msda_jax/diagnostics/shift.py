@@ -1,0 +1,139 @@
+"""Which columns moved between the sources and the target, in the user's own names and units."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msda_jax.core.columns import CATEGORY, DATE, NUMBER, Column, Schema
+
+_LEVELS = (np.arange(200) + 0.5) / 200
+_LEAST_FACTOR = 1.5
+_FACTOR_LEAVES = 0.6  # A mix-up of units leaves at most this share of the distance once undone.
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnShift:
+    """One column. Each dict of sources has those that hold a value in it.
+
+    Attributes:
+        score: The mean of `distances` over one plus that between the sources, with any change in
+            the missing share added. A likely mix-up of units is lifted above all other columns.
+        distances: The Wasserstein distance to each source, in the sources' standard deviations.
+            For a category, twice the share of rows that would have to change.
+        target, sources: The `missing` share; and the `median`, `low` and `high` deciles, or the
+            `commonest` category and its `share`.
+        factor: The target's values over the sources', if that looks like a mix-up of units.
+    """
+
+    name: str
+    score: float
+    kind: str
+    distances: dict[str, float]
+    target: dict[str, Any]
+    sources: dict[str, dict[str, Any]]
+    new_categories: list[str]
+    factor: float | None
+    notes: list[str]
+
+
+class _Summary(NamedTuple):
+    quantiles: np.ndarray  # [columns, levels]
+    means: np.ndarray
+    missing: np.ndarray
+
+
+def _summary(x: np.ndarray) -> _Summary:
+    ordered, counts = np.sort(x.T.astype(float), axis=1), np.sum(~np.isnan(x), axis=0)
+    quantiles = np.take_along_axis(ordered, (counts[:, None] * _LEVELS).astype(int), axis=1)
+    means = np.nansum(ordered, axis=1) / np.where(counts, counts, np.nan)
+    return _Summary(quantiles, means, 1 - counts / len(x))
+
+
+def column_shifts(
+    schema: Schema,
+    sources: Mapping[str, np.ndarray],
+    target: np.ndarray,
+    new_categories: Mapping[str, list[str]],
+) -> list[ColumnShift]:
+    """Ranks the columns, most shifted first. Rows are encoded, and NaN where missing."""
+    own, others = _summary(target), {name: _summary(x) for name, x in sources.items()}
+    found = [
+        _shift(name, column, start, own, others, new_categories.get(name, []))
+        for name, column, start in zip(schema.names, schema.kinds, schema.starts, strict=False)
+        if column.width
+    ]
+    lift = max((c.score for c in found if not c.factor), default=0.0)
+    found = [dataclasses.replace(c, score=c.score + lift) if c.factor else c for c in found]
+    return sorted(found, key=lambda column: -column.score)
+
+
+def _shift(
+    name: str,
+    column: Column,
+    at: int,
+    own: _Summary,
+    others: Mapping[str, _Summary],
+    new: list[str],
+) -> ColumnShift:
+    def values(summary: _Summary) -> np.ndarray:
+        if column.kind != CATEGORY:
+            return summary.quantiles[at]
+        shares = summary.means[at : at + column.width]
+        return np.append(shares, 1 - shares.sum())
+
+    def facts(summary: _Summary) -> dict[str, Any]:
+        gaps, found = {"missing": float(summary.missing[at])}, values(summary)
+        if gaps["missing"] == 1:
+            return gaps
+        if column.kind == CATEGORY:
+            commonest = (*column.levels, "(new or rare)")[found.argmax()]
+            return gaps | {"commonest": commonest, "share": float(found.max())}
+        marks = found[[20, 100, 179]]
+        shown = marks.astype("M8[D]").astype(str) if column.kind == DATE else marks
+        return gaps | dict(zip(("low", "median", "high"), shown.tolist(), strict=True))
+
+    held = {source: s for source, s in others.items() if s.missing[at] < 1}
+    distances, factor, score = np.zeros(0), None, 0.0
+    if held and own.missing[at] < 1:
+        mine, theirs = values(own), np.array([values(s) for s in held.values()])
+        unit = theirs.std(axis=1).mean() or np.r_[mine, theirs.ravel()].std() or 1.0
+        unit = 1 / len(mine) if column.kind == CATEGORY else unit
+        distances = abs(theirs - mine).mean(axis=1) / unit
+        between = abs(theirs - np.roll(theirs, 1, axis=0)).mean() / unit
+        score = float(distances.mean() / (1 + between))
+        factor = _unit_factor(mine, theirs) if column.kind == NUMBER else None
+    gaps, usual = own.missing[at], [s.missing[at] for s in others.values()]
+    change = min(abs(gaps - share) for share in usual)
+    notes = [f"{name} is {factor:g} times every source's. Check its unit."] if factor else []
+    if change > 0.2:
+        span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (min(usual), max(usual))))
+        notes.append(f"{name} is missing in {gaps:.0%} of the target, and {span} of the sources.")
+    if new:
+        notes.append(f"{name} has categories that no source has: {', '.join(new[:5])}.")
+    return ColumnShift(
+        name,
+        score + float(change),
+        column.kind,
+        dict(zip(held, distances.tolist(), strict=False)),
+        facts(own),
+        {source: facts(s) for source, s in others.items()},
+        new,
+        factor,
+        notes,
+    )
+
+
+def _unit_factor(own: np.ndarray, sources: np.ndarray) -> float | None:
+    """Returns the factor by which the target is off from every source, if one explains it."""
+    sizes = abs(sources).mean(axis=1)
+    if not sizes.all() or len(np.unique(own)) < 4:
+        return None
+    logs = np.log(abs(own).mean() / sizes)
+    factor = float(np.exp(np.median(logs)))
+    # The sources must agree among themselves better than the target does with any.
+    apart = max(logs.min(), -logs.max()) > max(np.log(_LEAST_FACTOR), np.ptp(logs) / 2)
+    after, before = (abs(q - sources).mean() for q in (own / factor, own))
+    explained = after < _FACTOR_LEAVES * before
+    return float(f"{factor:.2g}") if apart and explained else None

@@ -1,0 +1,94 @@
+"""Builds an ONNX graph from arithmetic on its values. All numbers are doubles unless cast."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+DOUBLE, FLOAT, INTEGER, TEXT = (
+    TensorProto.DOUBLE,
+    TensorProto.FLOAT,
+    TensorProto.INT64,
+    TensorProto.STRING,
+)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+
+    def input(self, name: str, kind: int, width: int) -> "Value":
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
+        return Value(self, name)
+
+    def constant(self, values: Any) -> "Value":
+        array, name = np.asarray(values), f"msda/constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        # Single precision is stored as it is, which halves the file.
+        return Value(self, name).cast(DOUBLE) if array.dtype == np.float32 else Value(self, name)
+
+    def op(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> "Value":
+        """Adds a node, and returns its first output."""
+        names = [(v if isinstance(v, Value) else self.constant(v)).name for v in inputs]
+        made = [f"msda/value{len(self.nodes)}.{i}" for i in range(outputs)]
+        self.nodes.append(helper.make_node(kind, names, made, **attributes))
+        return Value(self, made[0])
+
+    def serialised(self, result: "Value", name: str, width: int, notes: dict[str, str]) -> bytes:
+        name += "_out" * any(own.name == name for own in self.inputs)
+        self.nodes.append(helper.make_node("Identity", [result.name], [name]))
+        output = helper.make_tensor_value_info(name, DOUBLE, ["rows", width])
+        graph = helper.make_graph(self.nodes, "msda", self.inputs, [output], self.constants)
+        sets = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)]
+        model = helper.make_model(graph, opset_imports=sets, ir_version=8, producer_name="msda_jax")
+        helper.set_model_props(model, notes)
+        return model.SerializeToString()
+
+
+def _binary(kind: str) -> Callable[["Value", Any], "Value"]:
+    return lambda left, right: left.then(kind, right)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Value:
+    graph: Graph
+    name: str
+
+    __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
+    __matmul__, __gt__, __lt__ = map(_binary, ("MatMul", "Greater", "Less"))
+
+    def then(self, kind: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.op(kind, self, *others, **attributes)
+
+    def cast(self, kind: int) -> "Value":
+        return self.then("Cast", to=kind)
+
+    def rounded(self) -> "Value":
+        """Rounds where NumPy holds single precision, so that thresholds cut at the same place."""
+        return self.cast(FLOAT).cast(DOUBLE)
+
+    def columns(self, indices: Any) -> "Value":
+        return self.then("Gather", np.asarray(indices, np.int64), axis=1)
+
+    def row_sums(self) -> "Value":
+        return self.then("ReduceSum", np.array([1], np.int64))
+
+    def normalised(self) -> "Value":
+        return self / self.row_sums()
+
+    def clip(self, low: float, high: float) -> "Value":
+        return self.then("Max", float(low)).then("Min", float(high))
+
+    def asinh(self) -> "Value":
+        """onnxruntime's own is for single precision alone."""
+        size = self.then("Abs") + (self * self + 1.0).then("Sqrt")
+        return self.then("Sign") * size.then("Log")
+
+
+def total(values: Iterable[Value]) -> Value:
+    return functools.reduce(Value.__add__, values)

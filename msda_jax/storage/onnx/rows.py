@@ -1,0 +1,74 @@
+"""From a table's columns to encoded rows with no gaps, and their scaling."""
+
+import numpy as np
+
+from msda_jax.core.columns import CATEGORY, DATE, NUMBER, TRUTH, Column, Schema, level_key
+from msda_jax.core.labels import BLANKS
+from msda_jax.data.gaps import FARTHEST, FILL_STEPS, Imputer
+from msda_jax.nn.scaler import Scaler
+from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, TEXT, Graph, Value
+
+
+def encoded_rows(graph: Graph, schema: Schema) -> Value:
+    used = [(name, c) for name, c in zip(schema.names, schema.kinds, strict=True) if c.width]
+    if all(column.kind == NUMBER for _, column in used):
+        return graph.input("x", FLOAT, len(used)).cast(DOUBLE)
+    parts = [
+        _one_hot(graph.input(name, TEXT, 1), column)
+        if column.kind == CATEGORY
+        else graph.input(name, DOUBLE if column.kind == DATE else FLOAT, 1).cast(DOUBLE)
+        for name, column in used
+    ]
+    return graph.op("Concat", *parts, axis=1)
+
+
+def _one_hot(cells: Value, column: Column) -> Value:
+    """ONNX cannot fold case without a locale, so the usual spellings are listed."""
+    other, gap = column.width, column.width + 1
+    codes = dict.fromkeys((*BLANKS, "NA", "na"), gap)
+    for i, level in enumerate(column.levels):
+        key = level_key(level)
+        words = {level, key, *(word for word, same in TRUTH.items() if same == key)}
+        words |= {f"{key}.0"} if key.lstrip("-").isdigit() else set()
+        cased = {
+            case(word)
+            for word in words
+            for case in (str, str.lower, str.upper, str.title, str.capitalize)
+        }
+        codes |= {
+            f"{before}{word}{after}": i
+            for word in sorted(cased)
+            for before in ("", " ")
+            for after in ("", " ")
+        }
+    found = cells.then(
+        "LabelEncoder",
+        domain="ai.onnx.ml",
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=other,
+    )
+    table = np.vstack([np.eye(other), np.zeros(other), np.full(other, np.nan)])
+    return cells.graph.op("Gather", table, found.then("Reshape", np.array([-1], np.int64)))
+
+
+def filled(x: Value, imputer: Imputer) -> Value:
+    known = x.cast(FLOAT).then("IsNaN").then("Where", 0.0, x)
+    gaps = (
+        x.cast(FLOAT).then("IsNaN").then("Or", (known - imputer.centre).then("Abs") > imputer.limit)
+    )
+    scaled = (known - imputer.centre) / np.where(imputer.spread > 0, imputer.spread, np.inf)
+    z = gaps.then("Where", 0.0, scaled.asinh() - imputer.offset)
+    left, right = x.graph.constant(imputer.left), x.graph.constant(imputer.right)
+    for _ in range(FILL_STEPS if imputer.left.size else 0):
+        z = gaps.then("Where", z @ left @ right, z)
+    grown = (z + imputer.offset).clip(-FARTHEST, FARTHEST).then("Exp")
+    guess = (grown - grown.then("Reciprocal")) * (imputer.spread / 2) + imputer.centre
+    return gaps.then("Where", guess, known)
+
+
+def scaled(x: Value, scaler: Scaler) -> Value:
+    x = x if scaler.columns is None else x.columns(scaler.columns)
+    z = ((x - scaler.centre) * scaler.factor).clip(-1e15, 1e15).rounded()
+    z = z.asinh().rounded() if scaler.kind == "robust" else z
+    return ((z - scaler.offset).rounded() * np.float32(scaler.gain)).rounded()
