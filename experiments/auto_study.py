@@ -1,4 +1,4 @@
-"""Whether `auto` does harm, whether its verdict is right, and which criteria track accuracy.
+"""`auto` without a rehearsal: its harm, its verdicts, and which criteria track accuracy.
 
 Each domain is a target as it is, with skewed classes, and with classes missing. The domains are
 also pooled and dealt out again, which leaves no shift at all.
@@ -92,6 +92,7 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--first-seed", type=int, default=4, help="auto was tuned on seeds 0 to 3")
     study = Study(flags)
+    study.config.auto.evidence = "label-free"
     study.cache_compilation()
     tasks = pd.concat(
         [

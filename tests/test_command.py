@@ -15,15 +15,6 @@ def test_help_does_not_import_jax():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
-def test_the_demo_gains_from_adaptation(msda, tmp_path):
-    status, out, _ = msda("demo", "--out", tmp_path)
-    results = toy.results(tmp_path)
-    assert status == 0
-    assert "simulated" in out
-    assert results["accuracy"] > results["unadapted_accuracy"] + 0.1
-    assert results["verdict"]["outcome"] == "helped"
-
-
 def test_adapt_predict_and_inspect(msda, tmp_path):
     run, out = tmp_path / "run", tmp_path / "new.csv"
     status, summary, progress = msda(

@@ -51,6 +51,7 @@ def test_no_target_is_an_error():
         estimator().fit(X, Y, sample_domain=np.abs(IDS))
 
 
+@sklearn.config_context(enable_metadata_routing=False)  # Importing SKADA switches it on.
 def test_a_target_that_skipped_the_pipelines_scaler_is_refused():
     pipeline = make_pipeline(StandardScaler(), estimator())
     with pytest.raises(InputError, match="skipped the scaler"):

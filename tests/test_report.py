@@ -21,6 +21,8 @@ def test_the_report_is_offline_and_users_text_stays_text(tmp_path, labelled):
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "cat&lt;script&gt;" in page
-    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert not re.findall(r"src=|href=|url\(", page)
     assert all(part in page for part in ("Source weights", "Least certain", "adapt.entropy"))
+    first_screen = page.partition("The rehearsal")[0]
+    assert all(part in first_screen for part in ("How good", "Did adapting help", "What to do"))
     assert ("Confusion matrix" in page) == labelled

@@ -1,11 +1,10 @@
 from sklearn.cluster import KMeans
-from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests import toy
 
 
-def test_openmp_jobs_get_one_thread_and_the_users_setting_survives(tmp_path, monkeypatch):
+def test_openmp_jobs_get_one_thread_and_the_users_setting_survives(monkeypatch):
     def threads():
         return max(p["num_threads"] for p in threadpool_info() if p["user_api"] == "openmp")
 
@@ -18,8 +17,7 @@ def test_openmp_jobs_get_one_thread_and_the_users_setting_survives(tmp_path, mon
 
     seen = set()
     monkeypatch.setattr(KMeans, "fit", watched(KMeans.fit))
-    monkeypatch.setattr(TSNE, "fit_transform", watched(TSNE.fit_transform))
     with threadpool_limits(2, user_api="openmp"):
-        toy.adapt(toy.sources(2), toy.target(), "auto", out=tmp_path)
+        toy.adapt(toy.sources(1), toy.target(), "auto")
         assert threads() == 2
-    assert seen == {(KMeans, 1), (TSNE, 1)}
+    assert seen == {(KMeans, 1)}

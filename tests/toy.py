@@ -7,11 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
 import msda_jax
+from msda_jax.storage import trees
 
 CLASSES = ("cat", "dog", "owl")
 FEATURES = tuple("abcdef")
@@ -76,7 +76,7 @@ def probabilities(run):
 
 
 def parameters(result):
-    return jax.tree.leaves([member.variables for member in result.model.ensemble.members])
+    return trees.split(result.model.ensemble).arrays
 
 
 def start(*words, **options):

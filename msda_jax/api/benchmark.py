@@ -1,12 +1,11 @@
 """`msda benchmark`: our methods beside the simple peers, with each domain in turn as the target."""
 
-import dataclasses
 import json
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -17,10 +16,12 @@ from msda_jax.api.peers import peer_predictions
 from msda_jax.api.results import verdict_of
 from msda_jax.api.runner import checked, open_workspace
 from msda_jax.api.standings import standings
+from msda_jax.api.trust_scores import LABELLED, few_label_scores, trust_scores
 from msda_jax.core.arrays import widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.labels import class_indices
+from msda_jax.core.paths import fetched
 from msda_jax.core.problem import Problem
 from msda_jax.data.domain import Domain
 from msda_jax.data.encoding import encoded
@@ -36,46 +37,43 @@ from msda_jax.storage.files import write_bytes, write_csv, write_json
 
 _METHODS = ("auto", "smuda", "cmda-ot", "source-only")
 _SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".npz",
-    ".npy",
-    ".mat",
-    ".parquet",
-    ".xlsx",
-    ".svm",
-    ".dat",
+    *(".csv", ".tsv", ".txt", ".npz", ".npy"),
+    *(".mat", ".parquet", ".xlsx", ".svm", ".dat"),
     *PACKED,
 )
-_FIELDS = ("set", "target", "method", "metric", "score", "unadapted", "verdict", "adapted")
+_FIELDS = (
+    *("set", "target", "method", "metric", "score", "unadapted", "verdict", "adapted"),
+    *("estimate", "low", "high", "estimated", "coverage", *LABELLED),
+)
 
 
-def run_benchmark(
-    folders: Sequence[PathLike],
-    out: Path,
-    *,
-    methods: Sequence[str] | None,
-    three: bool,
-    config: ConfigDict,
-    seed: int,
-    options: ReadOptions,
-    task: str | None,
-) -> str:
+class Plan(NamedTuple):
+    """What to run on each set. `labels` is how many target labels to try out, if any."""
+
+    methods: Sequence[str] | None
+    three: bool
+    labels: int
+    config: ConfigDict
+    seed: int
+    options: ReadOptions
+    task: str | None
+
+
+def run_benchmark(folders: Sequence[PathLike], out: Path, plan: Plan) -> str:
     """Writes `benchmark.csv` and `benchmark.md`, and returns the latter's text."""
-    sets = {Path(folder).resolve().name: _domain_files(Path(folder)) for folder in folders}
+    sets = {Path(folder).resolve().name: _domain_files(Path(fetched(folder))) for folder in folders}
     if len(sets) < len(folders):
         raise InputError("Two of the folders have one name. Rename one.")
     rows = []
     for name, files in sets.items():
         contents = [np.fromfile(file, np.uint8) for file in files]
-        chosen = (methods, three, config, seed, dataclasses.astuple(options), task, __version__)
+        chosen = (plan._replace(options=vars(plan.options)), __version__)  # type: ignore[arg-type]
         part = (
             out / "parts" / f"{name}-{fingerprint([f.name for f in files], contents, chosen)}.json"
         )
         if not part.exists():
             print(f"Running {name}", file=sys.stderr)
-            found = _run_set(files, methods or _METHODS, three, config, seed, options, task)
+            found = _run_set(files, plan)
             write_json(part, [{"set": name} | row for row in found])
         rows += json.loads(part.read_bytes())
     write_csv(out / "benchmark.csv", _FIELDS, ([row.get(f) for f in _FIELDS] for row in rows))
@@ -91,15 +89,8 @@ def _domain_files(folder: Path) -> list[Path]:
     return found
 
 
-def _run_set(
-    files: Sequence[Path],
-    methods: Sequence[str],
-    three: bool,
-    config: ConfigDict,
-    seed: int,
-    options: ReadOptions,
-    task: str | None,
-) -> Iterator[dict[str, Any]]:
+def _run_set(files: Sequence[Path], plan: Plan) -> Iterator[dict[str, Any]]:
+    methods, three, labels, config, seed, options, task = plan
     entries = read_sources(files, options)
     with open_workspace(None, config, False) as workspace:
         prepared = prepare(entries, [], options, config, seed, workspace, task)
@@ -121,19 +112,25 @@ def _run_set(
             for name in names
         ]
         metric = metric_for(problems[0].task, config.auto.metric)
-        for method in map(get_method, methods):
-            if problems[0].task in method.tasks:
-                for problem, outcome in zip(problems, method(problems, workspace), strict=True):
-                    yield _scored(
-                        method.name, metric, problem, outcome, domains[problem.target.name]
-                    )
-    x = {name: encoded(domain, prepared.reading.schema) for name, domain in domains.items()}
+        x = {name: encoded(domain, prepared.reading.schema) for name, domain in domains.items()}
+
+        def pooled(problem: Problem) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+            others = [source.name for source in problem.sources]
+            y = np.concatenate([_truth(domains[other], problem) for other in others])
+            return [x[other] for other in others], y, x[problem.target.name]
+
+        for method in map(get_method, methods or _METHODS):
+            outcomes = method(problems, workspace) if problems[0].task in method.tasks else ()
+            for problem, outcome in zip(problems, outcomes, strict=False):
+                truth = _truth(domains[problem.target.name], problem)
+                row = _scored(method.name, metric, problem, outcome, truth)
+                if outcome.rehearsal:
+                    row |= trust_scores(problem, outcome, truth)
+                if outcome.rehearsal and 0 < 2 * labels < len(truth) and truth.dtype.kind == "i":
+                    row |= few_label_scores(problem, outcome, truth, labels, pooled(problem))
+                yield row
     for name, problem in zip(names, problems, strict=True):
-        others = [source.name for source in problem.sources]
-        y = np.concatenate([_truth(domains[other], problem) for other in others])
-        for peer, p in peer_predictions(
-            [x[other] for other in others], y, x[name], len(problem.classes)
-        ):
+        for peer, p in peer_predictions(*pooled(problem), len(problem.classes)):
             score = None if p is None else measure(metric, p, _truth(domains[name], problem))
             yield {"target": name, "method": peer, "metric": metric, "score": score}
 
@@ -143,12 +140,12 @@ def _truth(domain: Domain, problem: Problem) -> np.ndarray:
 
 
 def _scored(
-    method: str, metric: str, problem: Problem, outcome: Outcome, domain: Domain
+    method: str, metric: str, problem: Problem, outcome: Outcome, truth: np.ndarray
 ) -> dict[str, Any]:
     def score(model: Ensemble) -> float:
         p = model.probabilities(problem.target)
         p = widened(p, model.classes, problem.classes) if model.classes else p
-        return measure(metric, p, _truth(domain, problem))
+        return measure(metric, p, truth)
 
     return {
         "target": problem.target.name,

@@ -5,8 +5,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.runner import open_workspace
 from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, Schema, full_name
@@ -21,11 +19,14 @@ from msda_jax.data.prepare import prepare
 from msda_jax.data.read import read
 from msda_jax.data.rows import embedded
 from msda_jax.engine.phases import Workspace
+from msda_jax.methods.sites.guards import guard_small_classes
 from msda_jax.methods.sites.moments import fit_moments
 from msda_jax.methods.sites.site import Bundle
 from msda_jax.methods.sites.training import SiteRequest, train_sites
-from msda_jax.methods.sites.weighting import small_classes
+from msda_jax.storage import container
 from msda_jax.storage.bundle import save_bundle
+from msda_jax.storage.remote import uploaded
+from msda_jax.storage.run_folder import check_not_a_runs
 
 
 def export(
@@ -52,10 +53,16 @@ def export(
         moments: Whether to add each class's Gaussian in the input space. `auto` can then rehearse,
             and the reader learns what a typical row of each class looks like.
     """
-    settings, options, out = load_config(config), options or ReadOptions(), Path(out)
+    settings, options = load_config(config), options or ReadOptions()
+    url, out = out, Path(out)
     seed = whole_number("seed", seed)
     if out.suffix.lower() != ".msda" or out.is_dir():
         raise InputError(f"{out}: a bundle is a file whose name ends in .msda.")
+    check_not_a_runs(out)
+    if out.exists() and container.kind_of(out) == "model":
+        raise InputError(
+            f"{out}: holds a model, which the bundle would replace. Choose another name."
+        )
     if small not in ("refuse", "drop", "keep"):
         raise InputError(f"small must be refuse, drop or keep, not {small!r}.")
     entries = read_sources([source], options)
@@ -71,33 +78,13 @@ def export(
         for note in prepared.notes:
             warnings.warn(note, stacklevel=2)
         origin = source.origin if isinstance(source, Domain) else str(source)
-        rows = _guard_small_classes(rows, origin, settings.gmm.min_rows, small)
+        rows = guard_small_classes(rows, origin, settings.gmm.min_rows, small)
         (site,) = train_sites([SiteRequest(rows, settings, seed, encoder)], workspace)
     if moments:
         site = dataclasses.replace(site, moments=fit_moments(rows))
-    save_bundle(
-        Bundle(site, prepared.reading.schema, prepared.reading.extractors.get(site.name)), out
-    )
-
-
-def _guard_small_classes(source: Source, origin: str, least: int, policy: str) -> Source:
-    counts = source.counts
-    if source.values is not None:
-        if counts.min() < least and policy != "keep":
-            raise InputError(f"{origin}: so few rows would be revealed. Pass --small-classes keep.")
-        return source
-    if not (listed := small_classes(source.classes, counts, least)):
-        return source
-    risk = f"{origin}: the Gaussian of a class of fewer than {least} rows reveals them: {listed}."
-    large = counts >= least
-    if policy == "refuse" or (policy == "drop" and not large.any()):
-        raise InputError(f"{risk} Pass --small-classes {'drop or ' * int(large.any())}keep.")
-    warnings.warn(f"{risk} {'Kept' if policy == 'keep' else 'Dropped'}.", stacklevel=3)
-    if policy == "keep":
-        return source
-    kept, renumbered = large[source.y], np.cumsum(large, dtype=np.int32) - 1
-    classes = tuple(name for name, stays in zip(source.classes, large, strict=True) if stays)
-    return Source(source.name, source.x[kept], renumbered[source.y[kept]], classes)
+    with uploaded(url) as path:
+        extractor = prepared.reading.extractors.get(site.name)
+        save_bundle(Bundle(site, prepared.reading.schema, extractor), path)
 
 
 def embed_images(

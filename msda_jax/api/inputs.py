@@ -11,6 +11,7 @@ import numpy as np
 
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import label_name
+from msda_jax.core.paths import fetched
 from msda_jax.data.domain import Domain
 from msda_jax.data.extractors import Entry
 from msda_jax.data.frames import frame_of, is_frame
@@ -47,7 +48,9 @@ def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) ->
                 f"A source is a path, a frame or a Domain, not a {type(spec).__name__}."
             )
         elif (path := Path(str(spec))).suffix.lower() == ".msda":
-            found.append((path.stem, path, with_encoder(load_bundle(path), encoder, path)))
+            found.append(
+                (path.stem, path, with_encoder(load_bundle(Path(fetched(spec))), encoder, path))
+            )
         else:
             found += [(entry.name, path, entry) for entry in read(str(spec), options)]
     if not found:

@@ -13,6 +13,9 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.config import check_coverage
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
+from msda_jax.core.paths import fetched, is_remote
+from msda_jax.core.problem import Target
+from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, is_path, read_views
 from msda_jax.diagnostics.calibration import Calibration
@@ -20,8 +23,11 @@ from msda_jax.diagnostics.conformal import strangeness
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.pooled import Pooled
+from msda_jax.storage.container import intact
 from msda_jax.storage.models import read_model, write_model
 from msda_jax.storage.predictions import Predictions
+from msda_jax.storage.remote import uploaded
+from msda_jax.storage.run_folder import MODEL
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -124,7 +130,8 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Writes one file of arrays and JSON, which `load_model` and `msda predict` read."""
-        write_model(Path(path), self.ensemble, self.reading, self.notes, self.calibration)
+        with uploaded(path) as local:
+            write_model(local, self.ensemble, self.reading, self.notes, self.calibration)
 
 
 def load_model(path: PathLike, *, encoder: Any = None) -> Model:
@@ -134,5 +141,24 @@ def load_model(path: PathLike, *, encoder: Any = None) -> Model:
         path: The run's folder, or the file.
         encoder: The linen module that it was made with, if any: files hold arrays, never code.
     """
-    ensemble, *rest = read_model(Path(path))
-    return Model(ensemble.bound(encoder, path), *rest)
+    if is_remote(path) and not str(path).lower().endswith(".msda"):
+        path = f"{str(path).rstrip('/')}/{MODEL}"
+    ensemble, reading, notes, calibration = read_model(Path(fetched(path)))
+    with intact(path):
+        model = Model(ensemble.bound(encoder, path), reading, notes, calibration)
+        _try_out(model)
+    return model
+
+
+def _try_out(model: Model) -> None:
+    """Predicts one typical row, which shows whether a file's parts fit together."""
+    reading = model.reading
+    if reading.imputer is None or len({e.backbone for e in reading.extractors.values()}) > 1:
+        return
+    x = reading.imputer(np.full((1, reading.schema.encoded_width), np.nan))
+    rows = Rows(Target("", x), Domain("", x))
+    found = model.finished(rows, model.ensemble.probabilities(rows.target))
+    if not np.isfinite(found.probabilities if model.classes else found.labels).all():
+        raise ValueError("it predicts no number")
+    if model.calibration:
+        model.calibration.profile.warnings(x, reading.schema.encoded_names)

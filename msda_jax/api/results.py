@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -181,7 +180,12 @@ def save_result(
     summary["suggested_rows"] = [row + 1 for row in chosen]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
     names = (run_folder.MODEL, "predictions.csv", "report.html", run_folder.RESULTS)
-    with replacing_all([Path(out, name) for name in names]) as (model, table, report, results):
+    with replacing_all([workspace.store.run / name for name in names]) as (
+        model,
+        table,
+        report,
+        results,
+    ):
         result.model.save(model)
         predictions.save(table, all_probabilities=all_probabilities)
         write_bytes(report, page.encode(errors="replace"))

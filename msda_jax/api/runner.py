@@ -143,9 +143,7 @@ def open_workspace(
 ) -> Iterator[Workspace]:
     compute = config.compute
     layout = Layout(compute.lanes_per_device, compute.memory_mb)
-    with (
-        contextlib.nullcontext(NoStore()) if out is None else run_folder.claimed(Path(out)) as store
-    ):
+    with contextlib.nullcontext(NoStore()) if out is None else run_folder.claimed(out) as store:
         yield Workspace(store, layout, compute.checkpoint_every, progress, callback)
 
 

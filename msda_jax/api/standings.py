@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from msda_jax.api.trust_scores import LABELLED
 from msda_jax.core.problem import REGRESSION
 from msda_jax.diagnostics.metrics import METRICS
 
@@ -81,3 +82,26 @@ def _tables(metric: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         header,
         lines,
     )
+    if trusted := [row for row in rows if "estimate" in row]:
+        gap = np.mean(
+            [
+                abs(r["estimate"] - r["estimated"]) / (r["estimated"] if error else 1)
+                for r in trusted
+            ]
+        )
+        header = [
+            "Estimate's mean error",
+            "Its 80% range held",
+            "Mean coverage at 90%",
+            "At least 85%",
+        ]
+        cells = [
+            f"{100 * gap:.1f}",
+            rate([r["low"] <= r["estimated"] <= r["high"] for r in trusted]),
+            f"{np.mean([r['coverage'] for r in trusted]):.1%}",
+            rate([r["coverage"] >= 0.85 for r in trusted]),
+        ]
+        yield _table("Trust, where there was a rehearsal", header, [cells])
+    if labelled := [row for row in rows if LABELLED[0] in row]:
+        cells = [f"{100 * np.mean([r[name] for r in labelled]):.1f}" for name in LABELLED]
+        yield _table("Accuracy on the other rows, with a few target labels", LABELLED, [cells])

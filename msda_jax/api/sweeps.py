@@ -1,8 +1,9 @@
 """Many adaptations at once: methods, seeds, a grid of settings, and each domain as the target."""
 
+import dataclasses
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,13 @@ from msda_jax.data.extractors import Entry
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.prepare import expected_schema, prepare
 from msda_jax.data.rows import Data, Reading, Rows, read_views
-from msda_jax.engine.processes import is_writer
+from msda_jax.engine.processes import alone, from_host, host_count, host_index, is_writer
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import get_method
 from msda_jax.methods.sites.site import Bundle
-from msda_jax.storage import run_folder
+from msda_jax.storage import container, run_folder
+from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.files import write_csv
 
 Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
@@ -80,39 +82,66 @@ def sweep(
     entries = read_sources(sources, options, encoder)
     named = _targets(entries, target, options)
 
-    table = []
     with open_workspace(out, base, progress, callback) as workspace:
         voters = [view for _, own in named for view in own.values()] if target is not None else []
         prepared = prepare(entries, voters, options, base, seeds[0], workspace, task)
-        targets = [(name, prepared.reading.rows(own, workspace)) for name, own in named]
-        cases = list(itertools.product(configs, seeds, targets))
-        problems = [
-            checked(
-                Problem(
-                    tuple(s for s in prepared.sources if s.name != name),
-                    rows.target,
-                    c,
-                    seed,
-                    None,
-                    encoder,
-                    discrepancy,
-                )
-            )
-            for c, seed, (name, rows) in cases
+        targets = [
+            (name, _without(name, prepared.reading).rows(own, workspace)) for name, own in named
         ]
-        for run in runs:
-            outcomes = run(problems, workspace)
-            for problem, (*_, (name, rows)), outcome in zip(problems, cases, outcomes, strict=True):
-                outcome.warnings[:0] = prepared.notes
-                row = _row(run.name, problem, outcome, rows, prepared.reading, keys)
-                table.append(row | {"target": name or row["target"]})
-        if out is not None and is_writer():
+        cases = list(itertools.product(configs, seeds, targets))
+
+        def rows_of(own: Sequence[Any]) -> list[list[dict[str, Any]]]:
+            problems = [
+                checked(
+                    Problem(
+                        tuple(s for s in prepared.sources if s.name != name),
+                        rows.target,
+                        c,
+                        seed,
+                        None,
+                        encoder,
+                        discrepancy,
+                    )
+                )
+                for c, seed, (name, rows) in own
+            ]
+            found: list[list[dict[str, Any]]] = [[] for _ in runs]
+            for run, part in zip(runs, found, strict=True):
+                outcomes = run(problems, workspace)
+                for problem, (*_, (name, rows)), outcome in zip(
+                    problems, own, outcomes, strict=True
+                ):
+                    outcome.warnings[:0] = prepared.notes
+                    row = _row(run.name, problem, outcome, rows, prepared.reading, keys)
+                    part.append(row | {"target": name or row["target"]})
+            return found
+
+        parts = _over_hosts(rows_of, cases)
+        table = [row for method in zip(*parts, strict=True) for own in method for row in own]
+        if isinstance(workspace.store, Checkpoints) and is_writer():
             cells = (
                 [json.dumps(v) if isinstance(v, dict | tuple | list) else v for v in row.values()]
                 for row in table
             )
-            write_csv(Path(out, "sweep.csv"), list(table[0]), cells)
+            write_csv(workspace.store.run / "sweep.csv", list(table[0]), cells)
     return table
+
+
+def _without(target: str, reading: Reading) -> Reading:
+    """A backbone that was tuned on a domain's labels must not see it as the target."""
+    others = {name: own for name, own in reading.extractors.items() if name != target}
+    return dataclasses.replace(reading, extractors=others)
+
+
+def _over_hosts(work: Callable[[Sequence[Any]], Any], cases: Sequence[Any]) -> list[Any]:
+    """Gives each host its own cases, if there are enough, so that only the table's rows travel."""
+    hosts = host_count()
+    if hosts == 1 or len(cases) < hosts:
+        return [work(cases)]
+    first, end = ((host_index() + i) * len(cases) // hosts for i in (0, 1))
+    with alone():
+        own = container.pack("rows", work(cases[first:end]))
+    return [container.unpack(from_host(host, own), "sweep").contents for host in range(hosts)]
 
 
 def _targets(

@@ -16,8 +16,9 @@ from jax import Array
 
 from msda_jax.core.arrays import pad_rows
 from msda_jax.core.cache import cache_folder
+from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
-from msda_jax.data.images import Images
+from msda_jax.data.images import Images, is_deep
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.backbones.backbone import Backbone, features
@@ -28,8 +29,8 @@ _MOST_DECODERS = 16
 
 @compilation_cache()
 def embed(images: Images, backbone: Backbone, workspace: Workspace) -> np.ndarray:
-    keys = [hashlib.sha256(images.read(i)).digest() for i in range(len(images.paths))]
-    with _cache(backbone) as cache:
+    keys = [_key(images.read(i)) for i in range(len(images.paths))]
+    with _cache_faults(), _cache(backbone) as cache:
 
         def cached(key: bytes) -> tuple[bytes] | None:
             return cache.execute("SELECT row FROM features WHERE key = ?", (key,)).fetchone()
@@ -50,6 +51,21 @@ def embed(images: Images, backbone: Backbone, workspace: Workspace) -> np.ndarra
         for i, row in enumerate(stored, start=1):
             x[i] = row
     return x
+
+
+def _key(data: bytes) -> bytes:
+    # Deep images have features in older caches that were made without stretching.
+    return hashlib.sha256(data + b"stretched" * is_deep(data)).digest()
+
+
+@contextlib.contextmanager
+def _cache_faults() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{cache_folder('features')}: {error}. Free some space, or set MSDA_CACHE."
+        ) from error
 
 
 def _cache(backbone: Backbone) -> contextlib.closing[sqlite3.Connection]:

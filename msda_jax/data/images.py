@@ -1,8 +1,10 @@
 """Sets of images: finding them in folders, and decoding them."""
 
+import contextlib
 import dataclasses
 import io
 import os
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -64,6 +66,31 @@ def read_folder(root: Path, name: str) -> Images:
     return from_files(name, root, found, [parts[0] if parts else "" for parts in folders])
 
 
+def is_deep(data: bytes) -> bool:
+    """Whether an image has more than 8 bits a channel."""
+    from PIL import Image
+
+    with (
+        contextlib.suppress(Exception),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        image = Image.open(io.BytesIO(data))
+        return image.mode[0] in "IF" or bool(re.search(r"RGBA?;16[BLN]", str(image.tile)))
+    return False
+
+
+def _stretched(pixels: np.ndarray) -> np.ndarray:
+    """Such files state no range, so the darkest pixel becomes 0 and the brightest 255."""
+    colours = pixels[..., :3] if pixels.ndim == 3 else pixels
+    real = colours[np.isfinite(colours)]
+    low, high = (float(real.min()), float(real.max())) if real.size else (0.0, 0.0)
+    if low == high:  # A blank image keeps its place in the type's usual range.
+        low, high = 0.0, 1.0 if pixels.dtype.kind == "f" else 255.0 if pixels.ndim == 3 else 65535.0
+    shares = np.nan_to_num((colours.astype(float) - low) / (high - low)).clip(0, 1)
+    found = (255 * shares).round().astype(np.uint8)
+    return np.dstack([found, pixels[..., 3:]]) if pixels.ndim == 3 else found
+
+
 def decode(data: bytes, origin: str) -> np.ndarray:
     """Returns [224, 224, 3] bytes: upright, on white, resized to 256 x 256 and centre-cropped."""
     from PIL import Image, ImageOps
@@ -74,8 +101,8 @@ def decode(data: bytes, origin: str) -> np.ndarray:
         check_limit(origin, "pixels", image.width * image.height)
         image.draft(None, (4 * _RESIZE, 4 * _RESIZE))  # Large JPEGs decode at a fraction of size.
         ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # Converting would clip 16-bit greys to white.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if is_deep(data):
+            image = Image.fromarray(_stretched(np.array(image)))
         if image.has_transparency_data:
             image = Image.alpha_composite(
                 Image.new("RGBA", image.size, "white"), image.convert("RGBA")

@@ -11,6 +11,7 @@ import pyarrow as pa
 from msda_jax.core.columns import level_key, plain_name
 from msda_jax.core.errors import InputError, readable
 from msda_jax.core.labels import MISSING, class_indices, label_name, label_values
+from msda_jax.core.paths import fetched
 from msda_jax.data.cells import typed_matrix
 from msda_jax.data.domain import Domain
 from msda_jax.data.layout import some
@@ -30,7 +31,7 @@ def read_labels(labels: Any, target: Domain, classes: Sequence[str], options: Re
         }
     else:
         origin = str(labels)
-        with readable(path := Path(labels)):
+        with readable(path := Path(fetched(labels))):
             sheet = (
                 workbook_sheet(path, options.sheet)
                 if path.suffix.lower() in WORKBOOKS

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError, readable
-from msda_jax.core.paths import TFDS_PREFIX
+from msda_jax.core.paths import TFDS_PREFIX, fetched, without_part
 from msda_jax.data import arrays, image_lists, images, tfds
 from msda_jax.data.domain import Domain
 from msda_jax.data.frames import parquet_frame
@@ -29,10 +29,11 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
         options: How to read it.
         expect: The sources' columns, when reading data whose labels are optional.
     """
+    spec = fetched(spec)
     path = Path(spec).expanduser()
     before, _, after = spec.rpartition(":")
     if spec.startswith(TFDS_PREFIX) or tfds.is_prepared(
-        path if path.exists() else Path(before or spec)
+        path if path.exists() else Path(without_part(spec) or spec)
     ):
         return [tfds.read_tfds(spec)]
     if not path.exists() and before and Path(before).is_file():

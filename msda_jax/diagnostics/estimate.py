@@ -53,7 +53,8 @@ class Estimator:
         value = self.centre(p)
         if p.shape[1] == 1:
             reach = _EIGHTY * math.sqrt(self.spread**2 + 0.5 / len(p))
-            return Estimate("rmse", *(math.exp(value + d) for d in (0, -reach, reach)), self.basis)
+            value, low, high = (math.exp(value + d) for d in (0, -reach, reach))
+            return Estimate("rmse", value, low, high, self.basis)
         value = min(max(value, 0.0), 1.0)
         luck = (value * (1 - value) + 1 / (len(p) + 4)) / len(p)
         reach = _EIGHTY * math.sqrt(self.spread**2 + luck)

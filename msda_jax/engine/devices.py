@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.engine.phases import Layout
+from msda_jax.engine.processes import host_count, host_index
 
 AXIS = "devices"
 _CPU_LANES = 4
@@ -25,6 +26,14 @@ _CPU_WORKING_MB = 160  # Beyond this, a lane keeps a CPU busy by itself.
 _CPU_MEMORY_MB = 1024
 _ACCELERATOR_SHARE = 0.5
 _ASSUMED_BYTES = 8 * 2**30  # For an accelerator that does not report its memory.
+
+
+def _device_count() -> int:
+    return host_count() * jax.local_device_count()
+
+
+def _rank() -> int:
+    return host_index() if host_count() > 1 else 0
 
 
 @functools.cache
@@ -39,7 +48,11 @@ def mapped(
     axes = (0, 0) + (None,) * shared
     one_device = jax.vmap(functools.partial(function, *static), in_axes=axes)
     return jax.pmap(
-        one_device, AXIS, in_axes=axes, devices=on, donate_argnums=(0,) if donate else ()
+        one_device,
+        AXIS,
+        in_axes=axes,
+        devices=on or jax.local_devices(),
+        donate_argnums=(0,) if donate else (),
     )
 
 
@@ -61,7 +74,7 @@ class Chunk:
         make = functools.lru_cache(maxsize=1)(make)
         stacked: list[np.ndarray] = []
         for slot, device in np.ndindex(grid[::-1]):
-            place = slot * jax.device_count() + jax.process_index() * grid[0] + device
+            place = slot * _device_count() + _rank() * grid[0] + device
             leaves, structure = jax.tree.flatten_with_path(
                 make(self.lanes[min(place, len(self.lanes) - 1)])
             )
@@ -78,12 +91,17 @@ class Chunk:
         return jax.device_put(jax.tree.unflatten(structure, stacked), sharding)
 
     def unstack(self, tree: Tree) -> list[Tree]:
-        """Returns every real lane's result, on every host."""
-        tree = jax.device_get(tree)
-        if jax.process_count() > 1:
-            tree = multihost_utils.process_allgather(tree, tiled=True)
-        places = [divmod(place, jax.device_count())[::-1] for place in range(len(self.lanes))]
-        return [jax.tree.map(lambda leaf, at=at: np.array(leaf[at]), tree) for at in places]
+        """Returns every real lane's result. They travel one by one, so a chip holds one at most."""
+        tree, results = jax.device_get(tree), []
+        for place in range(len(self.lanes)):
+            slot, device = divmod(place, _device_count())
+            host, device = divmod(device, jax.local_device_count())
+            own = jax.tree.map(lambda leaf, at=(device, slot): np.array(leaf[at]), tree)
+            if host_count() > 1:
+                sent = multihost_utils.broadcast_one_to_all(own, host == _rank())
+                own = jax.tree.map(lambda new, old: np.array(new, old.dtype), sent, own)
+            results.append(own)
+        return results
 
 
 def memory_budget(device: Any) -> float:
@@ -106,13 +124,13 @@ def chunks(
         # company and on any number of devices.
         per_device = max(1, min(_CPU_LANES, _CPU_WORKING_MB * 2**20 // working_bytes, fitting))
     else:
-        needed = math.ceil(len(lanes) / jax.device_count())
+        needed = math.ceil(len(lanes) / _device_count())
         per_device = math.ceil(needed / math.ceil(needed / fitting))
     return _split(lanes, per_device)
 
 
 def _split(lanes: Sequence[int], per_device: int) -> Iterator[Chunk]:
-    size = per_device * jax.device_count()
+    size = per_device * _device_count()
     for start in range(0, len(lanes), size):
         yield Chunk(lanes[start : start + size], per_device)
 
@@ -128,7 +146,7 @@ def within_memory(
             if not re.search("RESOURCE_EXHAUSTED|[Oo]ut of memory", str(error)):
                 raise
             # Other hosts may not have failed, and could not follow a retry.
-            if chunk.per_device == 1 or jax.process_count() > 1:
+            if chunk.per_device == 1 or host_count() > 1:
                 raise InputError(
                     f"The device ran out of memory with {chunk.per_device} lane(s). Lower "
                     "compute.lanes_per_device or compute.memory_mb; for one lane, the batch or "

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.ops.measures import as_float, marginal_error, normalized_weights
+from msda_jax.ops.measures import common_float, dot, marginal_error, normalized_weights
 from msda_jax.ops.sinkhorn import Transport
 
 PENALTIES = ("l1l2", "lpl1")
@@ -24,6 +24,8 @@ _OVERSHOOT = 0.75
 _MAX_OVERSHOOT = 0.3
 _START_COST = 16.0  # The mean reduced cost over the first temperature, at most.
 _START_ETA = {"l1l2": 4.0, "lpl1": 1.0}  # The same for eta. LpL1 has the steeper slope.
+_MOST_COOLING = 256.0  # The first temperature over the cheap pairs' mean cost, at most.
+_FORBIDDEN = 1e30
 _COOL_BELOW = 0.03  # The error at which a temperature counts as solved.
 _LPL1_OFFSET = 1e-3  # Keeps the square root's slope finite, as in Courty et al. (2017).
 _LPL1_REACH = 16.0  # The most that one step moves log P, so that the kernel cannot underflow.
@@ -58,7 +60,7 @@ def class_regularized_ot(
     minimum. A plan that has not converged is flagged, and rounded onto the marginals.
 
     Args:
-        cost: [n, m] finite costs.
+        cost: [n, m] costs. A huge or infinite one forbids its pair.
         labels: [n] class indices of the rows, from 0 to `num_classes` - 1.
         num_classes: The number of classes.
         epsilon: The entropy weight, in the units of `cost`; positive.
@@ -75,13 +77,13 @@ def class_regularized_ot(
     """
     if penalty not in PENALTIES:
         raise ValueError(f"penalty must be one of {PENALTIES}, not {penalty!r}")
-    cost, labels = as_float(cost), jnp.asarray(labels)
+    cost, labels = jnp.asarray(cost, common_float(cost, a, b, epsilon, eta)), jnp.asarray(labels)
     chex.assert_rank([cost, labels], [2, 1])
     chex.assert_equal_shape_prefix([cost, labels], 1)
     chex.assert_type(labels, int)
     a = normalized_weights(a, cost.shape[0]).astype(cost.dtype)
     b = normalized_weights(b, cost.shape[1]).astype(cost.dtype)
-    epsilon, eta = jnp.asarray(epsilon), jnp.asarray(eta)
+    epsilon, eta = jnp.asarray(epsilon, cost.dtype), jnp.asarray(eta, cost.dtype)
     cost, a, b, epsilon, eta = jax.lax.stop_gradient((cost, a, b, epsilon, eta))
     known = (labels >= 0) & (labels < num_classes)
     valid = jnp.all(known | (a == 0)) & (epsilon > 0) & (eta >= 0) & (a.min() >= 0) & (b.min() >= 0)
@@ -134,16 +136,18 @@ def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperatur
     for axis in (1, 0):
         cost = jnp.where(real, cost, jnp.inf)
         cost = cost - cost.min(axis=axis, keepdims=True)
-    mean_cost = a @ _dot(jnp.where(real, cost, 0.0), b)
-    heat = jnp.maximum(jnp.maximum(mean_cost / _START_COST, least_temperature) / epsilon, 1.0)
+    # Cooling magnifies rounding, so forbidden pairs must not set the first temperature.
+    mass, means = jnp.where(real, a[:, None] * b, 0.0), [jnp.asarray(_FORBIDDEN, cost.dtype)]
+    for _ in range(3):
+        below = real & (cost <= means[-1])
+        means.append(jnp.sum(mass * cost, where=below) / jnp.sum(mass, where=below))
+    hottest = _MOST_COOLING * jnp.maximum(means[-1], epsilon)
+    temperature = jnp.maximum(jnp.fmin(means[1] / _START_COST, hottest), least_temperature)
+    heat = jnp.maximum(temperature / epsilon, 1.0)
     heat = heat.astype(cost.dtype)
     log_plan = jnp.where(real, -cost / (heat * epsilon), -jnp.inf).astype(cost.dtype)
     error = jnp.array(jnp.inf, cost.dtype)
     return _State(log_plan, jnp.zeros_like(cost), heat, error, jnp.array(0))
-
-
-def _dot(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision="highest")
 
 
 def _log(scaling: Array) -> Array:
@@ -161,10 +165,10 @@ def _scale(kernel: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
 
     u, v = jnp.ones_like(a), jnp.ones_like(b)
     for _ in range(_SINKHORN_STEPS):
-        u = rescale(u, _dot(kernel, v), a)
-        column_sums = _dot(u, kernel)
+        u = rescale(u, dot(kernel, v), a)
+        column_sums = dot(u, kernel)
         v = rescale(v, column_sums, b)
-    return u, v, jnp.abs(u * _dot(kernel, v) - a).sum() + jnp.abs(v * column_sums - b).sum()
+    return u, v, jnp.abs(u * dot(kernel, v) - a).sum() + jnp.abs(v * column_sums - b).sum()
 
 
 def _round_to_marginals(plan: Array, a: Array, b: Array) -> Array:

@@ -9,6 +9,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from msda_jax.core.voting import COMPLETION_STEPS, vote_step
+from msda_jax.ops.guards import SCORES, require
+from msda_jax.ops.measures import common_float
 
 
 @jax.jit
@@ -36,6 +38,7 @@ def combine_predictions(p: Array, known: Array, weights: Array) -> Array:
     )
 
 
+@jax.jit
 def shares(scores: ArrayLike) -> Array:
     """Normalises [K] scores; if all are zero, the shares are equal."""
     scores = jnp.asarray(scores, jnp.float32)
@@ -43,11 +46,32 @@ def shares(scores: ArrayLike) -> Array:
     return scores / scores.sum()
 
 
-@jax.jit
 def fedavg(models: list[Any], scores: ArrayLike) -> Any:
-    """Averages every array of the models, batch-norm statistics included (CMDA-OT Eq. 6)."""
-    weights = shares(scores)
-    chex.assert_shape(weights, (len(models),))
-    return jax.tree.map(
-        lambda *leaves: jnp.tensordot(weights, jnp.stack(leaves), 1, precision="highest"), *models
-    )
+    """Averages every array of the models, batch-norm statistics included (CMDA-OT Eq. 6).
+
+    Each array keeps its type, and integers are rounded. A model with score 0 plays no part. A
+    negative score is refused; under `jit` it makes the floats NaN.
+    """
+    require("scores", scores, SCORES)
+    return _fedavg(list(models), jnp.asarray(scores))
+
+
+@jax.jit
+def _fedavg(models: list[Any], scores: Array) -> Any:
+    chex.assert_shape(scores, (len(models),))
+    scores = scores.astype(common_float(scores))
+    weights = jnp.where(scores.sum() > 0, scores, 1.0)
+    weights = jnp.where(scores.min() >= 0, weights / weights.sum(), jnp.nan)
+
+    def mean(*leaves: Array) -> Array:
+        stacked = jnp.stack(leaves)
+        counted = (weights > 0).reshape(-1, *[1] * (stacked.ndim - 1))
+        # Counting up from the least keeps a large counter exact.
+        whole = jnp.issubdtype(stacked.dtype, jnp.integer)
+        base = stacked.min(axis=0) if whole else 0
+        kept = jnp.where(counted, stacked - base if whole else stacked, 0)
+        found = jnp.tensordot(weights, kept.astype(common_float(kept)), 1, precision="highest")
+        found = found if jnp.issubdtype(stacked.dtype, jnp.inexact) else found.round()
+        return found.astype(stacked.dtype) + base if whole else found.astype(stacked.dtype)
+
+    return jax.tree.map(mean, *models)

@@ -5,16 +5,17 @@ import functools
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from msda_jax.core.gaussians import GMM
-from msda_jax.ops.measures import as_float
+from msda_jax.ops.guards import is_traced, require
+from msda_jax.ops.measures import as_float, dot
 
 _FLOOR = 1e-4  # Share of the pooled variance that keeps a one-row class from being singular.
 
 
-@functools.partial(jax.jit, static_argnames="num_classes")
 def fit_gmm(
     z: ArrayLike,
     y: ArrayLike,
@@ -32,11 +33,22 @@ def fit_gmm(
         num_classes: C.
         shrinkage: How far each covariance moves towards a sphere of the same total variance.
     """
+    require("shrinkage", shrinkage, (lambda v: 0 <= v <= 1, "from 0 to 1"))
+    if not is_traced((y, mask)):
+        real = np.asarray(y)[... if mask is None else np.asarray(mask, bool)]
+        require("y", real, (lambda v: np.isin(v, range(num_classes)).all(), "class indices"))
+    return _fit_gmm(z, y, mask, num_classes, shrinkage)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _fit_gmm(
+    z: ArrayLike, y: ArrayLike, mask: ArrayLike | None, num_classes: int, shrinkage: Array
+) -> GMM:
     z, y = as_float(z), jnp.asarray(y)
     mask = jnp.ones(y.shape, bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_rank([z, y, mask], [2, 1, 1])
     chex.assert_equal_shape_prefix([z, y, mask], 1)
-    width = z.shape[1]
+    width, mask = z.shape[1], mask & (y >= 0) & (y < num_classes)
     z = jnp.where(mask[:, None], z, 0.0)  # Multiplying would keep NaNs.
     count = jnp.zeros(num_classes, z.dtype).at[y].add(mask)
 
@@ -49,8 +61,8 @@ def fit_gmm(
     mean, cov = jax.lax.map(moments, jnp.arange(num_classes))
     prior = count / jnp.maximum(count.sum(), 1)
     variance = jnp.trace(cov, axis1=1, axis2=2) / width
-    sphere = shrinkage * variance + _FLOOR * jnp.maximum(variance, prior @ variance) + 1e-20
-    cov = (1 - shrinkage) * cov + sphere[:, None, None] * jnp.eye(width)
+    sphere = shrinkage * variance + _FLOOR * jnp.maximum(variance, dot(prior, variance)) + 1e-20
+    cov = (1 - shrinkage) * cov + sphere[:, None, None] * jnp.eye(width, dtype=z.dtype)
     return GMM(prior, mean, jnp.linalg.cholesky(cov))
 
 

@@ -5,6 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from msda_jax.ops.measures import dot
+
 _NEIGHBOURS = 3
 
 
@@ -17,7 +19,7 @@ def share_mismatch(p: Array, shares: Array) -> Array:
     """Returns KL(mean of the [n, C] predictions, [C] shares): the diversity term."""
     chex.assert_rank([p, shares], [2, 1])
     mean = p.mean(axis=0)
-    return -entropy(mean) - mean @ jnp.log(shares + 1e-12)
+    return -entropy(mean) - dot(mean, jnp.log(shares + 1e-12))
 
 
 def unit_rows(z: Array) -> Array:
@@ -36,8 +38,8 @@ def centroid_loss(z: Array, p: Array, centroids: Array) -> tuple[Array, Array]:
     """
     chex.assert_rank([z, p, centroids], 2)
     z = unit_rows(jax.lax.stop_gradient(z))
-    centroids = 0.9 * centroids + 0.1 * jax.lax.stop_gradient(p).T @ z
-    nearness = z @ centroids.T * jax.lax.rsqrt(jnp.sum(centroids**2, axis=1) + 1e-12)
+    centroids = 0.9 * centroids + dot(0.1 * jax.lax.stop_gradient(p).T, z)
+    nearness = dot(z, centroids.T) * jax.lax.rsqrt(jnp.sum(centroids**2, axis=1) + 1e-12)
     chosen = jax.nn.one_hot(nearness.argmax(axis=1), p.shape[1])
     return -jnp.sum(chosen * jnp.log(p + 1e-6), axis=1).mean(), centroids
 
@@ -52,6 +54,6 @@ def neighbour_disagreement(z: Array, p: Array, rows: Array) -> Array:
     """
     chex.assert_rank([z, p, rows], [2, 2, 1])
     z = unit_rows(jax.lax.stop_gradient(z))
-    nearness = jnp.where(rows[:, None] == rows, -2.0, z @ z.T)
+    nearness = jnp.where(rows[:, None] == rows, -2.0, dot(z, z.T))
     _, nearest = jax.lax.top_k(nearness, min(_NEIGHBOURS, len(z)))
     return 1 - jnp.sum(p[:, None] * jax.lax.stop_gradient(p)[nearest], axis=2).mean()

@@ -1,5 +1,7 @@
 """Weighted point sets, in which a zero weight marks padding."""
 
+from typing import Any
+
 import chex
 import jax.numpy as jnp
 from jax import Array
@@ -12,16 +14,29 @@ def as_float(x: ArrayLike) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+def common_float(*arrays: ArrayLike | None) -> Any:
+    """Returns the type, float32 or wider, to which JAX would promote the arrays."""
+    return jnp.result_type(jnp.float32, *(jnp.asarray(a) for a in arrays if a is not None))
+
+
+def dot(left: ArrayLike, right: ArrayLike) -> Array:
+    """By default a GPU multiplies in TF32 and a TPU in bfloat16."""
+    return jnp.matmul(left, right, precision="highest")
+
+
 def normalized_weights(weights: ArrayLike | None, count: int) -> Array:
-    """Returns [count] weights that sum to one; None means uniform."""
+    """Returns [count] weights that sum to one; None means uniform. Bad weights become NaN."""
     weights = jnp.ones(count) if weights is None else as_float(weights)
     chex.assert_shape(weights, (count,))
+    weights = jnp.where(weights.min() >= 0, weights / weights.max(), jnp.nan)
     return weights / weights.sum()
 
 
-def weighted_points(x: ArrayLike, weights: ArrayLike | None) -> tuple[Array, Array]:
+def weighted_points(
+    x: ArrayLike, weights: ArrayLike | None, dtype: Any = None
+) -> tuple[Array, Array]:
     """Returns [n, d] points with their padding zeroed, and [n] normalised weights."""
-    x = as_float(x)
+    x = jnp.asarray(x, dtype or common_float(x))
     chex.assert_rank(x, 2)
     chex.assert_axis_dimension_gt(x, 0, 0)
     weights = normalized_weights(weights, len(x)).astype(x.dtype)

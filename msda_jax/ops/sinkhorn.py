@@ -12,7 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.ops.measures import centred, marginal_error, squared_distances, weighted_points
+from msda_jax.ops.guards import POSITIVE, WEIGHTS, refusing
+from msda_jax.ops.measures import (
+    centred,
+    common_float,
+    dot,
+    marginal_error,
+    squared_distances,
+    weighted_points,
+)
 
 _WEIGHT_FLOOR = 1e-9  # OTT's gradients through a plan are wrong where a weight is exactly zero.
 _CHECK_EVERY = 10
@@ -41,6 +49,8 @@ class _Problem(NamedTuple):
     b: Array
     epsilon: Array
     mean_gap: Array
+    mean_cost: Array
+    valid: Array
 
 
 def _problem(
@@ -52,14 +62,18 @@ def _problem(
     relative_epsilon: ArrayLike,
 ) -> _Problem:
     # Moving either set leaves a squared-distance plan as it is, so each gets its own centre.
-    (x, a), (y, b) = weighted_points(x, a), weighted_points(y, b)
+    dtype = common_float(x, y, a, b, epsilon)
+    (x, a), (y, b) = weighted_points(x, a, dtype), weighted_points(y, b, dtype)
     chex.assert_equal_shape([x, y], dims=1)
     (x, x_mean), (y, y_mean) = centred(x, a), centred(y, b)
+    mean_cost = dot(a, jnp.sum(x * x, axis=1)) + dot(b, jnp.sum(y * y, axis=1))
+    mean_cost, mean_gap = jax.lax.stop_gradient(mean_cost), jnp.sum((x_mean - y_mean) ** 2)
     if epsilon is None:
-        mean_cost = jax.lax.stop_gradient(a @ jnp.sum(x * x, axis=1) + b @ jnp.sum(y * y, axis=1))
         epsilon = relative_epsilon * jnp.where(mean_cost > 0, mean_cost, 1.0)
+    epsilon = jnp.asarray(epsilon, dtype)
+    valid = (epsilon > 0) & jnp.isfinite(epsilon + mean_cost + mean_gap)
     a, b = jnp.maximum(a, _WEIGHT_FLOOR), jnp.maximum(b, _WEIGHT_FLOOR)
-    return _Problem(x, y, a, b, jnp.asarray(epsilon, x.dtype), jnp.sum((x_mean - y_mean) ** 2))
+    return _Problem(x, y, a, b, epsilon, mean_gap, mean_cost, valid)
 
 
 def _stopping_rule(tolerance: float, max_iterations: int) -> dict[str, Any]:
@@ -70,6 +84,7 @@ def _stopping_rule(tolerance: float, max_iterations: int) -> dict[str, Any]:
     }
 
 
+@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS)
 @functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations"))
 def sinkhorn(
     x: ArrayLike,
@@ -99,14 +114,16 @@ def sinkhorn(
 
     p = _problem(x, y, a, b, epsilon, relative_epsilon)
     geometry = Geometry(squared_distances(p.x, p.y) / p.epsilon, epsilon=1.0)
-    solution = linear.solve(geometry, p.a, p.b, **_stopping_rule(tolerance, max_iterations))
+    with jax.default_matmul_precision("highest"):
+        solution = linear.solve(geometry, p.a, p.b, **_stopping_rule(tolerance, max_iterations))
     plan = jnp.where((p.a[:, None] > _WEIGHT_FLOOR) & (p.b > _WEIGHT_FLOOR), solution.matrix, 0.0)
     error = marginal_error(plan, p.a, p.b)
     # OTT watches one marginal; rounding can spoil the other at a tiny epsilon.
-    converged = jnp.asarray(solution.converged) & (error < 2 * tolerance)
+    converged = jnp.asarray(solution.converged) & (error < 2 * tolerance) & p.valid
     return Transport(plan, converged, error, jnp.asarray(solution.n_iters))
 
 
+@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS)
 @functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations"))
 def sinkhorn_divergence(
     x: ArrayLike,
@@ -119,21 +136,29 @@ def sinkhorn_divergence(
     tolerance: float = 1e-3,
     max_iterations: int = 2000,
 ) -> Divergence:
-    """Returns OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2. The arguments are those of `sinkhorn`."""
+    """Returns OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2. The arguments are those of `sinkhorn`.
+
+    An epsilon thousands of times the mean cost drowns the value in rounding, and is flagged.
+    """
     from ott.geometry.geometry import Geometry
     from ott.tools import sinkhorn_divergence as ott_divergence
 
     p = _problem(x, y, a, b, epsilon, relative_epsilon)
     pairs = [(p.x, p.y), (p.x, p.x), (p.y, p.y)]
-    value, solution = ott_divergence.sinkhorn_divergence(
-        Geometry,
-        cost_matrix=[squared_distances(*pair) / p.epsilon for pair in pairs],
-        epsilon=1.0,
-        a=p.a,
-        b=p.b,
-        solve_kwargs=_stopping_rule(tolerance, max_iterations),
-    )
-    return Divergence(p.epsilon * value + p.mean_gap, jnp.all(jnp.array(solution.converged)))
+    with jax.default_matmul_precision("highest"):
+        value, solution = ott_divergence.sinkhorn_divergence(
+            Geometry,
+            cost_matrix=[squared_distances(*pair) / p.epsilon for pair in pairs],
+            epsilon=1.0,
+            a=p.a,
+            b=p.b,
+            solve_kwargs=_stopping_rule(tolerance, max_iterations),
+        )
+    value = jnp.where(p.mean_cost > 0, p.epsilon * jnp.maximum(value, 0), 0) + p.mean_gap
+    rounding = 4 * jnp.finfo(value.dtype).eps * p.epsilon
+    resolved = (rounding <= 1e-3 * (p.mean_cost + p.mean_gap)) | (p.mean_cost == 0)
+    converged = jnp.all(jnp.array(solution.converged)) & jnp.isfinite(value)
+    return Divergence(value, converged & resolved & p.valid)
 
 
 @jax.jit
@@ -142,8 +167,8 @@ def barycentric_map(plan: ArrayLike, y: ArrayLike) -> Array:
 
     A row without mass moves to the mean of all the transported mass.
     """
-    plan = jnp.asarray(plan)
+    plan = jnp.asarray(plan, common_float(plan, y))
     chex.assert_rank(plan, 2)
-    y, mean = centred(*weighted_points(y, plan.sum(axis=0)))
+    y, mean = centred(*weighted_points(y, plan.sum(axis=0), plan.dtype))
     mass = plan.sum(axis=1, keepdims=True)
     return mean + jnp.matmul(plan, y, precision="highest") / jnp.where(mass > 0, mass, 1.0)

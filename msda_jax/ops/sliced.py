@@ -9,10 +9,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.ops.measures import centred, weighted_points
+from msda_jax.ops.guards import WEIGHTS, refusing
+from msda_jax.ops.measures import centred, common_float, dot, weighted_points
 from msda_jax.ops.sorting import sort_rows
 
 
+@refusing(a=WEIGHTS, b=WEIGHTS)
 @functools.partial(jax.jit, static_argnames="num_projections")
 def sliced_wasserstein(
     key: Array,
@@ -36,7 +38,8 @@ def sliced_wasserstein(
         projections: [p, d] unit directions, to use in place of random ones.
     """
     uniform = a is None and b is None
-    (x, a), (y, b) = weighted_points(x, a), weighted_points(y, b)
+    dtype = common_float(x, y, a, b, projections)
+    (x, a), (y, b) = weighted_points(x, a, dtype), weighted_points(y, b, dtype)
     chex.assert_equal_shape([x, y], dims=1)
     chex.assert_scalar_positive(num_projections)
     if projections is None:
@@ -47,14 +50,14 @@ def sliced_wasserstein(
 
     # A shared offset changes nothing but would cost digits in the projections.
     origin = jax.lax.stop_gradient(centred(y, b)[1])
-    x_sorted, x_order = sort_rows(directions @ (x - origin).T)
-    y_sorted, y_order = sort_rows(directions @ (y - origin).T)
+    x_sorted, x_order = sort_rows(dot(directions, (x - origin).T))
+    y_sorted, y_order = sort_rows(dot(directions, (y - origin).T))
     if not uniform:
         return jax.vmap(_weighted_cost)(x_sorted, a[x_order], y_sorted, b[y_order]).mean()
     if len(x) == len(y):
         return jnp.mean((x_sorted - y_sorted) ** 2)
     i, j, mass = _uniform_coupling(len(x), len(y))
-    return jnp.sum(mass * (x_sorted[:, i] - y_sorted[:, j]) ** 2, axis=1).mean()
+    return jnp.sum(mass.astype(dtype) * (x_sorted[:, i] - y_sorted[:, j]) ** 2, axis=1).mean()
 
 
 def _uniform_coupling(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

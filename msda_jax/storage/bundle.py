@@ -1,5 +1,6 @@
 """The bundle: all that one source hands over."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from msda_jax.methods.sites.moments import Moments
 from msda_jax.methods.sites.site import Bundle
 from msda_jax.nn.architecture import layer_shapes, shapes_of
 from msda_jax.storage import container, trees
+from msda_jax.storage.soundness import check_reading
 
 
 def save_bundle(bundle: Bundle, path: Path) -> None:
@@ -22,11 +24,10 @@ def _contents(bundle: Bundle) -> dict[str, Any]:
 
 def load_bundle(path: Path) -> Bundle:
     contents = container.read(path, "bundle").contents
-    try:
+    with container.intact(path):
         bundle = Bundle(contents["site"], contents["schema"], contents["extractor"])
+        check_reading(bundle.schema, [] if bundle.extractor is None else [bundle.extractor])
         sound = _is_sound(bundle)
-    except (AttributeError, KeyError, TypeError, ValueError):
-        sound = False
     if not sound:
         raise InputError(f"{path}: the bundle's parts do not fit together. Export it again.")
     return bundle
@@ -46,6 +47,12 @@ def _is_sound(bundle: Bundle) -> bool:
         and schema.width == len(schema.names) == len(schema.kinds)
         and (shape.classes == 1 if member.label else shape.classes == classes)
         and len(set(site.classes)) == len(site.classes) == (0 if member.label else classes)
+        and site.counts.dtype.kind in "iu"
+        and site.counts.min() > 0
+        and math.isfinite(site.error + site.gmm_distance + sum(member.label or ()))
+        and isinstance(site.trained_as, str)
+        and all(isinstance(k, str) and v.ndim == 1 and v.size for k, v in site.curves.items())
+        and (shape.encoder is not None or np.isfinite(member.outputs(scaler.centre[None])[1]).all())
         and (site.moments is None or _moments_fit(site.moments, classes, shape.features))
         and all(isinstance(name, str) for name in (*site.classes, *(schema.features or ())))
         and all(

@@ -5,7 +5,7 @@ import functools
 import re
 import shutil
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,16 @@ import numpy as np
 
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.engine.phases import Slot
-from msda_jax.engine.processes import from_writer, host_count, is_writer
+from msda_jax.engine.processes import from_writer, host_count, host_index, is_writer
 from msda_jax.storage import container, trees
+from msda_jax.storage.files import writing
 
 
 class Checkpoints:
     """A `Store` on disk. Only the writer touches it, and passes what it reads to other hosts."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root.resolve() / "checkpoints"
+    def __init__(self, run: Path, upload: Callable[[], None] = lambda: None) -> None:
+        self.run, self.root, self.upload = run, run.resolve() / "checkpoints", upload
 
     def folder(self, source: str | None) -> Path:
         if source is None:
@@ -54,11 +55,21 @@ class Checkpoints:
             return
         outline, arrays, _ = trees.split(result)
         path = self.path(slot)
-        fresh = path.with_name(f"{path.name}.new")
+        fresh = path.with_name(f"{path.name}.new{host_index() or ''}")
         arrays = arrays or {"nothing": np.zeros(1)}
-        _orbax().save(fresh, arrays, custom_metadata={"contents": outline}, force=True)
-        _remove(path)
-        fresh.rename(path)
+        with writing(path):
+            try:
+                _orbax().save(fresh, arrays, custom_metadata={"contents": outline}, force=True)
+            except ValueError as error:  # TensorStore's, for a full disk as for all else.
+                raise OSError(str(error).partition(" [")[0]) from error
+            try:
+                _remove(path)
+                fresh.rename(path)
+            except OSError:
+                if not path.is_dir():  # Otherwise another host has just stored the same result.
+                    raise
+                shutil.rmtree(fresh)
+        self.upload()
 
     def discard(self, slot: Slot) -> None:
         if is_writer():
@@ -84,15 +95,17 @@ class Checkpoints:
 def _remove(path: Path) -> None:
     """Renames first, so that a kill cannot leave half a checkpoint under a valid name."""
     if path.is_dir():
-        doomed = path.with_name(f"{path.name}.old")
+        doomed = path.with_name(f"{path.name}.old{host_index() or ''}")
         shutil.rmtree(doomed, ignore_errors=True)
         shutil.rmtree(path.rename(doomed))
 
 
 @functools.cache
 def _orbax() -> Any:
-    """Returns a checkpointer for the writer alone. Orbax's v1 interface waits for every host."""
+    """Returns a checkpointer for this host alone. Orbax's v1 interface waits for every host."""
     import orbax.checkpoint as ocp  # Slow to import, and runs in memory never need it.
 
-    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})}
+    host = host_index()
+    own = ocp.options.MultiprocessingOptions(host, {host}, barrier_sync_key_prefix=f"host{host}")
+    alone = {"multiprocessing_options": own}
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)

@@ -1,8 +1,9 @@
 """The `.msda` file: safetensors, whose metadata holds a kind, a version and a checksum."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,7 +41,7 @@ def pack(kind: str, tree: Any) -> bytes:
 
 
 def unpack(data: bytes, origin: str | Path) -> Unpacked:
-    try:
+    with intact(origin):
         arrays = safetensors.numpy.load(data)
         header_end = 8 + int.from_bytes(data[:8], "little")
         header = json.loads(json.loads(data[8:header_end])["__metadata__"]["msda"])
@@ -48,9 +49,17 @@ def unpack(data: bytes, origin: str | Path) -> Unpacked:
         if header.pop("sha256") != _checksum(header, arrays):
             raise InputError(f"{origin}: the checksum fails, so the file was altered or damaged.")
         return Unpacked(header["kind"], trees.join(header["contents"], arrays), header["version"])
+
+
+@contextlib.contextmanager
+def intact(origin: object) -> Iterator[None]:
+    """Whatever goes wrong in taking up a stranger's file is the file's fault."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
     except InputError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+    except Exception as error:
         raise InputError(f"{origin}: truncated, damaged or not an msda file ({error}).") from error
 
 
@@ -84,3 +93,11 @@ def read(path: Path, *kinds: str) -> Unpacked:
     if found.kind not in kinds:
         raise InputError(f"{path}: this is a {found.kind}, and a {kinds[0]} is needed here.")
     return found
+
+
+def kind_of(path: Path) -> str | None:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return json.loads(file.metadata()["msda"])["kind"]
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
+        return None

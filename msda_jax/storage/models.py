@@ -16,6 +16,7 @@ from msda_jax.diagnostics.calibration import Calibration
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.member import Member
 from msda_jax.storage import container, run_folder
+from msda_jax.storage.soundness import check_reading
 
 # The stored names of ReadOptions' fields, in their order.
 _OPTIONS = (
@@ -54,9 +55,19 @@ def read_model(path: Path) -> tuple[Ensemble, Reading, dict[str, Any], Calibrati
             )
         path = path / run_folder.MODEL
     contents = container.read(path, "model").contents
+    with container.intact(path):
+        return _parts(contents)
+
+
+def _parts(contents: Any) -> tuple[Ensemble, Reading, dict[str, Any], Calibration | None]:
     found = contents["reading"]
     options = ReadOptions(*(found["options"][name] for name in _OPTIONS))
     reading = Reading(found["schema"], found["extractors"], options, found["per_source"])
+    check_reading(reading.schema, reading.extractors.values())
+    words = [*contents["ensemble"].classes, *options.drop_columns]
+    words += [getattr(options, name) or "" for name in _OPTIONS if name != "drop_columns"]
+    if not (all(isinstance(word, str) for word in words) and isinstance(contents["notes"], dict)):
+        raise ValueError("a name is not text")
     imputer = found.get("imputer") or _imputer_from(contents["ensemble"], reading.schema)
     reading = dataclasses.replace(reading, imputer=imputer)
     return contents["ensemble"], reading, contents["notes"], contents.get("calibration")

@@ -12,12 +12,16 @@ from msda_jax.methods.auto.discriminant import fit_discriminant
 from tests import toy
 
 TEN = tuple("0123456789")
+LABEL_FREE = {"preset": "quick", "auto.evidence": "label-free"}
+each_evidence = pytest.mark.parametrize(
+    "config", ["quick", LABEL_FREE], ids=["rehearsed", "label-free"]
+)
 
 
 def test_a_mislabelled_source_gets_the_lowest_weight_and_is_named():
     first, second, third = toy.sources()
     wrong = toy.changed(second, y=np.roll(second.y, 1))
-    summary = toy.adapt([first, wrong, third], toy.target(), "auto").summary
+    summary = toy.adapt([first, wrong, third], toy.target(), "auto", config=LABEL_FREE).summary
     assert summary["weights"]["site1"] < 0.02
     assert [w.split()[0] for w in summary["warnings"] if "disagrees" in w] == ["site1"]
     assert summary["accuracy"] > 0.95
@@ -33,7 +37,7 @@ def test_two_sources_that_contradict_each_other_are_warned_of():
 def test_a_target_with_three_of_ten_classes_is_not_harmed():
     sources = toy.sources(classes=TEN, among=TEN, rows=200)
     target = toy.target(classes=TEN[:3], among=TEN)
-    summary = toy.adapt(sources, target, "auto").summary
+    summary = toy.adapt(sources, target, "auto", config=LABEL_FREE).summary
     assert summary["accuracy"] >= summary["unadapted_accuracy"] > 0.9
     assert summary["scores"]["candidate_accuracy"]["normalised"] < 0.9
     assert any("Label shift" in warning for warning in summary["warnings"])
@@ -42,23 +46,31 @@ def test_a_target_with_three_of_ten_classes_is_not_harmed():
     assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] == "hurt"
 
 
+@each_evidence
 @pytest.mark.parametrize("name", toy.CLASSES)
-def test_a_target_of_one_class_is_not_split(name):
-    assert toy.adapt(toy.sources(), toy.target(classes=(name,)), "auto").summary["accuracy"] > 0.95
+def test_a_target_of_one_class_is_not_split(name, config):
+    assert (
+        toy.adapt(toy.sources(), toy.target(classes=(name,)), "auto", config=config).summary[
+            "accuracy"
+        ]
+        > 0.95
+    )
 
 
-def test_a_class_that_every_source_splits_alike_is_kept_whole():
+@each_evidence
+def test_a_class_that_every_source_splits_alike_is_kept_whole(config):
     first, *others = toy.sources(4)
     for name in toy.CLASSES:
         target = first.subset(np.flatnonzero(first.y == name))
-        assert toy.adapt(others, target, "auto").summary["accuracy"] == 1
+        assert toy.adapt(others, target, "auto", config=config).summary["accuracy"] == 1
         verdict = toy.adapt(others, target, "smuda").summary["verdict"]
         assert verdict["outcome"] == "hurt"
         assert verdict["evidence"]["overruled"] > 0.25
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_uneven_target_of_two_overlapping_classes_is_not_evened_out(seed):
+@each_evidence
+def test_an_uneven_target_of_two_overlapping_classes_is_not_evened_out(seed, config):
     rng = np.random.default_rng(seed)
 
     def domain(name, share):
@@ -67,19 +79,21 @@ def test_an_uneven_target_of_two_overlapping_classes_is_not_evened_out(seed):
         return msda_jax.Domain(name, x, y)
 
     sources, target = [domain(name, 0.5) for name in "abc"], domain("target", 0.08)
-    summary = toy.adapt(sources, target, "auto").summary
-    assert summary["scores"]["candidate_accuracy"]["normalised"] < 0.75
+    summary = toy.adapt(sources, target, "auto", config=config).summary
+    evened = "own mean" if summary["rehearsal"] else "normalised"
+    assert summary["scores"]["candidate_accuracy"][evened] < 0.75
     assert summary["accuracy"] > summary["unadapted_accuracy"] - 0.02
     assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] != "helped"
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_far_target_is_adapted_though_the_sources_agree_on_one_class(seed):
+@each_evidence
+def test_a_far_target_is_adapted_though_the_sources_agree_on_one_class(seed, config):
     rng = np.random.default_rng(seed)
     near = toy.target(rows=150, spread=1.5)
     dog, cat = (near.x[near.y == name].mean(axis=0) for name in ("dog", "cat"))
     far = toy.changed(near, x=near.x + 4 * (dog - cat) + rng.normal(size=6))
-    summary = toy.adapt(toy.sources(spread=1.5), far, "auto").summary
+    summary = toy.adapt(toy.sources(spread=1.5), far, "auto", config=config).summary
     assert summary["accuracy"] > 0.85 > 0.5 > summary["unadapted_accuracy"]
     assert summary["scores"]["candidate_accuracy"]["discriminant"] > 0.85
     assert summary["verdict"]["outcome"] == "helped"
@@ -133,7 +147,7 @@ def test_it_works_from_bundles_alone_and_says_that_it_helped(tmp_path):
 
 def test_labelled_validation_rows_become_the_score():
     given = toy.domain("given", 50, shift=3)
-    summary = toy.adapt(toy.sources(), given, "auto", validation=given).summary
+    summary = toy.adapt(toy.sources(), given, "auto", validation=given, config=LABEL_FREE).summary
     for name, facts in summary["candidates"].items():
         assert facts["score"] == summary["scores"]["candidate_accuracy"][name]
 

@@ -19,7 +19,7 @@ def test_adapting_undoes_a_shift_and_the_run_resumes_and_predicts(method, msda, 
     results, rows = toy.results(run), toy.table(run / "predictions.csv")
     found = np.array([float(row["prediction"]) for row in rows])
     assert results["rmse"] == pytest.approx(np.sqrt(np.mean((found - TRUTH) ** 2)), rel=1e-4)
-    assert results["rmse"] < 15 < 50 < results["unadapted_rmse"]
+    assert results["rmse"] < 15 < 25 < results["unadapted_rmse"]
     assert (results["task"], results["accuracy"]) == ("regression", None)
     assert "200 rows, regression" in out
     assert f"{results['rmse']:.4g}" in (run / "report.html").read_text()

@@ -2,7 +2,9 @@ import contextlib
 import multiprocessing
 import os
 import random
+import shutil
 import signal
+import socket
 import time
 
 import numpy as np
@@ -79,7 +81,9 @@ def test_kill_9_at_random_moments_loses_nothing(msda, tmp_path):
     words = ["adapt", *toy.flags(tmp_path), *settings, "--method", "smuda", "--out", run]
     # Forking a process that has done the imports saves most of each start.
     starter = multiprocessing.get_context("forkserver")
-    starter.set_forkserver_preload(["msda_jax.apps.cli.commands", "orbax.checkpoint"])
+    starter.set_forkserver_preload(
+        ["msda_jax.api.runner", "msda_jax.methods.smuda", "orbax.checkpoint"]
+    )
     for _ in range(10):
         process = starter.Process(target=main, args=[list(map(str, words))])
         process.start()
@@ -96,3 +100,25 @@ def test_kill_9_at_random_moments_loses_nothing(msda, tmp_path):
     assert msda(*words)[0] == 0
     assert kept.items() <= finished().items()
     assert_matches_one_device(run, "smuda", source__steps=200)
+
+
+def test_each_host_of_a_sweep_holds_and_writes_only_its_own_lanes(msda, tmp_path):
+    words = ["sweep", *toy.flags(tmp_path), "--method", "smuda", "--seeds", "0-1", "--out"]
+    link = ["--coordinator", toy.free_address(), "--num-hosts", 2]
+    hosts = [
+        toy.start(*words, tmp_path / f"disk{i}", *link, "--host-id", i, **with_devices(2))
+        for i in (0, 1)
+    ]
+    assert socket.gethostname() in "".join(map(toy.finish, hosts))
+    assert [len(list(tmp_path.glob(f"disk{i}/checkpoints/sources/*/adapt-*"))) for i in (0, 1)] == [
+        3,
+        3,
+    ]
+    shutil.copytree(
+        tmp_path / "disk1/checkpoints", tmp_path / "disk0/checkpoints", dirs_exist_ok=True
+    )
+    spread = toy.table(tmp_path / "disk0/sweep.csv")
+    status, _, progress = msda(*words, tmp_path / "disk0")
+    assert (status, "Training" in progress, "Warning" in progress) == (0, False, False)
+    assert toy.table(tmp_path / "disk0/sweep.csv") == spread
+    assert [row["seed"] for row in spread] == ["0", "1"]

@@ -1,10 +1,15 @@
 import contextlib
+import socket
 import subprocess
+import threading
+import time
 
 import numpy as np
 import pytest
 
 import msda_jax
+from msda_jax.apps.flower.server import _reading
+from msda_jax.core.columns import Schema
 from tests import toy
 
 
@@ -99,3 +104,71 @@ def test_sites_with_mixed_tables_and_a_number_to_predict(federation, tmp_path):
     local = msda_jax.adapt(sources, target, method="cmda-ot").summary["rmse"]
     assert toy.results(tmp_path / "run")["rmse"] == pytest.approx(local, abs=0.5)
     assert local < 6
+
+
+class Relay:
+    """Passes connections on to the server, except while it is cut."""
+
+    def __init__(self, server):
+        self.listener, self.open, self.until = socket.create_server(("127.0.0.1", 0)), [], 0
+        self.address, self.server = f"127.0.0.1:{self.listener.getsockname()[1]}", server
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        while self.listener.fileno() >= 0:
+            with contextlib.suppress(OSError):
+                near = self.listener.accept()[0]
+                self.open.append(near)
+                if time.monotonic() < self.until:
+                    near.shutdown(socket.SHUT_RDWR)
+                    continue
+                self.open.append(far := socket.create_connection(self.server.split(":")))
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=self.carry, args=pair, daemon=True).start()
+
+    def carry(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(2**16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def cut(self, seconds):
+        self.until = time.monotonic() + seconds
+        for own in self.open:
+            with contextlib.suppress(OSError):
+                own.shutdown(socket.SHUT_RDWR)
+
+
+def test_a_site_outlasts_a_dropped_link(federation, tmp_path):
+    source = toy.write(tmp_path, toy.sources(1)[0])
+    federation.keygen([source])
+    server = federation.serve(toy.write(tmp_path, toy.target()), "--config", "quick")
+    read_until(server, "Listening")
+    words = federation.join_words(source)
+    relay = Relay(words[3])
+    site = federation.start(*words[:3], relay.address, *words[4:])
+    for moment in ("Answering: match", "Answering: train 1"):
+        read_until(site, moment)
+        relay.cut(2)
+    toy.finish(site)
+    assert "stopped answering" not in toy.finish(server)
+    relay.listener.close()
+
+
+@pytest.mark.parametrize("sites", ["ab", "abc"])
+def test_the_site_with_other_columns_is_named(sites):
+    def described(name):
+        return {
+            "schema": Schema(6, tuple("uvwxyz") if name == "a" else toy.FEATURES),
+            "extractor": None,
+        }
+
+    with pytest.raises(msda_jax.InputError, match=r"^Site a: lacks"):
+        _reading({name: described(name) for name in sites}, msda_jax.ReadOptions(), toy.target())
+
+
+def test_joining_guards_a_tiny_class_as_export_does(federation, msda, tmp_path):
+    (site,) = toy.sources(1)
+    path = toy.write(tmp_path, toy.changed(site, y=["fox", *site.y[1:]]))
+    status, _, message = msda(*federation.join_words(path))
+    assert (status, "'fox' (1 row)" in message, "--small-classes" in message) == (2, True, True)

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             hosts.start(args)
             from msda_jax.apps.cli import commands
 
-            getattr(commands, args.command)(args)
+            commands.run(args)
         except InputError as error:
             status = _fail(str(error), 2)
         except OSError as error:

@@ -75,12 +75,7 @@ def build_parser() -> Parser:
         action="store_true",
         help="add each class's mean and covariance in your own columns, so that auto can rehearse",
     )
-    p.add_argument(
-        "--small-classes",
-        choices=("refuse", "drop", "keep"),
-        default="refuse",
-        help="what to do with a class of fewer than gmm.min_rows rows (default: refuse)",
-    )
+    _small_classes(p)
     _settings(p)
     _reading(p)
 
@@ -130,6 +125,7 @@ def build_parser() -> Parser:
         default="all",
         help="three: the first, middle and last by name",
     )
+    p.add_argument("--labels", type=int, default=0, metavar="N", help="also try N target labels")
     _choosing(p)
     _settings(p)
     _reading(p)
@@ -174,8 +170,18 @@ def build_parser() -> Parser:
     p.add_argument("--key", required=True, metavar="NAME.key")
     p.add_argument("--certificate", required=True, metavar="server.crt")
     _seconds(p, "--wait", 600, "for the server to start or to return")
+    _small_classes(p)
     _reading(p)
     return parser
+
+
+def _small_classes(p: Parser) -> None:
+    p.add_argument(
+        "--small-classes",
+        choices=("refuse", "drop", "keep"),
+        default="refuse",
+        help="what to do with a class of fewer than gmm.min_rows rows (default: refuse)",
+    )
 
 
 def _seconds(p: Parser, flag: str, default: float, purpose: str) -> None:

@@ -12,6 +12,7 @@ from msda_jax.api.shifts import measure_shift, write_harmonised
 from msda_jax.apps.cli import text
 from msda_jax.apps.cli.flags import config_of, options_of, output_path, pairs_of, seeds_of
 from msda_jax.core.errors import InputError
+from msda_jax.core.paths import fetched, is_remote
 from msda_jax.data.options import ReadOptions
 from msda_jax.diagnostics.calibration import DEFAULT_COVERAGE
 from msda_jax.engine.processes import is_writer
@@ -19,7 +20,19 @@ from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.storage import run_folder
 from msda_jax.storage.files import replacing, write_bytes, write_json
 from msda_jax.storage.label_sheet import write_sheet
+from msda_jax.storage.remote import uploaded
 from msda_jax.storage.report.words import estimate_line
+
+_OWN_UPLOADS = ("adapt", "sweep", "serve", "export")
+
+
+def run(args: Namespace) -> None:
+    command, out = globals()[args.command], getattr(args, "out", None)
+    if not is_remote(out) or args.command in _OWN_UPLOADS:
+        return command(args)
+    with uploaded(str(out)) as local:
+        command(Namespace(**vars(args) | {"out": str(local)}))
+    print(f"Uploaded to {out}")
 
 
 def demo(args: Namespace) -> None:
@@ -78,7 +91,9 @@ def predict(args: Namespace) -> None:
 
 
 def suggest(args: Namespace) -> None:
-    count = write_sheet(Path(args.run), args.count, output_path(args.out, ".csv", args.run))
+    count = write_sheet(
+        Path(fetched(args.run)), args.count, output_path(args.out, ".csv", args.run)
+    )
     print(f"Wrote {count} rows to {args.out}. Fill in label, then pass it to --target-labels.")
 
 
@@ -128,7 +143,7 @@ def export(args: Namespace) -> None:
 
 
 def inspect(args: Namespace) -> None:
-    print(text.describe(Path(args.path)))
+    print(text.describe(Path(fetched(args.path))))
 
 
 def embed(args: Namespace) -> None:
@@ -167,20 +182,11 @@ def sweep(args: Namespace) -> None:
 
 
 def benchmark(args: Namespace) -> None:
-    from msda_jax.api.benchmark import run_benchmark
+    from msda_jax.api.benchmark import Plan, run_benchmark
 
-    print(
-        run_benchmark(
-            args.folders,
-            Path(args.out),
-            methods=args.method,
-            three=args.targets == "three",
-            config=config_of(args),
-            seed=args.seed,
-            options=options_of(args),
-            task=args.task,
-        )
-    )
+    three, settings = args.targets == "three", (config_of(args), args.seed, options_of(args))
+    plan = Plan(args.method, three, args.labels, *settings, args.task)
+    print(run_benchmark(args.folders, Path(args.out), plan))
 
 
 def keygen(args: Namespace) -> None:
@@ -221,5 +227,6 @@ def join(args: Namespace) -> None:
         args.wait,
         options_of(args),
         args.task,
+        args.small_classes,
     )
     print("The server has finished.")

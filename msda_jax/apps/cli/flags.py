@@ -49,6 +49,9 @@ def output_path(name: str, suffix: str, data: str) -> Path:
         raise InputError(f"{out}: --out must name a {suffix} file.")
     if out.exists() and Path(data).exists() and out.samefile(data):
         raise InputError(f"{out}: --out would overwrite the input. Choose another name.")
+    from msda_jax.storage.run_folder import check_not_a_runs
+
+    check_not_a_runs(out)
     return out
 
 

@@ -32,6 +32,7 @@ from msda_jax.core.errors import InputError
 
 LAST_QUESTION = "finish"
 _POLL_SECONDS = 0.25
+_PATIENCE_SECONDS = 20  # After this, the server has given the site up.
 Answer = Callable[[str, Any], Any]
 
 
@@ -53,16 +54,19 @@ def serve_questions(
         raise InputError(
             f"{certificate}: not a certificate. It is the server's {keys.CERTIFICATE}."
         ) from error
-    deadline = time.monotonic() + wait
+    deadline, joined = time.monotonic() + wait, False
     with connection as client:
         for attempt in itertools.count():
             try:
                 node = Node(node_id=client.ActivateNode(greeting).node_id)
             except httpx.HTTPStatusError as error:
+                if joined and time.monotonic() < deadline:  # It still counts this site as online.
+                    time.sleep(1)
+                    continue
                 raise InputError(
                     f"{key_file}: the server refused this key. It lacks the matching .pub file, "
-                    "the "
-                    "key was in use within the last 20 s, or the two clocks differ."
+                    ""
+                    "the key was in use within the last 20 s, or the two clocks differ."
                 ) from error
             except httpx.TransportError as error:
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -76,13 +80,31 @@ def serve_questions(
                 time.sleep(1)
                 continue
             with contextlib.suppress(httpx.HTTPError):
-                return _session(client, node, answer)
+                return _session(client, node, answer, wait)
             print("Lost the server; waiting for it to return", file=sys.stderr)
-            deadline = time.monotonic() + wait
+            deadline, joined = time.monotonic() + wait, True
 
 
-def _session(client: FleetHttpClient, node: Node, answer: Answer) -> None:
-    ended = threading.Event()
+class _Patient:
+    """Repeats a call while the link is down, so that a question or an answer is not lost."""
+
+    def __init__(self, client: FleetHttpClient, wait: float) -> None:
+        self.client, self.wait = client, wait
+
+    def __getattr__(self, name: str) -> Callable[[Any], Any]:
+        def call(request: Any) -> Any:
+            deadline = time.monotonic() + self.wait
+            while time.monotonic() < deadline:
+                with contextlib.suppress(httpx.TransportError):
+                    return getattr(self.client, name)(request)
+                time.sleep(_POLL_SECONDS)
+            return getattr(self.client, name)(request)
+
+        return call
+
+
+def _session(client: FleetHttpClient, node: Node, answer: Answer, wait: float) -> None:
+    ended, patient = threading.Event(), _Patient(client, min(wait, _PATIENCE_SECONDS))
 
     def beat() -> None:
         request = SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
@@ -94,20 +116,22 @@ def _session(client: FleetHttpClient, node: Node, answer: Answer) -> None:
     try:
         kind = None
         while kind != LAST_QUESTION:
-            if (message := _pull(client, node)) is None:
+            if (message := _pull(patient, node)) is None:
                 time.sleep(_POLL_SECONDS)
                 continue
             kind, question = messages.opened(message, "the server")
             reply = Message(messages.content(kind, answer(kind, question)), reply_to=message)
             with contextlib.suppress(*[httpx.HTTPError] * (kind == LAST_QUESTION)):
-                _push(client, node, messages.identified(reply))
+                _push(
+                    client if kind == LAST_QUESTION else patient, node, messages.identified(reply)
+                )
     finally:
         ended.set()
         with contextlib.suppress(httpx.HTTPError):
             client.DeactivateNode(fleet.DeactivateNodeRequest(node_id=node.node_id))
 
 
-def _pull(client: FleetHttpClient, node: Node) -> Message | None:
+def _pull(client: Any, node: Node) -> Message | None:
     pulled = client.PullMessages(fleet.PullMessagesRequest(node=node))
     if not pulled.messages_list:
         return None
@@ -123,7 +147,7 @@ def _pull(client: FleetHttpClient, node: Node) -> Message | None:
     return messages.identified(message)
 
 
-def _push(client: FleetHttpClient, node: Node, reply: Message) -> None:
+def _push(client: Any, node: Node, reply: Message) -> None:
     request = fleet.PushMessagesRequest(
         node=node,
         messages_list=[message_to_proto(remove_content_from_message(reply))],

@@ -15,11 +15,12 @@ from msda_jax.api import runner
 from msda_jax.api.results import Result, conclude, save_result
 from msda_jax.apps.flower.link import Link
 from msda_jax.apps.flower.node import LAST_QUESTION
-from msda_jax.core.columns import Schema
+from msda_jax.core.columns import Schema, plain_name
 from msda_jax.core.config import flatten
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Problem
+from msda_jax.data.domain import Domain
 from msda_jax.data.encoding import slots_of
 from msda_jax.data.layout import check_names, common_layout, united
 from msda_jax.data.options import ReadOptions
@@ -57,14 +58,15 @@ def serve(
 ) -> Result:
     if config.federation.algorithm == "peer-to-peer":
         raise InputError("peer-to-peer averaging runs in one process only: use msda adapt.")
-    read_views(target, [], options, Schema(0))  # A bad file should fail before the sites are up.
+    # A bad file should fail before the sites are up.
+    own = read_views(target, [], options, Schema(0)).get(None)
     link = Link(listening.keys)
     with (
         runner.open_workspace(out, config, progress=True) as workspace,
         link.listening(listening.address),
     ):
         described = _gather(link, listening)
-        reading = _reading(described, options)
+        reading = _reading(described, options, own)
         rows = reading.rows(read_views(target, [], options, reading.schema), workspace)
         reading = dataclasses.replace(reading, imputer=rows.imputer)
         _check_one_task(described, task)
@@ -103,9 +105,13 @@ def _gather(link: Link, listening: Listening) -> Answers:
     return dict(sorted(described.items()))
 
 
-def _reading(described: Answers, options: ReadOptions) -> Reading:
+def _reading(described: Answers, options: ReadOptions, target: object) -> Reading:
     schemas = {f"Site {name}": site["schema"] for name, site in described.items()}
-    layout = common_layout(list(schemas.values()))
+    # The target breaks a tie, so that the odd site is the one that is named.
+    known = set(map(plain_name, target.schema.names)) if isinstance(target, Domain) else set()
+    layout = common_layout(
+        sorted(schemas.values(), key=lambda s: len(set(map(plain_name, s.names)) ^ known))
+    )
     for origin, own in schemas.items():
         check_names(origin, own, layout, strict=True)
     schema = united(layout, schemas)

@@ -19,6 +19,7 @@ from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.cmda_ot.averaging import client_of
 from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
+from msda_jax.methods.sites.guards import guard_small_classes
 
 
 @dataclasses.dataclass
@@ -72,6 +73,7 @@ def join(
     wait: float,
     options: ReadOptions,
     task: str | None,
+    small: str,
 ) -> None:
     workspace = Workspace()
     entries = read_sources([source], options)
@@ -79,6 +81,7 @@ def join(
     own, *others = prepared.sources
     if others or not isinstance(own, Source):
         raise InputError(f"{source}: a site needs the rows of one domain.")
+    own = guard_small_classes(own, source, load_config().gmm.min_rows, small)
     for note in prepared.notes:
         print(f"Warning: {note}", file=sys.stderr)
     serve_questions(address, key, certificate, wait, _Site(prepared, own, workspace).answer)

@@ -17,7 +17,7 @@ from msda_jax.engine import devices
 from msda_jax.engine.phases import Workspace
 from msda_jax.nn.scaler import Scaler
 from msda_jax.ops.class_ot import class_regularized_ot
-from msda_jax.ops.measures import centred, squared_distances, weighted_points
+from msda_jax.ops.measures import centred, dot, squared_distances, weighted_points
 from msda_jax.ops.sinkhorn import barycentric_map
 
 _BYTES_PER_ENTRY = 32  # The solver holds up to eight float32 arrays the size of the plan.
@@ -77,7 +77,7 @@ def transport_block(
     target, b = weighted_points(block["target"], block["b"])
     # Centring each side leaves the plan as it is, and keeps the domains' offset out of the unit.
     cost = squared_distances(centred(x, a)[0], centred(target, b)[0])
-    mean_cost = a @ cost @ b
+    mean_cost = dot(dot(a, cost), b)
     unit = jnp.where(relative & (mean_cost > 0), mean_cost, 1.0)
     solved = class_regularized_ot(
         cost,

@@ -14,6 +14,7 @@ from msda_jax.nn.network import Network, batch_forward
 from msda_jax.nn.steps import Metrics, Step, descent_step
 from msda_jax.ops import information
 from msda_jax.ops.combine import combine_predictions, shares
+from msda_jax.ops.measures import dot
 
 
 def source_weights(logits: Array) -> Array:
@@ -51,7 +52,7 @@ class Joint(Recipe):
             )
             place = jax.nn.one_hot(jnp.array(columns), self.classes)
             embeddings.append(jnp.sqrt(weights[k]) * information.unit_rows(z))
-            predictions.append(jax.nn.softmax(logits) @ place)
+            predictions.append(dot(jax.nn.softmax(logits), place))
             known.append(place.any(axis=0))
         p = combine_predictions(jnp.stack(predictions), jnp.stack(known), weights)
         pseudo, centroids = information.centroid_loss(jnp.hstack(embeddings), p, carry["centroids"])

@@ -14,7 +14,11 @@ from msda_jax.methods.sites.moments import Moments
 from msda_jax.nn.member import Member
 
 
-@stored("Site", "member gmm counts error gmm_distance curves trained_as", added={"moments": 2})
+@stored(
+    "Site",
+    "member gmm counts error gmm_distance curves trained_as",
+    added={"moments": 2, "unlearnable": 2},
+)
 @dataclasses.dataclass(frozen=True, eq=False)
 class Site:
     """All that a source shares in the source-free methods. It holds no source row.
@@ -25,6 +29,7 @@ class Site:
         gmm_distance: The sliced distance from its embeddings to the GMM: another term.
         trained_as: Its name when trained. Keys derive from it, so renaming a bundle is harmless.
         moments: Its class Gaussians in the input space, if it chose to share them.
+        unlearnable: True if its labels follow no pattern in its rows.
     """
 
     member: Member
@@ -35,6 +40,7 @@ class Site:
     curves: Curves
     trained_as: str
     moments: Moments | None = None
+    unlearnable: bool | None = None
 
     @property
     def name(self) -> str:

@@ -17,13 +17,13 @@ from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
+from msda_jax.methods.sites.guards import is_unlearnable
 from msda_jax.methods.sites.site import Site
 from msda_jax.nn.architecture import Architecture
 from msda_jax.nn.member import Member
 from msda_jax.nn.network import Network, architecture_for, initial_variables, lane_bytes
 from msda_jax.nn.scaler import Scaler, fit_scaler, label_scale
-from msda_jax.ops.gmm import fit_gmm, sample_gmm
-from msda_jax.ops.sliced import sliced_wasserstein
+from msda_jax.ops.gmm import fit_gmm
 
 _DISTANCE_ROWS = 1024
 
@@ -101,7 +101,12 @@ def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[S
         for slot, request in zip(slots, requests, strict=True)
     ]
     summaries = workspace.run(gmm_slots, fit_gmms)
-    return [Site(**model, **summary) for model, summary in zip(models, summaries, strict=True)]
+    sources = {request.source.digest: request.source for request in requests}
+    noise = {digest: is_unlearnable(source) or None for digest, source in sources.items()}
+    return [
+        Site(**model, **summary, unlearnable=noise[request.source.digest])
+        for model, summary, request in zip(models, summaries, requests, strict=True)
+    ]
 
 
 def _label(source: Source) -> tuple[float, float] | None:
@@ -172,7 +177,18 @@ def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
 
 
 def distance_to_gmm(z: np.ndarray, gmm: GMM) -> float:
-    """Estimates the sliced 2-Wasserstein distance from embeddings to a GMM."""
+    """Estimates the sliced 2-Wasserstein distance from embeddings to a GMM.
+
+    It is so small a job that NumPy has finished before XLA would have compiled it.
+    """
+    rng, width = np.random.default_rng(0), z.shape[1]
+    edges = np.round(np.cumsum(gmm.prior) / np.sum(gmm.prior) * _DISTANCE_ROWS).astype(int)
+    noise = np.split(rng.standard_normal((_DISTANCE_ROWS, width), np.float32), edges[:-1])
+    samples = np.vstack(
+        [m + own @ c.T for m, c, own in zip(gmm.mean, gmm.chol, noise, strict=True)]
+    )
+    directions = rng.standard_normal((200, width), np.float32)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     rows = np.resize(sample_rows(len(z), _DISTANCE_ROWS), _DISTANCE_ROWS)
-    samples, _ = sample_gmm(key_for(0, "samples"), gmm, _DISTANCE_ROWS)
-    return float(sliced_wasserstein(key_for(0, "directions"), z[rows], samples)) ** 0.5
+    ours, theirs = (np.sort(directions @ points.T) for points in (z[rows], samples))
+    return float(np.sqrt(np.mean((ours - theirs) ** 2)))

@@ -9,11 +9,11 @@ import numpy as np
 from msda_jax.core.problem import REGRESSION, SAMPLE_ROWS, Problem, Target
 from msda_jax.diagnostics.criteria import pair_agreement
 from msda_jax.methods.protocol import Outcome
+from msda_jax.methods.sites.guards import small_classes
 from msda_jax.methods.sites.site import Site
 from msda_jax.methods.sites.training import distance_to_gmm
 from msda_jax.nn.ensemble import Ensemble
 from msda_jax.nn.member import Member
-from msda_jax.ops.combine import shares
 
 TRUSTED = 0.5
 _LEAST_AGREEMENT = 0.15
@@ -29,7 +29,9 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
     confident = _confident_rows(even, problem.target, settings.threshold)
     distance = np.array([target_distance(site, site.member, sample) for site in sites])
     pairs = pair_agreement(np.concatenate(list(even.votes(sample)), axis=1), even.known)
-    trust = _trust(pairs)
+    learnable = np.array([not site.unlearnable for site in sites])
+    trust = _trust(pairs) * (learnable if learnable.any() else 1)
+    trust = trust if trust.max() >= TRUSTED else learnable * 1.0
     scores = {
         "confidence": confident,
         "agreement": confident * trust,
@@ -37,7 +39,7 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
         "uniform": even.weights,
     }[settings.weighting]
 
-    warnings = []
+    warnings = _unlearnable(sites)
     if not scores.any():
         warnings.append("No source is confident on any target row, so all have equal weights.")
     if pairs.count() and pairs.max() < _LEAST_AGREEMENT:
@@ -46,7 +48,7 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
         )
     facts: dict[str, dict[str, Any]] = {}
     for site, count, gap, trusted in zip(sites, confident, distance, trust, strict=True):
-        if trusted < TRUSTED:
+        if trusted < TRUSTED and not site.unlearnable:
             warnings.append(
                 f"{site.name} disagrees with the other sources. It may be mislabelled, or unlike "
                 "the target."
@@ -63,10 +65,15 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
             warnings.append(
                 f"{site.name}: the Gaussian of a tiny class reveals its rows' embeddings: {tiny}."
             )
-    model = dataclasses.replace(even, weights=np.asarray(shares(scores)))
+    model = dataclasses.replace(even, weights=_shares(scores))
     weights = {site.name: float(w) for site, w in zip(sites, model.weights, strict=True)}
     curves = {f"{site.name}: source training": site.curves for site in sites}
     return Outcome(model, model, weights, facts, warnings=warnings, curves=curves)
+
+
+def _shares(scores: np.ndarray) -> np.ndarray:
+    scores = np.where(scores.any(), scores, 1).astype(np.float32)
+    return scores / scores.sum()
 
 
 def _weighted_regressors(problem: Problem, sites: Sequence[Site], even: Ensemble) -> Outcome:
@@ -74,7 +81,7 @@ def _weighted_regressors(problem: Problem, sites: Sequence[Site], even: Ensemble
     sample = problem.target.sample(SAMPLE_ROWS)
     distance = np.array([target_distance(site, site.member, sample) for site in sites])
     if problem.config.ensemble.weighting != "uniform":
-        even = dataclasses.replace(even, weights=np.asarray(shares(1 / (distance + 1e-12))))
+        even = dataclasses.replace(even, weights=_shares(1 / (distance + 1e-12)))
     facts = {
         site.name: {
             "rows": int(site.counts.sum()),
@@ -86,8 +93,21 @@ def _weighted_regressors(problem: Problem, sites: Sequence[Site], even: Ensemble
     }
     curves = {f"{site.name}: source training": site.curves for site in sites}
     return Outcome(
-        even, even, dict(zip(facts, even.weights.tolist(), strict=True)), facts, curves=curves
+        even,
+        even,
+        dict(zip(facts, even.weights.tolist(), strict=True)),
+        facts,
+        warnings=_unlearnable(sites),
+        curves=curves,
     )
+
+
+def _unlearnable(sites: Sequence[Site]) -> list[str]:
+    return [
+        f"{site.name} cannot predict its own held-out rows. Check its labels."
+        for site in sites
+        if site.unlearnable
+    ]
 
 
 def _trust(pairs: np.ma.MaskedArray) -> np.ndarray:
@@ -96,12 +116,6 @@ def _trust(pairs: np.ma.MaskedArray) -> np.ndarray:
         return np.ones(len(pairs))
     support = np.ma.maximum(pairs, 0).mean(axis=1)
     return np.ma.filled(2 * support / support.max(), 1.0).clip(0.01, 1) ** 2
-
-
-def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:
-    """Lists the classes with fewer than `least` rows."""
-    pairs = zip(classes, counts, strict=True)
-    return ", ".join(f"{name!r} ({n} row{'s' * int(n != 1)})" for name, n in pairs if n < least)
 
 
 def target_distance(site: Site, member: Member, sample: Target) -> float:

@@ -1,0 +1,113 @@
+"""Starting fast, and devices and hosts that are not here, through stand-ins."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+
+import msda_jax
+from msda_jax.engine import devices, hosts, loop
+from msda_jax.nn.architecture import Architecture, forward, layer_shapes, shapes_of
+from msda_jax.nn.network import Network, initial_variables
+from tests import toy
+
+V2 = Path(__file__).parent / "storage/v2"
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "absent"),
+    [
+        (["predict", V2 / "run", V2 / "t.csv", "--out", "p.csv"], 0, "jax sklearn"),
+        (["inspect", V2 / "a.msda"], 0, "jax sklearn"),
+        (["inspect", V2 / "run"], 0, "jax sklearn"),
+        (
+            ["shift", "--source", V2 / "t.csv", "--target", V2 / "t.csv", "--out", "s.json"],
+            0,
+            "jax sklearn",
+        ),
+        (["adapt", "--source", "no.csv", "--target", V2 / "t.csv", "--out", "r"], 2, "jax pyarrow"),
+        (["demo", "--set", "adapt.steps=0"], 2, "jax pyarrow"),
+    ],
+)
+def test_light_commands_import_nothing_heavy(words, status, absent, tmp_path):
+    code = "import sys, msda_jax.cli as c; print(c.main(sys.argv[1:]), *sys.modules)"
+    out = subprocess.check_output([sys.executable, "-c", code, *words], text=True, cwd=tmp_path)
+    found, *modules = out.splitlines()[-1].split()
+    assert (int(found), set(modules) & set(absent.split())) == (status, set())
+
+
+def test_a_python_caller_gets_the_cache_and_keeps_its_settings(tmp_path):
+    code = """
+import jax
+from tests import toy
+before = dict(jax.config.values)
+toy.adapt(toy.sources(1), toy.target(), "source-only")
+print(all(jax.config.values[name] == value for name, value in before.items()))
+"""
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    out = subprocess.check_output(
+        [sys.executable, "-c", code], env=plain | {"MSDA_CACHE": str(tmp_path)}, cwd=V2.parents[2]
+    )
+    assert out.strip() == b"True"
+    assert any((tmp_path / "compiled").iterdir())
+
+
+@pytest.mark.parametrize("own_stats", [False, True])
+def test_numpy_runs_a_network_as_flax_does(own_stats):
+    shape, rng = Architecture(5, (7, 4), 3, True), np.random.default_rng(0)
+    variables = initial_variables(shape, np.zeros(2, np.uint32))
+    variables = jax.tree.map(lambda a: a + rng.uniform(size=a.shape).astype("f"), variables)
+    x = rng.normal(size=(20, 5)).astype("f")
+    expected, _ = Network(shape).apply(variables, x, batch_stats=own_stats, mutable="batch_stats")
+    for ours, theirs in zip(forward(variables, x, own_stats=own_stats), expected, strict=False):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    assert shapes_of(variables) == layer_shapes(shape)
+
+
+@pytest.mark.parametrize(("stats", "gigabytes"), [(None, 4), ({}, 4), ({"bytes_limit": 2**34}, 8)])
+def test_the_memory_budget(stats, gigabytes):
+    device = SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
+    assert devices.memory_budget(device) == gigabytes * 2**30
+
+
+@pytest.mark.parametrize("fitting", [1, 0])
+def test_running_out_of_memory_halves_the_lanes_and_then_names_the_setting(fitting, monkeypatch):
+    real = loop.program
+
+    def program(recipe):
+        def run(state, data, *rest):
+            if data["key"].shape[1] > fitting:
+                raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+            return real(recipe)(state, data, *rest)
+
+        return run
+
+    monkeypatch.setattr(loop, "program", program)
+    if fitting:
+        assert toy.adapt(toy.sources(), toy.target()).summary["accuracy"] > 0.95
+    else:
+        with pytest.raises(msda_jax.InputError, match=r"compute\.lanes_per_device"):
+            toy.adapt(toy.sources(), toy.target())
+
+
+@pytest.mark.parametrize(
+    ("coordinator", "flag", "expected"),
+    [
+        ("host0:12", None, "[::]:12"),
+        ("127.0.0.1:12", None, "127.0.0.1:12"),
+        ("host0:12", "10.0.0.2", "10.0.0.2:12"),
+    ],
+)
+def test_where_the_coordinator_listens(coordinator, flag, expected):
+    assert hosts.bind_address(coordinator, flag) == expected
+
+
+@pytest.mark.parametrize(("tasks", "expected"), [("2", {"local_device_ids": [0, 1, 2]}), ("6", {})])
+def test_a_lone_slurm_task_takes_all_its_nodes_gpus(tasks, expected):
+    job = {"SLURM_NTASKS": tasks, "SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "4,5,7"}
+    assert hosts.slurm_devices(job) == expected
