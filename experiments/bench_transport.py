@@ -1,4 +1,8 @@
-"""Class-regularised transport against POT's `sinkhorn_l1l2_gl`, with default stopping rules.
+"""Class-regularised transport against POT's `sinkhorn_l1l2_gl`, in float64 and float32.
+
+Ours is float32. `ratio` is against POT's faster precision, with both default stopping rules. The
+equal-accuracy ratio tightens our tolerance until our marginal error is no more than that of POT's
+float32, or down to 1e-5, which is about all that float32 holds.
 
 On a GPU, POT runs on PyTorch on that GPU.
 """
@@ -26,7 +30,7 @@ def objective(plan: np.ndarray, cost: np.ndarray, labels: np.ndarray) -> float:
 
 
 def pot_plan(cost: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    a, b = (np.full(size, 1 / size) for size in cost.shape)
+    a, b = (np.full(size, 1 / size, cost.dtype) for size in cost.shape)
     arrays = [a, labels, b, cost]
     if jax.default_backend() == "gpu":
         import torch
@@ -48,21 +52,31 @@ def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray) -> Rows:
         eta=ETA,
     )
     (first,), (own,) = race([solve], 5)
-    start = time.perf_counter()
-    theirs = pot_plan(cost, labels)
-    peer, solved = time.perf_counter() - start, solve()
+    solved, plans, seconds = solve(), {}, {}
+    for dtype in ("float64", "float32"):
+        start = time.perf_counter()
+        plans[dtype] = pot_plan(cost.astype(dtype), labels)
+        seconds[dtype] = time.perf_counter() - start
+    errors = {
+        dtype: sum(np.abs(plan.sum(axis) - 1 / cost.shape[1 - axis]).sum() for axis in (0, 1))
+        for dtype, plan in plans.items()
+    }
+    tolerance = float(np.clip(np.nan_to_num(errors["float32"], nan=1), 1e-5, 1e-3))
+    _, (exact,) = race([functools.partial(solve, tolerance=tolerance)], 3)
     row = {
         "size": f"{len(x)} x {len(target)}",
         "ours s": own,
-        "POT s": peer,
-        "ratio": peer / own,
+        **{f"POT {dtype} s": value for dtype, value in seconds.items()},
+        "ratio": min(seconds.values()) / own,
+        "equal-accuracy ratio": min(seconds.values()) / exact,
         "compile s": max(first - own, 0),
-        "objective, ours - POT": objective(solved.plan, cost, labels)
-        - objective(theirs, cost, labels),
+        **{
+            f"objective, ours - POT {dtype}": objective(solved.plan, cost, labels)
+            - objective(plan, cost, labels)
+            for dtype, plan in plans.items()
+        },
         "marginal error": float(solved.marginal_error),
-        "POT's marginal error": sum(
-            np.abs(theirs.sum(axis) - 1 / cost.shape[1 - axis]).sum() for axis in (0, 1)
-        ),
+        **{f"POT {dtype} marginal error": float(error) for dtype, error in errors.items()},
         "converged": bool(solved.converged),
     }
     return [row]
@@ -71,7 +85,9 @@ def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray) -> Rows:
 def main() -> None:
     study, rng = Study(parser(__doc__)), np.random.default_rng(0)
     cases = {}
-    for size in [100] if study.quick else [500, 1000, 4000]:
+    for size in (
+        [100] if study.quick else [1000] if jax.default_backend() == "cpu" else [1000, 4000]
+    ):
         labels, centres = np.arange(size) % 10, rng.normal(size=(10, 32))
         x, target = centres[labels] + rng.normal(size=(2, size, 32))
         cases[f"synthetic {size}"] = (x, labels, target + 0.5)

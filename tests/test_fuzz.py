@@ -4,11 +4,12 @@ import contextlib
 import json
 import os
 import random
+import resource
 import signal
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import safetensors.numpy
 
@@ -74,13 +75,14 @@ def capped():
 
     before = signal.signal(signal.SIGVTALRM, late)
     signal.setitimer(signal.ITIMER_VIRTUAL, 60)
-    tracemalloc.start()
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = psutil.Process().memory_info().vms
+    resource.setrlimit(resource.RLIMIT_AS, (used + 2**31, limits[1]))
     try:
         with contextlib.suppress(msda_jax.InputError):
             yield
-        assert tracemalloc.get_traced_memory()[1] < 2**28
     finally:
-        tracemalloc.stop()
+        resource.setrlimit(resource.RLIMIT_AS, limits)
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
 

@@ -29,6 +29,8 @@ from msda_jax.storage.predictions import Predictions
 from msda_jax.storage.remote import uploaded
 from msda_jax.storage.run_folder import MODEL
 
+_TRIAL_ROWS = 7
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
@@ -151,13 +153,15 @@ def load_model(path: PathLike, *, encoder: Any = None) -> Model:
 
 
 def _try_out(model: Model) -> None:
-    """Predicts one typical row, which shows whether a file's parts fit together."""
+    """Predicts typical rows, which shows whether a file's parts fit together."""
     reading = model.reading
     if reading.imputer is None or len({e.backbone for e in reading.extractors.values()}) > 1:
         return
-    x = reading.imputer(np.full((1, reading.schema.encoded_width), np.nan))
+    x = reading.imputer(np.full((_TRIAL_ROWS, reading.schema.encoded_width), np.nan))
     rows = Rows(Target("", x), Domain("", x))
     found = model.finished(rows, model.ensemble.probabilities(rows.target))
+    if found.probabilities.shape != (_TRIAL_ROWS, len(model.classes)) or found.labels.ndim != 1:
+        raise ValueError("its outputs have the wrong shape")
     if not np.isfinite(found.probabilities if model.classes else found.labels).all():
         raise ValueError("it predicts no number")
     if model.calibration:

@@ -17,7 +17,8 @@ _CLEAR = 2.0  # Points, or percent of the error.
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     cells = (
-        "| " + " | ".join(html.escape(c).replace("|", "\\|") for c in line) + " |" for line in lines
+        "| " + " | ".join(html.escape(c, quote=False).replace("|", "\\|") for c in line) + " |"
+        for line in lines
     )
     return "\n".join([f"## {title}", "", *cells, ""])
 

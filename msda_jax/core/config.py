@@ -70,11 +70,11 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise InputError(f"{path}: neither a config file nor a preset ({', '.join(PRESETS)}).")
     try:
         tree = tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not a TOML config: {error}") from error
     return _on_preset(tree, path)
 
@@ -106,7 +106,7 @@ def _checked(key: str, value: Any, default: Any) -> Any:
 def _number(key: str, value: Any, *, whole: bool) -> float:
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         number = math.nan
     names = {key, key.rpartition(".")[2]}
     rules = {

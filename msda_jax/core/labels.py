@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 MISSING = ""
-_WHOLE = re.compile(r"[+-]?(0|[1-9]\d*)(\.0*)?|[+-]?\d\.\d+[eE][+-]?\d\d?")
+_WHOLE = re.compile(r"[+-]?(0|[1-9]\d{0,300})(\.0*)?|[+-]?\d\.\d+[eE][+-]?\d\d?")
 # "NA" and "None" are not here: in text they can be real values.
 BLANKS = ("", "nan", "NaN", "NAN", "NaT", "N/A", "n/a", "#N/A", "NULL", "null", "Null", "<NA>", "?")
 

@@ -13,6 +13,11 @@ def check_reading(schema: Schema, extractors: Iterable[Extractor]) -> None:
     names = [*schema.names, *(level for column in schema.kinds for level in column.levels)]
     sound = (
         schema.width == len(set(schema.names)) == len(schema.names) == len(schema.kinds)
+        and all(
+            part is None or (isinstance(part, tuple) and part)
+            for part in (schema.features, schema.columns)
+        )
+        and all(isinstance(column.levels, tuple) for column in schema.kinds)
         and all(isinstance(name, str) for name in [*names, *(e.backbone for e in extractors)])
         and all(c.kind in (NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED) for c in schema.kinds)
         and all(bool(column.levels) == (column.kind == CATEGORY) for column in schema.kinds)

@@ -80,7 +80,7 @@ def test_an_uneven_target_of_two_overlapping_classes_is_not_evened_out(seed, con
 
     sources, target = [domain(name, 0.5) for name in "abc"], domain("target", 0.08)
     summary = toy.adapt(sources, target, "auto", config=config).summary
-    evened = "own mean" if summary["rehearsal"] else "normalised"
+    evened = "shared balanced clusters" if summary["rehearsal"] else "normalised"
     assert summary["scores"]["candidate_accuracy"][evened] < 0.75
     assert summary["accuracy"] > summary["unadapted_accuracy"] - 0.02
     assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] != "helped"

@@ -194,6 +194,17 @@ def test_the_benchmark_scores_peers_and_does_not_run_twice(msda, tmp_path):
 
 
 def test_labelled_validation_rows_overrule_the_rehearsal():
-    sources, target = toy.sources(shift=0), toy.target(shift=4)
-    assert toy.adapt(sources, target, "auto").summary["accuracy"] < 0.8
-    assert toy.adapt(sources, target, "auto", validation=target).summary["accuracy"] > 0.95
+    sources, target = shifted()
+    # These labels say that the unadapted model is right, though no rehearsal would.
+    given = toy.changed(
+        target, y=toy.adapt(sources, target, "auto").unadapted.predict(target).labels
+    )
+    summary = toy.adapt(sources, target, "auto", validation=given).summary
+    assert summary["accuracy"] < 0.8
+
+
+def test_a_shift_from_one_class_to_another_is_not_taken_for_uneven_shares():
+    near = toy.target(shift=0, rows=150)
+    dog, cat = (near.x[near.y == name].mean(axis=0) for name in ("dog", "cat"))
+    summary = toy.adapt(toy.sources(), toy.changed(near, x=near.x + dog - cat), "auto").summary
+    assert summary["accuracy"] > 0.95 > 0.7 > summary["unadapted_accuracy"]

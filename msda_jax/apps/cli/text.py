@@ -127,7 +127,8 @@ def describe(path: Path) -> str:
         )
         lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
         lines += [MOMENTS_REVEAL] * (site.moments is not None)
-    return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
+    with container.intact(path):
+        return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
 
 
 def _describe_run(path: Path) -> str:
@@ -160,4 +161,4 @@ def _contents(value: Any, name: str) -> Iterator[tuple[str, str]]:
     elif isinstance(value, np.ndarray):
         yield name, f"{value.dtype} array {list(value.shape)}"
     else:
-        yield name, json.dumps(value, ensure_ascii=False)
+        yield name, json.dumps(value, ensure_ascii=False, default=lambda part: type(part).__name__)

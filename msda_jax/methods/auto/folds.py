@@ -15,7 +15,7 @@ from msda_jax.diagnostics.metrics import points
 from msda_jax.diagnostics.survey import Survey, survey_of
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.auto.frames import FRAMES, SHARED_FRAMES
-from msda_jax.methods.auto.portfolio import REFINEMENTS, Portfolio, truth_of
+from msda_jax.methods.auto.portfolio import Portfolio, truth_of
 from msda_jax.methods.auto.training import Effort
 from msda_jax.methods.auto.trust import suspects
 from msda_jax.nn.pooled import Pooled
@@ -137,7 +137,7 @@ def _play(
         return records, kinds if records else list(SHARED_FRAMES)
 
     records, kinds = all_folds(None)
-    shares = _unrehearsed_shares(portfolio, trusted, fitted["shared"][1], records, survey)
+    shares = _unrehearsed_shares(portfolio, trusted, fitted["shared"][1], records, survey, light)
     if shares is not None:
         records, kinds = all_folds(shares)
     fitted |= {k: portfolio.fit(k, trusted, survey, full) for k in kinds if k not in fitted}
@@ -173,6 +173,7 @@ def _unrehearsed_shares(
     real: Mapping[str, np.ndarray],
     records: Sequence[Mapping[str, Any]],
     survey: Survey,
+    effort: Effort,
 ) -> np.ndarray | None:
     """Returns the target's class shares if they seem more uneven than any fold's did.
 
@@ -191,8 +192,11 @@ def _unrehearsed_shares(
     if target <= max(folds) + _UNREHEARSED_SKEW:
         return None
     # A shift can skew the predictions too. Truly uneven shares show in one of two more ways.
-    free, even = (survey.consistency(real[f"shared {name}"]) for name in REFINEMENTS[:2])
-    splits_clusters = free - even > _FRAYING
+    own = portfolio.fit("own", among, survey, effort)[1]
+    even = max(
+        map(survey.consistency, (real["shared balanced clusters"], own["own balanced clusters"]))
+    )
+    splits_clusters = survey.consistency(real["shared clusters"]) - even > _FRAYING
     explained = portfolio.shares_explain(survey.sample.x, shares(real), among)
     return shares(real) if splits_clusters or explained else None
 

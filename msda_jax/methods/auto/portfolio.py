@@ -115,13 +115,21 @@ class Portfolio:
         return float(np.sqrt(squares.clip(0)).mean())
 
     def shares_explain(self, x: np.ndarray, shares: np.ndarray, among: Sequence[int]) -> bool:
-        """Says if other class `shares` account for a good part of the rows' offset."""
+        """Says if other class `shares` account for the rows' offset, and for their spread.
+
+        A shift along the line between two classes mimics the offset, but leaves the spread.
+        """
         z = np.vstack([self.parts["plain"][i].z for i in among])
         members = goals(np.concatenate([self.y[i] for i in among]), len(self.classes))
-        expected = shares @ (members.T @ z / np.maximum(members.sum(axis=0), 1)[:, None])
-        found = self.spaces["plain"].frame(x)(x).mean(axis=0)
+        members /= np.maximum(members.sum(axis=0), 1)
+        centre, rows = z.mean(axis=0), self.spaces["plain"].frame(x)(x)
+        means = members.T @ (z - centre)
+        miss = np.linalg.norm(rows.mean(axis=0) - centre - shares @ means)
+        weights, apart = members @ shares, (z - centre) @ means.T
+        uneven = weights @ np.sum((apart - weights @ apart) ** 2, axis=1)
+        usual, found = apart.var(axis=0).sum(), (rows @ means.T).var(axis=0).sum()
         return bool(
-            np.linalg.norm(found - expected) < 1.2 * np.linalg.norm(expected - z.mean(axis=0))
+            miss < 1.2 * np.linalg.norm(shares @ means) and abs(found - uneven) < abs(found - usual)
         )
 
 
