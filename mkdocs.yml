@@ -1,9 +1,11 @@
 site_name: msda_jax
 nav:
   - index.md
+  - tutorial.md
   - usage.md
   - data.md
   - methods.md
+  - trust.md
   - configuration.md
   - extending.md
   - privacy.md

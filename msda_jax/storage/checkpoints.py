@@ -1,7 +1,6 @@
 """Orbax checkpoints, one folder for each source, phase and fingerprint."""
 
 import contextlib
-import functools
 import re
 import shutil
 import warnings
@@ -100,12 +99,7 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(doomed))
 
 
-@functools.cache
 def _orbax() -> Any:
-    """Returns a checkpointer for this host alone. Orbax's v1 interface waits for every host."""
-    import orbax.checkpoint as ocp  # Slow to import, and runs in memory never need it.
+    from msda_jax.storage import host_orbax  # Slow to import, and runs in memory never need it.
 
-    host = host_index()
-    own = ocp.options.MultiprocessingOptions(host, {host}, barrier_sync_key_prefix=f"host{host}")
-    alone = {"multiprocessing_options": own}
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**alone), **alone)
+    return host_orbax.checkpointer(host_index())
