@@ -2,10 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 _MAX_INDEX_BITS = 16
 _MAX_INVERSION = 1e-3  # As a share of a row's interquartile range.
+_FEWEST_ROWS, _MOST_ROWS = 48, 128  # Fewer are not vectorised, and more outgrow the cache.
+_MOST_NETWORK_VALUES = 2**14
 
 
 def sort_rows(values: Array) -> tuple[Array, Array]:
@@ -40,7 +43,7 @@ def _packed_order(values: Array) -> Array:
     share = (values - low) / jnp.where(high > low, high - low, 1.0)
     level = jnp.clip(share * levels, 0, levels).astype(jnp.uint32)
     packed = (level << index_bits) | jnp.arange(count, dtype=jnp.uint32)
-    order = (jax.lax.sort(packed, is_stable=False) & (2**index_bits - 1)).astype(jnp.int32)
+    order = (_sorted(packed) & (2**index_bits - 1)).astype(jnp.int32)
 
     # Values within one level may swap, which matters only if an outlier made the levels coarse.
     ranked = _take(values, order)
@@ -53,3 +56,32 @@ def _packed_order(values: Array) -> Array:
 
     # Under vmap a `cond` would always run both branches; a loop of at most one pass does not.
     return jax.lax.while_loop(lambda state: state[0], repair, (too_coarse, order))[1]
+
+
+def _sorted(keys: Array) -> Array:
+    """Sorts each row of [p, n] keys. With many rows, a network sorts them side by side."""
+    rows, count = keys.shape
+    if rows < _FEWEST_ROWS or not 1 < count <= _MOST_NETWORK_VALUES:
+        return jax.lax.sort(keys, is_stable=False)
+    blocks = -(-rows // _MOST_ROWS)
+    width = -(-rows // (8 * blocks)) * 8
+    split = jnp.pad(keys, [(0, blocks * width - rows), (0, 0)]).reshape(blocks, width, count)
+    return jax.lax.map(_bitonic, split.swapaxes(1, 2)).swapaxes(1, 2).reshape(-1, count)[:rows]
+
+
+def _bitonic(keys: Array) -> Array:
+    """Sorts the columns of [n, p] keys. Every exchange points one way, so n may be any size."""
+    places = jnp.arange(len(keys), dtype=jnp.int32)
+    flips = [
+        2**bit if bit < level else 2 ** (level + 1) - 1
+        for level in range((len(keys) - 1).bit_length())
+        for bit in range(level, -1, -1)
+    ]
+
+    def exchange(keys: Array, flip: Array) -> tuple[Array, None]:
+        partners = jnp.where(places ^ flip < len(keys), places ^ flip, places)
+        other = keys.at[partners].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        first = (places < partners)[:, None]
+        return jnp.where(first, jnp.minimum(keys, other), jnp.maximum(keys, other)), None
+
+    return jax.lax.scan(exchange, keys, np.array(flips, np.int32))[0]

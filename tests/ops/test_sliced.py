@@ -65,6 +65,14 @@ def test_fast_sort_survives_an_outlier(outlier):
     np.testing.assert_allclose(jax.jit(sort_rows)(values)[0], np.sort(values), atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(48, 1), (48, 2), (50, 37), (48, 256), (200, 465)])
+def test_many_rows_are_sorted_side_by_side(shape):
+    values = np.random.default_rng(0).integers(100, size=(2, *shape)).astype(np.float32)
+    found, order = jax.jit(jax.vmap(sort_rows))(values)
+    np.testing.assert_array_equal(found, np.sort(values))
+    np.testing.assert_array_equal(order, np.argsort(values, kind="stable"))
+
+
 def test_unequal_widths_are_refused():
     with pytest.raises(AssertionError):
         sliced_wasserstein(KEY, np.ones((3, 2)), np.ones((3, 4)))
