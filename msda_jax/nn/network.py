@@ -11,27 +11,9 @@ import numpy as np
 from jax import Array
 
 from msda_jax.core.arrays import Tree
-from msda_jax.nn.architecture import NORM_EPSILON, Architecture, Variables
+from msda_jax.nn.architecture import Architecture, Variables
 from msda_jax.nn.encoder import described, without_dropout
-
-
-@jax.custom_vjp
-def _matmul(x: Array, kernel: Array) -> Array:
-    return jnp.matmul(x, kernel, preferred_element_type=jnp.float32)
-
-
-def _matmul_gradients(inputs: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
-    """Autodiff computes the kernel's gradient transposed, which makes Adam slow on a CPU."""
-    x, kernel = inputs
-    g = g.astype(x.dtype)
-    return g @ kernel.T, x.T @ g
-
-
-_matmul.defvjp(lambda x, kernel: (_matmul(x, kernel), (x, kernel)), _matmul_gradients)
-
-
-def _dot_general(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
-    return _matmul(x, kernel)
+from msda_jax.nn.layers import NormElu, dot_general
 
 
 class Network(nn.Module):
@@ -50,14 +32,11 @@ class Network(nn.Module):
                 z = encoder.module.clone(parent=self, name="encoder")(x, train=batch_stats)
             z = z.astype(jnp.float32)
             return z, Head(self.architecture, name="head")(z)
-        dense = functools.partial(nn.Dense, dtype=self.matmul_dtype, dot_general=_dot_general)
+        dense = functools.partial(nn.Dense, dtype=self.matmul_dtype, dot_general=dot_general)
         for i, width in enumerate(self.architecture.widths):
             x = nn.Dropout(self.dropout, deterministic=False)(x)
             x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
-            norm = nn.BatchNorm(
-                not batch_stats, momentum=0.9, epsilon=NORM_EPSILON, name=f"norm{i}"
-            )
-            x = nn.elu(norm(x))
+            x = NormElu(name=f"norm{i}")(x, batch_stats=batch_stats)
         rows = x if self.architecture.widths else nn.Dropout(self.dropout, deterministic=False)(x)
         return x, Head(self.architecture, name="head")(rows)
 
