@@ -52,7 +52,7 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("images", type=Path, help="a folder with JPEG files at any depth")
     study, rows = Study(flags), {}
-    found = sorted(study.args.images.rglob("*.jpg"))[: BATCH * (2 if study.quick else 7)]
+    found = sorted(study.args.images.rglob("*.jpg"))[: BATCH * (2 if study.quick else 10)]
     with tempfile.TemporaryDirectory() as scratch:
         few, many = Path(scratch, "few"), Path(scratch, "many")
         for folder, (i, file) in itertools.product((few, many), enumerate(found)):

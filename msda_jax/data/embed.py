@@ -6,16 +6,16 @@ import functools
 import hashlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import flax.linen as nn
 import jax
 import numpy as np
-from jax import Array
 
 from msda_jax.core.arrays import pad_rows
 from msda_jax.core.cache import cache_folder
+from msda_jax.core.columns import IMAGE_SIZE
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.images import Images, is_deep
@@ -25,6 +25,8 @@ from msda_jax.nn.backbones.backbone import Backbone, features
 
 _PIXELS_VERSION = 1  # Raise when decoding changes, to retire cached features.
 _MOST_DECODERS = 16
+_CPU_BATCH, _DEVICE_BATCH = 2, 64
+_IN_FLIGHT = 3  # One batch's small steps leave cores idle, which the others fill.
 
 
 @compilation_cache()
@@ -87,19 +89,26 @@ def embed_batches(
     devices = jax.local_devices()
     mesh = jax.sharding.Mesh(np.array(devices), ("images",))
     weights = jax.device_put(backbone.weights, jax.NamedSharding(mesh, jax.P()))
-    size = len(devices) * (4 if devices[0].platform == "cpu" else 64)
-    running: collections.deque[tuple[Sequence[int], Array]] = collections.deque()
-    for batch, pixels in decoded_batches(images, indices, size):
-        split = jax.device_put(pad_rows(pixels, size), jax.NamedSharding(mesh, jax.P("images")))
-        running.append((batch, _program(backbone.module)(weights, split)))
-        if len(running) > 1:
-            batch, rows = running.popleft()
-            yield batch, np.asarray(rows)[: len(batch)]
-    yield from ((batch, np.asarray(rows)[: len(batch)]) for batch, rows in running)
+    size = len(devices) * (_CPU_BATCH if devices[0].platform == "cpu" else _DEVICE_BATCH)
+    split = jax.NamedSharding(mesh, jax.P("images"))
+    shape = jax.ShapeDtypeStruct((size, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8, sharding=split)
+    program = _program(backbone.module).lower(weights, shape).compile()
+
+    def run(batch: Sequence[int], pixels: np.ndarray) -> tuple[Sequence[int], np.ndarray]:
+        rows = program(weights, jax.device_put(pad_rows(pixels, size), split))
+        return batch, np.asarray(rows)[: len(batch)]
+
+    running: collections.deque[Future[tuple[Sequence[int], np.ndarray]]] = collections.deque()
+    with ThreadPoolExecutor(_IN_FLIGHT) as pool:
+        for batch, pixels in decoded_batches(images, indices, size):
+            running.append(pool.submit(run, batch, pixels))
+            if len(running) > _IN_FLIGHT:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
 
 
 @functools.cache
-def _program(module: nn.Module) -> Callable[..., Array]:
+def _program(module: nn.Module) -> jax.stages.Wrapped:
     return jax.jit(functools.partial(features, module))
 
 
