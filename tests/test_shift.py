@@ -32,6 +32,19 @@ def test_a_unit_mix_up_ranks_first_and_is_named(msda, tmp_path, factor):
     assert found["columns"][1]["factor"] is None
 
 
+def test_a_mix_up_is_found_in_a_column_that_is_mostly_zero(msda, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, share, factor in (("a", 0.1, 1), ("b", 0.3, 1), ("t", 0.1, 2.2)):
+        rain = factor * rng.gamma(9, size=900) * (rng.random(900) < share)
+        heat = rng.normal(20 + 4 * (name == "t"), 3, 900)
+        frame = pd.DataFrame({"heat": heat, "rain": rain, "label": np.arange(900) % 2})
+        frame.to_csv(tmp_path / f"{name}.csv", index=False)
+    a, b, t, out = (tmp_path / name for name in ("a.csv", "b.csv", "t.csv", "shift.json"))
+    assert msda("shift", "--source", a, b, "--target", t, "--out", out)[0] == 0
+    first = json.loads(out.read_text())["columns"][0]
+    assert (first["name"], first["factor"]) == ("rain", pytest.approx(2.2, abs=0.2))
+
+
 def test_gaps_new_categories_and_class_shares_are_shown(msda, tmp_path):
     def change(frame):
         return frame.assign(age=np.nan, pain=frame.pain.replace("dull", "burning"))[

@@ -9,7 +9,7 @@ import numpy as np
 from msda_jax.core.columns import CATEGORY, DATE, NUMBER, Column, Schema
 
 _LEVELS = (np.arange(200) + 0.5) / 200
-_LEAST_FACTOR = 1.5
+_LEAST_FACTOR, _LEAST_NONZERO = 1.5, 8
 _FACTOR_LEAVES = 0.6  # A mix-up of units leaves at most this share of the distance once undone.
 
 
@@ -19,7 +19,8 @@ class ColumnShift:
 
     Attributes:
         score: The mean of `distances` over one plus that between the sources, with any change in
-            the missing share added. A likely mix-up of units is lifted above all other columns.
+            the missing share added. A likely mix-up of units is lifted above all other columns,
+            by the share of its distance that the factor explains.
         distances: The Wasserstein distance to each source, in the sources' standard deviations.
             For a category, twice the share of rows that would have to change.
         target, sources: The `missing` share; and the `median`, `low` and `high` deciles, or the
@@ -40,15 +41,21 @@ class ColumnShift:
 
 class _Summary(NamedTuple):
     quantiles: np.ndarray  # [columns, levels]
+    nonzero: np.ndarray  # The same without zeros, which no unit changes; NaN if they are few.
     means: np.ndarray
     missing: np.ndarray
 
 
-def _summary(x: np.ndarray) -> _Summary:
+def _quantiles(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ordered, counts = np.sort(x.T.astype(float), axis=1), np.sum(~np.isnan(x), axis=0)
-    quantiles = np.take_along_axis(ordered, (counts[:, None] * _LEVELS).astype(int), axis=1)
-    means = np.nansum(ordered, axis=1) / np.where(counts, counts, np.nan)
-    return _Summary(quantiles, means, 1 - counts / len(x))
+    return np.take_along_axis(ordered, (counts[:, None] * _LEVELS).astype(int), axis=1), counts
+
+
+def _summary(x: np.ndarray) -> _Summary:
+    (quantiles, counts), (nonzero, held) = _quantiles(x), _quantiles(np.where(x == 0, np.nan, x))
+    nonzero[held < _LEAST_NONZERO] = np.nan
+    means = np.nansum(x, axis=0, dtype=float) / np.where(counts, counts, np.nan)
+    return _Summary(quantiles, nonzero, means, 1 - counts / len(x))
 
 
 def column_shifts(
@@ -103,7 +110,9 @@ def _shift(
         distances = abs(theirs - mine).mean(axis=1) / unit
         between = abs(theirs - np.roll(theirs, 1, axis=0)).mean() / unit
         score = float(distances.mean() / (1 + between))
-        factor = _unit_factor(mine, theirs) if column.kind == NUMBER else None
+        sizes = np.array([s.nonzero[at] for s in held.values()])
+        if column.kind == NUMBER and (mix_up := _unit_factor(own.nonzero[at], sizes)):
+            factor, score = mix_up
     gaps, usual = own.missing[at], [s.missing[at] for s in others.values()]
     change = min(abs(gaps - share) for share in usual)
     notes = [f"{name} is {factor:g} times every source's. Check its unit."] if factor else []
@@ -125,10 +134,11 @@ def _shift(
     )
 
 
-def _unit_factor(own: np.ndarray, sources: np.ndarray) -> float | None:
-    """Returns the factor by which the target is off from every source, if one explains it."""
+def _unit_factor(own: np.ndarray, sources: np.ndarray) -> tuple[float, float] | None:
+    """Returns the factor by which the target is off from every source, and how much it explains."""
+    sources = sources[~np.isnan(sources[:, 0])]
     sizes = abs(sources).mean(axis=1)
-    if not sizes.all() or len(np.unique(own)) < 4:
+    if not len(sources) or len(np.unique(own)) < 4:
         return None
     logs = np.log(abs(own).mean() / sizes)
     factor = float(np.exp(np.median(logs)))
@@ -136,4 +146,4 @@ def _unit_factor(own: np.ndarray, sources: np.ndarray) -> float | None:
     apart = max(logs.min(), -logs.max()) > max(np.log(_LEAST_FACTOR), np.ptp(logs) / 2)
     after, before = (abs(q - sources).mean() for q in (own / factor, own))
     explained = after < _FACTOR_LEAVES * before
-    return float(f"{factor:.2g}") if apart and explained else None
+    return (float(f"{factor:.2g}"), float(1 - after / before)) if apart and explained else None
