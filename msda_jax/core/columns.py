@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_jax.core.labels import label_name
+from msda_jax.core.labels import folded, label_name
 from msda_jax.core.records import stored
 
 IMAGE_SIZE = 224
@@ -25,7 +25,7 @@ def plain_name(name: str) -> str:
 
 def level_key(level: str) -> str:
     """What all spellings of one category share: "Male" and "male ", or "TRUE", "yes" and 1.0."""
-    key = label_name(level).casefold()
+    key = folded(label_name(level))
     return TRUTH.get(key, key)
 
 

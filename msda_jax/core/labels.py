@@ -1,5 +1,6 @@
 """Labels as names: 3, 3.0 and "3" are one class, and so are "Cat" and "cat "."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -23,6 +24,13 @@ def label_name(value: Any) -> str:
         number = float(text) if "e" in text.lower() else int(text.partition(".")[0])
         return str(int(number) if number == int(number) else number)
     return MISSING if text in BLANKS else text
+
+
+def folded(name: str) -> str:
+    """A name without its case, the width of its letters, or a full stop after a word."""
+    return re.sub(
+        r"(?<=[^\W\d]\w|\w[^\W\d])\.$", "", unicodedata.normalize("NFKC", name).casefold()
+    )
 
 
 def label_names(values: Iterable[Any]) -> np.ndarray:
@@ -51,11 +59,11 @@ def shared_spellings(class_lists: Sequence[Iterable[str]]) -> dict[str, str]:
     """
     distinct = set()
     for names in map(set, class_lists):
-        folded = [name.casefold() for name in names if len(name) <= 2]
-        distinct |= {name for name in folded if folded.count(name) > 1}
+        short = [folded(name) for name in names if len(name) <= 2]
+        distinct |= {name for name in short if short.count(name) > 1}
     first: dict[str, str] = {}
     return {
-        name: name if name.casefold() in distinct else first.setdefault(name.casefold(), name)
+        name: name if folded(name) in distinct else first.setdefault(folded(name), name)
         for names in class_lists
         for name in names
     }
@@ -63,9 +71,10 @@ def shared_spellings(class_lists: Sequence[Iterable[str]]) -> dict[str, str]:
 
 def class_indices(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     """Returns each name's position in `classes`, or -1."""
-    place = {name.casefold(): i for i, name in enumerate(classes)}
+    place = {folded(name): i for i, name in enumerate(classes)}
     exact = {name: i for i, name in enumerate(classes)}
-    return np.array([exact.get(n, place.get(n.casefold(), -1)) for n in names], np.int32)
+    find = functools.cache(lambda name: exact.get(name, place.get(folded(name), -1)))
+    return np.array(list(map(find, names)), np.int32)
 
 
 def natural_order(name: str) -> tuple[float, str]:

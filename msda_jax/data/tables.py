@@ -98,12 +98,19 @@ def _is_blank(cells: Any) -> np.ndarray:
     )
 
 
+def _is_blank_or_rule(cells: Any) -> np.ndarray:
+    if cells.type != pa.string():
+        return _is_blank(cells)
+    return np.asarray(pc.equal(pc.utf8_ltrim(as_text(cells), "-"), ""))
+
+
 def _filled_rows(grid: Grid) -> Grid:
-    blank = np.flatnonzero(_is_blank(grid.columns[0]))
+    """Leaves out rows that are empty, or only dashes."""
+    blank = np.flatnonzero(_is_blank_or_rule(grid.columns[0]))
     for column in grid.columns[1:]:
         if not len(blank):
             return grid
-        blank = blank[_is_blank(column.take(blank))]
+        blank = blank[_is_blank_or_rule(column.take(blank))]
     kept = ~np.isin(np.arange(len(grid.lines)), blank)
     for j, column in enumerate(grid.columns):
         grid.columns[j] = column.filter(kept)

@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 _MAX_INDEX_BITS = 16
@@ -84,4 +83,4 @@ def _bitonic(keys: Array) -> Array:
         first = (places < partners)[:, None]
         return jnp.where(first, jnp.minimum(keys, other), jnp.maximum(keys, other)), None
 
-    return jax.lax.scan(exchange, keys, np.array(flips, np.int32))[0]
+    return jax.lax.scan(exchange, keys, jnp.array(flips, jnp.int32))[0]

@@ -148,3 +148,20 @@ def test_gaps_are_filled_near_their_conditional_mean():
     found = fit_imputer(holed, np.zeros(20))(holed)
     np.testing.assert_array_equal(found[~gaps], x[~gaps])
     assert np.std((found - x)[gaps]) < 0.25 * x.std()
+
+
+@pytest.mark.parametrize("typed", ["sharp.", "\uff53harp"])
+def test_a_typed_variant_is_the_same_category_and_class(typed):
+    frames = [frame.replace({"label": {"ill": "sharp"}}) for frame in clinics()]
+    clean = run(frames)
+    frames[1:] = [frame.replace("sharp", typed) for frame in frames[1:]]
+    messy = run(frames)
+    np.testing.assert_allclose(messy.predictions.probabilities, clean.predictions.probabilities)
+    assert messy.summary["accuracy"] == clean.summary["accuracy"]
+
+
+@pytest.mark.parametrize("rule", ["-,,-", "---,---,---"])
+def test_a_row_of_dashes_is_no_row(rule, tmp_path):
+    (tmp_path / "a.csv").write_text(f"age,pain,label\n{rule}\n40,dull,+\n50,dull,-\n{rule}\n")
+    domain = msda_jax.read_domain(tmp_path / "a.csv")
+    assert (domain.x[:, 0].tolist(), domain.y.tolist()) == ([40, 50], ["+", "-"])

@@ -39,7 +39,8 @@ def _one_hot(cells: Value, column: Column) -> Value:
             f"{before}{word}{after}": i
             for word in sorted(cased)
             for before in ("", " ")
-            for after in ("", " ")
+            for after in ("", " ", ".")
+            if after != "." or level_key(f"{word}.") == key
         }
     found = cells.then(
         "LabelEncoder",
