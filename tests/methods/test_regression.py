@@ -64,3 +64,11 @@ def test_the_estimator(tmp_path):
     assert msda_jax.MSDARegressor.load(tmp_path / "model.msda").score(TARGET.x, TRUTH) > 0.85
     with pytest.raises(msda_jax.InputError, match="not for classification"):
         msda_jax.MSDAClassifier.load(tmp_path / "model.msda")
+
+
+def test_a_source_is_weighted_by_its_nearness_to_the_target():
+    sources = [toy.amounts(name, seed) for seed, name in enumerate("ab")]
+    summary = toy.adapt(sources, toy.amounts("t", 9), "source-only").summary
+    nearness = np.array([1 / summary["sources"][name]["target_to_gmm_before"] for name in "ab"])
+    assert abs(nearness[0] / nearness[1] - 1) > 0.01
+    np.testing.assert_allclose(list(summary["weights"].values()), nearness / nearness.sum(), 1e-4)
