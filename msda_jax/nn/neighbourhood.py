@@ -13,6 +13,7 @@ Links = Any  # A SciPy CSR array. SciPy is slow to import, and most models have 
 _DIRECTIONS = 128
 LINKS = 3
 SAME_ROW = 1 - 5e-6  # A row is not its own neighbour, and nor are its copies.
+_TIE = 1e-6  # Copies of a row lie exactly at a reach, where rounding would decide their link.
 _BLOCK_ROWS = 1024
 SHARPNESS = 3  # Keeps neighbours from overruling a row that the model is sure of.
 _SWEEPS = 10
@@ -73,7 +74,8 @@ def fit_neighbourhood(x: np.ndarray) -> Neighbourhood:
     height = 0.5 * float(np.linalg.norm(scaled)) / len(x) ** 0.5 or 1.0
     empty = Neighbourhood(scaler, np.ascontiguousarray(basis), height, np.zeros(0), np.zeros(0))
     anchors = empty.points(x)
-    return dataclasses.replace(empty, anchors=anchors, reach=_reach(_similarity(anchors, anchors)))
+    reach = _reach(_similarity(anchors, anchors)) + _TIE
+    return dataclasses.replace(empty, anchors=anchors, reach=reach)
 
 
 @stored("Smoother", "neighbourhood probabilities strength")

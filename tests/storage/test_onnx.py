@@ -41,6 +41,15 @@ def test_every_part_of_a_classifier(method, converted):
     assert_alike(converted(model), model, x)
 
 
+def test_rounding_decides_no_link_between_copies_of_a_row(converted):
+    target = toy.target(shift=3, spread=2.5)
+    copies = target.subset(np.random.default_rng(0).integers(len(target.x), size=300))
+    config = toy.config(auto__evidence="label-free")
+    model = toy.adapt(toy.sources(shift=3, spread=2.5), copies, "auto", config=config).model
+    assert model.ensemble.smoother
+    assert_alike(converted(model), model, copies.x)
+
+
 def test_a_regressor(converted):
     sources, target = [toy.amounts(n, s) for s, n in enumerate("abc")], toy.amounts("t", 9)
     config = toy.config(auto__temperature=10)

@@ -60,9 +60,10 @@ def filled(x: Value, imputer: Imputer) -> Value:
     )
     scaled = (known - imputer.centre) / np.where(imputer.spread > 0, imputer.spread, np.inf)
     z = gaps.then("Where", 0.0, scaled.asinh() - imputer.offset)
-    left, right = x.graph.constant(imputer.left), x.graph.constant(imputer.right)
-    for _ in range(FILL_STEPS if imputer.left.size else 0):
-        z = gaps.then("Where", z @ left @ right, z)
+    if imputer.left.size:
+        left, right = x.graph.constant(imputer.left), x.graph.constant(imputer.right)
+        for _ in range(FILL_STEPS):
+            z = gaps.then("Where", z @ left @ right, z)
     grown = (z + imputer.offset).clip(-FARTHEST, FARTHEST).then("Exp")
     guess = (grown - grown.then("Reciprocal")) * (imputer.spread / 2) + imputer.centre
     return gaps.then("Where", guess, known)
