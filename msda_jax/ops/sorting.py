@@ -7,7 +7,7 @@ from jax import Array
 _MAX_INDEX_BITS = 16
 _MAX_INVERSION = 1e-3  # As a share of a row's interquartile range.
 _FEWEST_ROWS, _MOST_ROWS = 48, 128  # Fewer are not vectorised, and more outgrow the cache.
-_MOST_NETWORK_VALUES = 2**14
+_MOST_NETWORK_VALUES = 2**12  # Beyond this, its many passes wait on memory.
 
 
 def sort_rows(values: Array) -> tuple[Array, Array]:
