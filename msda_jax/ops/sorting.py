@@ -65,7 +65,8 @@ def _sorted(keys: Array) -> Array:
     blocks = -(-rows // _MOST_ROWS)
     width = -(-rows // (8 * blocks)) * 8
     split = jnp.pad(keys, [(0, blocks * width - rows), (0, 0)]).reshape(blocks, width, count)
-    return jax.lax.map(_bitonic, split.swapaxes(1, 2)).swapaxes(1, 2).reshape(-1, count)[:rows]
+    # Each block is transposed by itself, while it is in the cache.
+    return jax.lax.map(lambda block: _bitonic(block.T).T, split).reshape(-1, count)[:rows]
 
 
 def _bitonic(keys: Array) -> Array:
