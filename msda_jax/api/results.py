@@ -64,7 +64,8 @@ def conclude(
     predictions = model.finished(rows, p)
     scores = _scores(outcome, predictions, rows, given)
     verdict = verdict_of(problem, outcome)
-    cautions = target_cautions(problem, outcome.model, outcome.unadapted) if model.classes else []
+    order = outcome.model.classes
+    cautions = target_cautions(problem, order, p, outcome.unadapted) if order else []
     warnings = [*rows.domain.notes, *rows.notes, *outcome.warnings, *cautions]
     sources = {name: dict(facts) for name, facts in outcome.sources.items()}
     for source in problem.sources:

@@ -13,10 +13,13 @@ _UNSURE = 0.45
 _SMALLEST_GROUP = 0.05
 
 
-def target_cautions(problem: Problem, model: Ensemble, unadapted: Ensemble) -> list[str]:
+def target_cautions(
+    problem: Problem, classes: tuple[str, ...], p: np.ndarray, unadapted: Ensemble
+) -> list[str]:
+    """`p` holds the adapted model's probabilities for the whole target."""
     survey = survey_of(problem.target)
-    after, before = (m.probabilities(survey.sample) for m in (model, unadapted))
-    return [*_label_shift(problem, model.classes, after), *_uncovered(survey, before)]
+    before = unadapted.probabilities(survey.sample)
+    return [*_label_shift(problem, classes, p), *_uncovered(survey, before)]
 
 
 def _label_shift(problem: Problem, classes: tuple[str, ...], p: np.ndarray) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.problem import Target
 from msda_jax.diagnostics.metrics import measure
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.ensemble import Ensemble, predicted_together
 from msda_jax.nn.member import Member
 
 _CONFIDENCE_BINS = 10
@@ -39,6 +39,16 @@ class Contenders(NamedTuple):
     sources: Sequence[Member]
     candidates: Mapping[str, Ensemble]
 
+    def predictions(self, target: Target) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Returns the unadapted model's and each candidate's [n] class indices, or values."""
+        models = [self.unadapted, *self.candidates.values()]
+        groups = [
+            [p.argmax(axis=1) if self.unadapted.classes else p[:, 0] for p in group]
+            for group in predicted_together(models, target)
+        ]
+        unadapted, *rest = np.concatenate(groups, axis=1)
+        return unadapted, dict(zip(self.candidates, rest, strict=True))
+
 
 def score_classes(
     labels: np.ndarray,
@@ -52,9 +62,10 @@ def score_classes(
     labelled = ~np.isin(labels, [MISSING] if "NA" in classes else [MISSING, "NA"])
     names = labels[labelled]
 
-    def accuracy(p: np.ndarray, among: Sequence[str]) -> float:
-        return float(np.mean(p.argmax(axis=1)[labelled] == class_indices(names, among)))
+    def accuracy(indices: np.ndarray, among: Sequence[str]) -> float:
+        return float(np.mean(indices[labelled] == class_indices(names, among)))
 
+    before, candidates = others.predictions(target)
     actual, found = class_indices(names, classes), class_indices(predicted[labelled], classes)
     confusion = np.zeros((len(classes), len(classes)), int)
     np.add.at(confusion, (actual[actual >= 0], found[actual >= 0]), 1)
@@ -64,14 +75,14 @@ def score_classes(
     bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
     return Scores(
         float(correct.mean()),
-        accuracy(others.unadapted.probabilities(target), others.unadapted.classes),
+        accuracy(before, others.unadapted.classes),
         len(names),
         sorted(set(names[actual < 0]))[:100],
         {
-            m.source: accuracy(m.probabilities(target.view(m.source), classes), classes)
+            m.source: accuracy(m.probabilities(target.view(m.source), classes).argmax(1), classes)
             for m in others.sources
         },
-        {n: accuracy(m.probabilities(target), m.classes) for n, m in others.candidates.items()},
+        {n: accuracy(candidates[n], m.classes) for n, m in others.candidates.items()},
         confusion.tolist(),
         [
             {
@@ -109,7 +120,7 @@ def score_values(
     def error(found: np.ndarray, power: int = 2) -> float:
         return float(np.mean(abs(found.ravel() - values)[labelled] ** power) ** (1 / power))
 
-    before = others.unadapted.probabilities(target)
+    before, candidates = others.predictions(target)
     return Errors(
         error(predicted),
         error(before),
@@ -117,5 +128,5 @@ def score_values(
         error(before, 1),
         int(labelled.sum()),
         {m.source: error(m.probabilities(target.view(m.source), ())) for m in others.sources},
-        {name: error(model.probabilities(target)) for name, model in others.candidates.items()},
+        {name: error(found) for name, found in candidates.items()},
     )

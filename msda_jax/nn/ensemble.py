@@ -1,7 +1,7 @@
 """What every method returns: a weighted set of classifiers."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from msda_jax.core.records import stored
 from msda_jax.core.voting import COMPLETION_STEPS, vote_step
 from msda_jax.nn.member import BLOCK_ROWS
 from msda_jax.nn.neighbourhood import Smoother
+from msda_jax.nn.pooled import Pass, Pooled
 
 _GROUP_ROWS = 8 * BLOCK_ROWS
 
@@ -40,11 +41,7 @@ class Ensemble:
 
     def votes(self, target: Target) -> Iterator[np.ndarray]:
         """Yields [members, rows, classes] probabilities for successive groups of rows."""
-        for start in range(0, len(target.x), _GROUP_ROWS):
-            rows = slice(start, start + _GROUP_ROWS)
-            yield np.stack(
-                [m.probabilities(target.view(m.source)[rows], self.classes) for m in self.members]
-            )
+        return (group.votes(self) for group in _groups(target))
 
     def combine(self, votes: np.ndarray) -> np.ndarray:
         if not self.classes:
@@ -56,5 +53,34 @@ class Ensemble:
         return mean
 
     def probabilities(self, target: Target) -> np.ndarray:
-        p = np.concatenate([self.combine(votes) for votes in self.votes(target)])
-        return self.smoother(target.x, p) if self.smoother else p
+        return np.concatenate([p for (p,) in predicted_together([self], target)])
+
+
+def predicted_together(models: Sequence[Ensemble], target: Target) -> Iterator[list[np.ndarray]]:
+    """Yields each model's probabilities for successive groups of rows. Shared parts run once."""
+    for group in _groups(target):
+        found = [model.combine(group.votes(model)) for model in models]
+        yield [
+            model.smoother(group.pooled.through(), p) if model.smoother else p
+            for model, p in zip(models, found, strict=True)
+        ]
+
+
+class _Group:
+    def __init__(self, target: Target, rows: slice) -> None:
+        self.target, self.rows, self.pooled = target, rows, Pass(target.x[rows])
+
+    def votes(self, model: Ensemble) -> np.ndarray:
+        return np.stack(
+            [
+                member.vote(self.pooled, model.classes)
+                if isinstance(member, Pooled)
+                else member.probabilities(self.target.view(member.source)[self.rows], model.classes)
+                for member in model.members
+            ]
+        )
+
+
+def _groups(target: Target) -> Iterator[_Group]:
+    for start in range(0, len(target.x), _GROUP_ROWS):
+        yield _Group(target, slice(start, start + _GROUP_ROWS))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,18 @@ from msda_jax.core.arrays import widened
 from msda_jax.core.records import stored
 from msda_jax.nn.learners import Learner, probabilities_of
 from msda_jax.nn.scaler import Scaler
+
+
+class Pass:
+    """Rows on their way through models. A part that several models share is applied once."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self._found: dict[tuple[Any, ...], np.ndarray] = {(): x}
+
+    def through(self, *parts: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        if parts not in self._found:
+            self._found[parts] = parts[-1](self.through(*parts[:-1]))
+        return self._found[parts]
 
 
 @stored("Frame", "scaler cuts levels basis", version=2)
@@ -47,10 +59,10 @@ class Refinement:
     scaler: Scaler | None = None
     kernel: np.ndarray | None = None
 
-    def __call__(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: Pass, p: np.ndarray) -> np.ndarray:
         logits = np.log(p + self.FLOOR) + self.bias
         if self.scaler is not None and self.kernel is not None:
-            logits += self.scaler(x) @ self.kernel
+            logits += rows.through(self.scaler) @ self.kernel
         return probabilities_of(logits)
 
 
@@ -63,9 +75,9 @@ class Vote:
     mix: np.ndarray
     refinement: Refinement | None = None
 
-    def __call__(self, x: np.ndarray, learnt: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: Pass, learnt: np.ndarray) -> np.ndarray:
         p = np.tensordot(self.mix, learnt, 1)
-        return self.refinement(x, p) if self.refinement else p
+        return self.refinement(rows, p) if self.refinement else p
 
 
 @stored("Pooled", "name classes frame learners votes shares label", version=2)
@@ -83,15 +95,17 @@ class Pooled:
     shares: np.ndarray
     label: tuple[float, float] | None = None
 
-    def learnt(self, x: np.ndarray) -> np.ndarray:
+    def learnt(self, rows: Pass) -> np.ndarray:
         """Returns [learners, n, C] predictions, in the label's units."""
-        z = self.frame(x)
-        found = np.stack([learner(z) for learner in self.learners])
+        found = np.stack([rows.through(self.frame, learner) for learner in self.learners])
         return self.label[0] + self.label[1] * found if self.label else found
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-        learnt = self.learnt(x)
-        own = np.tensordot(self.shares, [vote(x, learnt) for vote in self.votes], 1)
+        return self.vote(Pass(x), classes)
+
+    def vote(self, rows: Pass, classes: Sequence[str]) -> np.ndarray:
+        learnt = self.learnt(rows)
+        own = np.tensordot(self.shares, [vote(rows, learnt) for vote in self.votes], 1)
         return own if self.label else widened(own, self.classes, classes)
 
     def blended(self, shares: Mapping[str, float]) -> "Pooled":

@@ -5,10 +5,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 import msda_jax
-from msda_jax.core.problem import Source
+from msda_jax.core.problem import Source, Target
 from msda_jax.diagnostics.metrics import measure
 from msda_jax.methods.auto.training import Effort, Labelled, fit_forest
 from msda_jax.methods.sites.moments import drawn_source, fit_moments
+from msda_jax.nn.ensemble import Ensemble, predicted_together
+from msda_jax.nn.pooled import Frame
 from tests import toy
 
 TEN = tuple("0123456789")
@@ -208,3 +210,19 @@ def test_a_shift_from_one_class_to_another_is_not_taken_for_uneven_shares():
     dog, cat = (near.x[near.y == name].mean(axis=0) for name in ("dog", "cat"))
     summary = toy.adapt(toy.sources(), toy.changed(near, x=near.x + dog - cat), "auto").summary
     assert summary["accuracy"] > 0.95 > 0.7 > summary["unadapted_accuracy"]
+
+
+def test_candidates_share_their_frames_when_scored(monkeypatch):
+    model = toy.adapt(*shifted(), "auto", config=toy.config(auto__methods=())).model.ensemble
+    alone = [
+        Ensemble(model.classes, (m.blended({v.name: 1}),), np.ones(1))
+        for m in model.members
+        for v in m.votes
+    ]
+    rows = Target("new", toy.target(rows=5000).x)
+    expected = [own.probabilities(rows) for own in alone]
+    applied, apply = [], Frame.__call__
+    monkeypatch.setattr(Frame, "__call__", lambda f, x: applied.append(len(x)) or apply(f, x))
+    found = np.concatenate(list(predicted_together(alone, rows)), axis=1)
+    np.testing.assert_array_equal(found, expected)
+    assert sum(applied) == 5000 * len(model.members) < 5000 * len(alone)

@@ -12,7 +12,7 @@ from msda_jax.methods.auto.blend import Blend, Checked
 from msda_jax.methods.auto.folds import Played
 from msda_jax.methods.auto.portfolio import truth_of
 from msda_jax.methods.protocol import Outcome
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.nn.ensemble import Ensemble, predicted_together
 
 
 class Candidate(NamedTuple):
@@ -51,7 +51,8 @@ class Case:
         checked, real = None, self.played.real
         if (given := self.problem.validation) is not None:
             rows = Target(given.name, given.x)
-            p = {name: self.model({name: 1}).probabilities(rows) for name in real.p}
+            groups = predicted_together([self.model({name: 1}) for name in real.p], rows)
+            p = dict(zip(real.p, np.concatenate(list(groups), axis=1), strict=True))
             checked = Checked(p, truth_of(given, self.problem.classes))
         return Blend(real, self.played.folds, self.metric, self.problem.config.auto, checked)
 

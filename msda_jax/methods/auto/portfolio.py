@@ -20,7 +20,7 @@ from msda_jax.methods.auto.training import (
     goals,
 )
 from msda_jax.nn.learners import Learner
-from msda_jax.nn.pooled import Pooled, Vote
+from msda_jax.nn.pooled import Pass, Pooled, Vote
 from msda_jax.nn.scaler import label_scale
 
 _DISTANCE_ROWS, _REFERENCE_ROWS = 300, 2000
@@ -91,7 +91,8 @@ class Portfolio:
         model = Pooled(
             kind, self.classes, frame, tuple(learners.values()), (), np.zeros(0), self.label
         )
-        learnt, even = model.learnt(x), np.full(len(learners), 1 / len(learners))
+        rows = Pass(x)
+        learnt, even = model.learnt(rows), np.full(len(learners), 1 / len(learners))
         if fitter:
             votes.append(Vote(f"{kind} mean", even))
         if fitter and classes:
@@ -102,7 +103,7 @@ class Portfolio:
                 Vote(f"{kind} {n}", even, r) for n, r in zip(REFINEMENTS, found, strict=False)
             ]
         predictions = {
-            vote.name: vote(x, learnt).astype(float if self.label else "f") for vote in votes
+            vote.name: vote(rows, learnt).astype(float if self.label else "f") for vote in votes
         }
         return dataclasses.replace(model, votes=tuple(votes)), predictions
 
