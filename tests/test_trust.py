@@ -10,7 +10,10 @@ from scipy.stats import norm
 
 import msda_jax
 from msda_jax.core.problem import Target
+from msda_jax.diagnostics.calibration import fit_calibration
+from msda_jax.diagnostics.conformal import scores_of
 from msda_jax.diagnostics.few_labels import Given, fit_correction
+from msda_jax.diagnostics.rehearsal import Fold, Rehearsal
 from tests import toy
 
 ALONE = {"preset": "quick", "auto.methods": ()}
@@ -49,6 +52,29 @@ def test_sets_cover_as_asked(coverage):
     new = overlapping("new", 11, 3000)
     sets = fitted().model.predict(new, coverage=coverage).sets
     assert sets[np.arange(3000), new.y.astype(int)].mean() == pytest.approx(coverage, abs=0.02)
+
+
+def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
+    rng = np.random.default_rng(0)
+
+    def calibrated(gap):
+        """Exact probabilities, and labels drawn from them."""
+        y = rng.integers(2, size=4000)
+        p = 1 / (1 + np.exp(-2 * gap * (rng.normal(size=4000) + gap * (2 * y - 1))))
+        return np.c_[1 - p, p], y
+
+    folds = tuple(Fold(name, y, p, p, 1.0) for name in "abc" for p, y in [calibrated(2)])
+    rehearsal = Rehearsal("accuracy", folds, 0.0, 1.0, 0.0, 1.0, "pooled", False)
+    target, widths = Target("t", rng.normal(size=(4000, 2))), []
+    for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):
+        p, y = calibrated(gap)
+        found = fit_calibration(target, p, rehearsal, None, 0.9, 0)
+        p = found(target.x, p)
+        assert np.mean(scores_of(p, y) <= found.cutoff(None)) == pytest.approx(covered, abs=0.03)
+        estimate = found.estimator(p)
+        assert estimate.low < norm.cdf(gap) < estimate.high
+        widths.append(estimate.high - estimate.low)
+    assert widths[1] > 3 * widths[0]
 
 
 def test_intervals_and_the_expected_error():

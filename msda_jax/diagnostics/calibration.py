@@ -69,6 +69,20 @@ def _best_power(folds: Sequence[Scored]) -> float:
     return float(_POWERS[np.sum([loss(*fold) for fold in folds], axis=0).argmin()])
 
 
+def _expected_scores(
+    folds: Sequence[Scored], p: np.ndarray, label_spread: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the conformal scores to expect on the target, and their weights."""
+    if not folds:
+        return assumed_scores(p, label_spread)
+    rehearsed = np.concatenate([scores_of(*fold) for fold in folds]), fold_weights(folds)
+    if p.shape[1] == 1:
+        return rehearsed
+    # A target that is harder than the folds says so in its own probabilities.
+    each = [weighted_quantiles(*own, LEVELS) for own in (rehearsed, assumed_scores(p, 0))]
+    return np.maximum(*each), np.full(len(LEVELS), 1 / len(LEVELS))
+
+
 def fit_calibration(
     target: Target,
     p: np.ndarray,
@@ -84,11 +98,8 @@ def fit_calibration(
     folds = rehearsal.scored() if rehearsal else []
     power = _best_power(folds) if folds and p.shape[1] > 1 else 1.0
     folds, p = [(sharpened(own, power), y) for own, y in folds], sharpened(p, power)
-    estimator, correction = fit_estimator(folds, p.shape[1]), None
-    if folds:
-        scores, weights = np.concatenate([scores_of(*f) for f in folds]), fold_weights(folds)
-    else:
-        scores, weights = assumed_scores(p, label_spread)
+    estimator, correction = fit_estimator(folds, p), None
+    scores, weights = _expected_scores(folds, p, label_spread)
     if given is not None:
         correction, held_out = fit_correction(target, p, given)
         estimator = narrowed(estimator, held_out, given.truth)

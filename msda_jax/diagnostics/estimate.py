@@ -81,7 +81,9 @@ def _spread(gaps: np.ndarray, usual: float) -> float:
     return math.sqrt((gaps.var() * (count + 1) + 2 * usual**2) / (count + 1))
 
 
-def fit_estimator(folds: Sequence[Scored], outputs: int) -> Estimator | None:
+def fit_estimator(folds: Sequence[Scored], target: np.ndarray) -> Estimator | None:
+    """Fits the estimator of the model whose predictions for the target are `target`."""
+    outputs = target.shape[1]
     if not folds:
         basis = "the model's own confidence; the range is wide, as there was no rehearsal"
         return Estimator(0.0, _UNREHEARSED_SPREAD, None, basis) if outputs > 1 else None
@@ -94,7 +96,10 @@ def fit_estimator(folds: Sequence[Scored], outputs: int) -> Estimator | None:
     threshold = float(weighted_quantiles(np.concatenate(tops), fold_weights(folds), 1 - mean))
     gaps = scores - [top.mean() for top in tops]
     spread = _spread(gaps, _USUAL_SPREAD * math.sqrt(mean * (1 - mean)))
-    return Estimator(float(gaps.mean()) / 2, spread, threshold * (mean < 1), basis)
+    fitted = Estimator(float(gaps.mean()) / 2, spread, threshold * (mean < 1), basis)
+    # The folds vouch for accuracies near their own. A step away from those is half in doubt.
+    step = fitted.centre(target) - mean
+    return dataclasses.replace(fitted, spread=math.hypot(spread, step / 2))
 
 
 def narrowed(prior: Estimator | None, held_out: np.ndarray, truth: np.ndarray) -> Estimator:
