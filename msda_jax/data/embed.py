@@ -25,7 +25,7 @@ from msda_jax.nn.backbones.backbone import Backbone, features
 
 _PIXELS_VERSION = 1  # Raise when decoding changes, to retire cached features.
 _MOST_DECODERS = 16
-_CPU_BATCH, _DEVICE_BATCH = 2, 64
+_CPU_BATCH, _DEVICE_BATCH = 4, 64
 _IN_FLIGHT = 3  # One batch's small steps leave cores idle, which the others fill.
 
 
@@ -88,8 +88,10 @@ def embed_batches(
         return
     devices = jax.local_devices()
     mesh = jax.sharding.Mesh(np.array(devices), ("images",))
-    weights = jax.device_put(backbone.weights, jax.NamedSharding(mesh, jax.P()))
-    size = len(devices) * (_CPU_BATCH if devices[0].platform == "cpu" else _DEVICE_BATCH)
+    cpu = devices[0].platform == "cpu"
+    weights = backbone.cpu_weights if cpu else backbone.weights
+    weights = jax.device_put(weights, jax.NamedSharding(mesh, jax.P()))
+    size = len(devices) * (_CPU_BATCH if cpu else _DEVICE_BATCH)
     split = jax.NamedSharding(mesh, jax.P("images"))
     shape = jax.ShapeDtypeStruct((size, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8, sharding=split)
     program = _program(backbone.module).lower(weights, shape).compile()

@@ -1,8 +1,10 @@
 import jax
 import numpy as np
 import pytest
+from scipy.signal import correlate
 
 from msda_jax.nn.backbones.convolution import convolve
+from msda_jax.nn.backbones.winograd import convolve_tiles, tile_kernel
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (7, 2)])
@@ -19,3 +21,14 @@ def test_value_and_gradients_match_autodiff(size, stride):
     g = rng.normal(size=found.shape).astype("f")
     for ours, theirs in zip((found, *back(g)), (expected, *expected_back(g)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("tile", [2, 4])
+@pytest.mark.parametrize("shape", [(1, 1), (8, 8), (7, 13)])
+def test_tiles_give_scipys_correlation(tile, shape):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(2, *shape, 3)), rng.normal(size=(3, 3, 3, 4)).astype("f")
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    expected = [correlate(padded, kernel[None, ..., o], "valid") for o in range(4)]
+    found = jax.jit(convolve_tiles)(x, tile_kernel(kernel, tile))
+    np.testing.assert_allclose(found, np.concatenate(expected, axis=3), atol=1e-4)

@@ -28,6 +28,12 @@ class Backbone:
     module: nn.Module
     weights: Weights
 
+    @functools.cached_property
+    def cpu_weights(self) -> Weights:
+        """The weights in the form that embeds fastest on a CPU."""
+        module = self.module
+        return module.tiled(self.weights) if isinstance(module, resnet.ResNet) else self.weights
+
 
 def features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
     """Maps [n, 224, 224, 3] bytes to [n, d] features."""

@@ -1,13 +1,17 @@
 """ResNet in linen, with the weights of timm's plain ResNets."""
 
+import functools
+import itertools
 import re
 from collections.abc import Mapping
 
 import flax.linen as nn
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from msda_jax.nn.backbones.convolution import convolve
+from msda_jax.nn.backbones.winograd import convolve_tiles, tile_kernel
 
 
 class ConvNorm(nn.Module):
@@ -18,9 +22,19 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         kernel, scale, bias = (self.variables["params"][n] for n in ("kernel", "scale", "bias"))
+        if kernel.ndim == 3:
+            return convolve_tiles(x, kernel) * scale + bias
         if len(kernel) == 1:
             return x[:, :: self.stride, :: self.stride] @ kernel[0, 0] * scale + bias
         return convolve(x, kernel, self.stride) * scale + bias
+
+
+def _max_pool(x: Array) -> Array:
+    """Pools 3 x 3 at stride 2, for x >= 0. XLA vectorises slices, but not `nn.max_pool`."""
+    _, height, width, _ = x.shape
+    x = jnp.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = (x[:, i : i + height : 2, j : j + width : 2] for i in range(3) for j in range(3))
+    return functools.reduce(jnp.maximum, windows)
 
 
 class ResNet(nn.Module):
@@ -30,7 +44,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.relu(ConvNorm(2, name="conv1")(x))
-        x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
+        x = _max_pool(x)
         for stage, depth in enumerate(self.depths, start=1):
             for block in range(depth):
                 name, stride = f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1
@@ -41,6 +55,17 @@ class ResNet(nn.Module):
                     x = ConvNorm(stride, name=f"{name}.downsample.0")(x)
                 x = nn.relu(x + y)
         return x.mean(axis=(1, 2))
+
+    def tiled(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns weights with which a CPU finds the same features sooner. They do not train."""
+        found, square = dict(weights), 2 if self.bottleneck else 1
+        for stage, depth in enumerate(self.depths, start=1):
+            for block, i in itertools.product(range(depth), range(square, 3)):
+                if stage == 1 or block or i > square:  # The others have a stride.
+                    name = f"layer{stage}.{block}.conv{i}/kernel"
+                    # The last stage's images are too small to repay reading a larger kernel.
+                    found[name] = tile_kernel(weights[name], 4 if stage < 4 else 2)
+        return found
 
 
 def convert(tensors: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.ndarray]]:
