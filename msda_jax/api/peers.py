@@ -68,11 +68,8 @@ def _moved(adapter: str, x: np.ndarray, ids: np.ndarray) -> np.ndarray | None:
         sklearn.config_context(enable_metadata_routing=True),
         warnings.catch_warnings(action="ignore"),
     ):
-        options = (
-            {"n_components": min(x.shape[1], np.sum(ids < 0), np.sum(ids > 0), 64)}
-            if "Subspace" in adapter
-            else {}
-        )
+        rank = min(x.shape[1], np.sum(ids < 0), np.sum(ids > 0), 64)
+        options = {"n_components": rank, "random_state": 0} if "Subspace" in adapter else {}
         made = getattr(importlib.import_module("skada"), adapter)(**options)
         try:
             moved = np.real(made.fit_transform(x, None, sample_domain=ids))

@@ -21,7 +21,7 @@ from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.images import Images, is_deep
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
-from msda_jax.nn.backbones.backbone import Backbone, features
+from msda_jax.nn.backbones.backbone import Backbone, cpu_features, features
 
 _PIXELS_VERSION = 1  # Raise when decoding changes, to retire cached features.
 _MOST_DECODERS = 16
@@ -94,7 +94,7 @@ def embed_batches(
     size = len(devices) * (_CPU_BATCH if cpu else _DEVICE_BATCH)
     split = jax.NamedSharding(mesh, jax.P("images"))
     shape = jax.ShapeDtypeStruct((size, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8, sharding=split)
-    program = _program(backbone.module).lower(weights, shape).compile()
+    program = _program(backbone.module, cpu).lower(weights, shape).compile()
 
     def run(batch: Sequence[int], pixels: np.ndarray) -> tuple[Sequence[int], np.ndarray]:
         rows = program(weights, jax.device_put(pad_rows(pixels, size), split))
@@ -110,8 +110,8 @@ def embed_batches(
 
 
 @functools.cache
-def _program(module: nn.Module) -> jax.stages.Wrapped:
-    return jax.jit(functools.partial(features, module))
+def _program(module: nn.Module, cpu: bool) -> jax.stages.Wrapped:
+    return jax.jit(functools.partial(cpu_features if cpu else features, module))
 
 
 def decoded_batches(

@@ -5,8 +5,10 @@ import functools
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
@@ -19,6 +21,7 @@ from msda_jax.nn.backbones import dinov2, resnet
 
 _FILES = ("config.json", "model.safetensors")
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
+_LATE_STAGE = 3  # From here on the kernels outweigh an image, so a batch shares them.
 
 Weights = dict[str, np.ndarray]
 
@@ -37,8 +40,26 @@ class Backbone:
 
 def features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
     """Maps [n, 224, 224, 3] bytes to [n, d] features."""
-    x = (pixels / 255.0 - jnp.array(_MEAN)) / jnp.array(_SPREAD)
-    return jnp.asarray(module.apply({"params": unflatten_dict(weights, sep="/")}, x))
+    return _apply(module, weights, _standardised(pixels))
+
+
+def cpu_features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
+    """As `features`. A ResNet's early stages take one image at a time, which stays in the cache."""
+    if not isinstance(module, resnet.ResNet):
+        return features(module, weights, pixels)
+
+    def early(image: Array) -> Array:
+        return _apply(module, weights, _standardised(image[None]), stop=_LATE_STAGE)[0]
+
+    return _apply(module, weights, jax.lax.map(early, pixels), start=_LATE_STAGE)
+
+
+def _standardised(pixels: Array) -> Array:
+    return (pixels / 255.0 - jnp.array(_MEAN)) / jnp.array(_SPREAD)
+
+
+def _apply(module: nn.Module, weights: Weights, x: Array, **stages: Any) -> Array:
+    return jnp.asarray(module.apply({"params": unflatten_dict(weights, sep="/")}, x, **stages))
 
 
 def load_backbone(extractor: Extractor) -> Backbone:

@@ -42,10 +42,11 @@ class ResNet(nn.Module):
     bottleneck: bool
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        x = nn.relu(ConvNorm(2, name="conv1")(x))
-        x = _max_pool(x)
-        for stage, depth in enumerate(self.depths, start=1):
+    def __call__(self, x: Array, start: int = 0, stop: int | None = None) -> Array:
+        """Runs the stages from `start` up to `stop`, or to the features. The stem is stage 0."""
+        if start == 0:
+            x = _max_pool(nn.relu(ConvNorm(2, name="conv1")(x)))
+        for stage, depth in list(enumerate((0, *self.depths)))[start:stop]:
             for block in range(depth):
                 name, stride = f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1
                 y, strides = x, (1, stride, 1) if self.bottleneck else (stride, 1)
@@ -54,7 +55,7 @@ class ResNet(nn.Module):
                 if x.shape != y.shape:
                     x = ConvNorm(stride, name=f"{name}.downsample.0")(x)
                 x = nn.relu(x + y)
-        return x.mean(axis=(1, 2))
+        return x if stop else x.mean(axis=(1, 2))
 
     def tiled(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns weights with which a CPU finds the same features sooner. They do not train."""
