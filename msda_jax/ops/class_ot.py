@@ -1,12 +1,13 @@
 """Class-regularised optimal transport.
 
-At the optimum, log P = f + g - (C + eta * slope(P)) / epsilon, where slope is the penalty's
-gradient. The solver alternates a few Sinkhorn steps, which find f and g, with a damped step of its
-estimate of the slope. It stores log P itself, so the entries that carry mass keep their precision
-however large C / epsilon is. It starts at a high temperature and halves it down to epsilon.
+At the optimum, log P = f + g - C / epsilon - pull(P), where the pull is the penalty's gradient
+times eta / epsilon. The solver alternates a few Sinkhorn steps, which find f and g, with a damped
+step towards the pull that is due. It stores log P itself, so the entries that carry mass keep their
+precision however large C / epsilon is. It starts at a high temperature and halves it to epsilon.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
@@ -34,10 +35,35 @@ _TINY = 1e-30
 
 class _State(NamedTuple):
     log_plan: Array  # [n, m]
-    slope: Array  # [n, m] estimate of the penalty's gradient.
+    memory: Array  # The pull that log P holds so far, in the penalty's own form.
     heat: Array  # The temperature over epsilon, at least 1.
     error: Array
     rounds: Array
+
+
+class _Scaled(NamedTuple):
+    """The plan u[i] * kernel[i, j] * v[j]. It is never formed, since each pass waits on memory."""
+
+    u: Array
+    kernel: Array
+    v: Array
+    labels: Array
+    classes: int
+
+    def class_sums(self, power: int) -> Array:
+        parts = (self.u[:, None] * self.kernel) ** power
+        sums = jax.ops.segment_sum(parts, self.labels, self.classes, mode="promise_in_bounds")
+        return sums * self.v**power
+
+    def by_row(self, by_class: Array) -> Array:
+        return by_class.at[self.labels].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def rescaled(self, logs: Array) -> Array:
+        return logs + _log(self.u)[:, None] + _log(self.v)
+
+
+# What to take from log P, the next memory, and the mass-weighted gap between due and held pulls.
+_Step = tuple[Array, Array, Callable[[], Array]]
 
 
 @functools.partial(jax.jit, static_argnames=("num_classes", "penalty"))
@@ -89,38 +115,33 @@ def class_regularized_ot(
     valid = jnp.all(known | (a == 0)) & (epsilon > 0) & (eta >= 0) & (a.min() >= 0) & (b.min() >= 0)
     labels = jnp.where(known, labels, 0)
 
-    def class_sums(values: Array) -> Array:
-        return jax.ops.segment_sum(values, labels, num_classes, mode="promise_in_bounds")
-
     def iterate(state: _State) -> _State:
-        kernel = jnp.exp(state.log_plan)
+        # The branch keeps XLA from computing the exponential again for each use.
+        kernel = jax.lax.cond(valid, jnp.exp, jnp.zeros_like, state.log_plan)
         u, v, mass_error = _scale(kernel, a, b)
+        plan = _Scaled(u, kernel, v, labels, num_classes)
         ratio = eta / (epsilon * state.heat)
-        plan = u[:, None] * kernel * v
         if penalty == "l1l2":
-            slope = plan * jax.lax.rsqrt(class_sums(plan * plan) + _TINY)[labels]
-            # An entry's curvature is about ratio * slope: damp each by its own, at mid-step.
-            step = (slope - state.slope) / (1 + 0.3 * ratio * (slope + state.slope))
+            step, memory, residual = _l1l2_step(plan, ratio, state)
         else:
-            slope = 0.5 * jax.lax.rsqrt(class_sums(plan) + _LPL1_OFFSET)[labels]
-            # The penalty is concave: a step taken before the marginals settle sets off a cycle.
-            reach = jnp.where(mass_error < tolerance / 2, _LPL1_REACH / ratio, 0.0)
-            step = jnp.clip(slope - state.slope, -reach, reach)
-        residual = ratio * jnp.sum(plan * jnp.abs(slope - state.slope))
-        error = jnp.maximum(mass_error, residual / 10)
+            step, memory, residual = _lpl1_step(plan, ratio, state, mass_error < tolerance / 2)
+        # The residual takes a pass over the plan, and decides nothing until the marginals are met.
+        met = mass_error < jnp.where(state.heat > 1, _COOL_BELOW, tolerance)
+        error = jnp.maximum(mass_error, jax.lax.cond(met, residual, lambda: mass_error) / 10)
 
         heat = jnp.where(error < _COOL_BELOW, jnp.maximum(state.heat / 2, 1.0), state.heat)
         # The final round leaves the plan as measured.
-        solved = (state.heat == 1) & (error < tolerance)
-        log_plan = state.log_plan + _log(u)[:, None] + _log(v) - jnp.where(solved, 0, ratio) * step
-        log_plan = log_plan * (state.heat / heat)
+        step = jnp.where((state.heat == 1) & (error < tolerance), 0, step)
+        log_plan, cooling = plan.rescaled(state.log_plan) - step, state.heat / heat
         error = jnp.where(state.heat > 1, error + 1, error)
-        return _State(log_plan, state.slope + step, heat, error, state.rounds + 1)
+        return _State(log_plan * cooling, memory * cooling, heat, error, state.rounds + 1)
 
     def unsolved(state: _State) -> Array:
         return valid & (state.error >= tolerance) & (state.rounds < max_iterations)
 
     start = _start(cost, a, b, epsilon, eta / _START_ETA[penalty])
+    if penalty == "lpl1":
+        start = start._replace(memory=jnp.zeros((num_classes, len(b)), cost.dtype))
     end = jax.lax.while_loop(unsolved, iterate, start)
     converged = valid & (end.error < tolerance)
     plan = jnp.exp(end.log_plan)
@@ -128,6 +149,31 @@ def class_regularized_ot(
     error = marginal_error(plan, a, b)
     plan = jax.lax.cond(converged, lambda: plan, lambda: _round_to_marginals(plan, a, b))
     return Transport(plan, converged & jnp.isfinite(error), error, end.rounds)
+
+
+def _l1l2_step(plan: _Scaled, ratio: Array, state: _State) -> _Step:
+    """The memory is log P as it would be with no pull, which saves a pass over the steps."""
+    by_class = ratio * plan.v * jax.lax.rsqrt(plan.class_sums(power=2) + _TINY)
+
+    def pulls() -> tuple[Array, Array]:
+        held = state.memory - state.log_plan  # NaN for a forbidden pair.
+        return plan.u[:, None] * plan.kernel * plan.by_row(by_class), jnp.where(held > 0, held, 0)
+
+    def residual() -> Array:
+        return dot(dot(plan.u, plan.kernel * jnp.abs(jnp.subtract(*pulls()))), plan.v)
+
+    due, held = pulls()
+    # An entry's curvature is about its pull: damp each by its own, at mid-step.
+    return (due - held) / (1 + 0.3 * (due + held)), plan.rescaled(state.memory), residual
+
+
+def _lpl1_step(plan: _Scaled, ratio: Array, state: _State, settled: Array) -> _Step:
+    """The memory is the [classes, m] pull, which all rows of a class share."""
+    mass = plan.class_sums(power=1)
+    gap = ratio / 2 * jax.lax.rsqrt(mass + _LPL1_OFFSET) - state.memory
+    # The penalty is concave: a step taken before the marginals settle sets off a cycle.
+    step = jnp.where(settled, jnp.clip(gap, -_LPL1_REACH, _LPL1_REACH), 0.0)
+    return plan.by_row(step), state.memory + step, lambda: jnp.sum(mass * jnp.abs(gap))
 
 
 def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperature: Array) -> _State:
@@ -147,7 +193,7 @@ def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperatur
     heat = heat.astype(cost.dtype)
     log_plan = jnp.where(real, -cost / (heat * epsilon), -jnp.inf).astype(cost.dtype)
     error = jnp.array(jnp.inf, cost.dtype)
-    return _State(log_plan, jnp.zeros_like(cost), heat, error, jnp.array(0))
+    return _State(log_plan, log_plan, heat, error, jnp.array(0))
 
 
 def _log(scaling: Array) -> Array:
