@@ -55,3 +55,9 @@ def test_a_quick_run_writes_its_results_and_a_second_resumes(run, capsys, script
 def test_the_papers_tables_give_its_mean_ranks(name, expected):
     scores = published.CMDA_OT_TABLES[name]
     assert ranks.compare(scores).rankdf.meanrank[scores.columns].tolist() == pytest.approx(expected)
+
+
+def test_a_multiplied_column_mostly_ranks_first(run):
+    total = pd.read_csv(run("unit_mixups") / "mixups.csv", index_col="set").loc["all"]
+    assert total["trials"] == 12
+    assert total["first"] > 6
