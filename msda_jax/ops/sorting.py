@@ -78,10 +78,16 @@ def _bitonic(keys: Array) -> Array:
         for bit in range(level, -1, -1)
     ]
 
-    def exchange(keys: Array, flip: Array) -> tuple[Array, None]:
+    def exchange(keys: Array, flip: Array) -> Array:
         partners = jnp.where(places ^ flip < len(keys), places ^ flip, places)
         other = keys.at[partners].get(mode="promise_in_bounds", wrap_negative_indices=False)
         first = (places < partners)[:, None]
-        return jnp.where(first, jnp.minimum(keys, other), jnp.maximum(keys, other)), None
+        return jnp.where(first, jnp.minimum(keys, other), jnp.maximum(keys, other))
 
-    return jax.lax.scan(exchange, keys, jnp.array(flips, jnp.int32))[0]
+    def twice(keys: Array, pair: Array) -> tuple[Array, None]:
+        # Two a turn pass the keys back without a copy. The branch keeps XLA from fusing them.
+        keys = jax.lax.cond(pair[0] > 0, exchange, lambda keys, _: keys, keys, pair[0])
+        return exchange(keys, pair[1]), None
+
+    pairs = jnp.array([0] * (len(flips) % 2) + flips, jnp.int32).reshape(-1, 2)
+    return jax.lax.scan(twice, keys, pairs)[0]
