@@ -1,9 +1,8 @@
 """ResNet in linen, with the weights of timm's plain ResNets."""
 
 import functools
-import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -46,27 +45,34 @@ class ResNet(nn.Module):
         """Runs the stages from `start` up to `stop`, or to the features. The stem is stage 0."""
         if start == 0:
             x = _max_pool(nn.relu(ConvNorm(2, name="conv1")(x)))
-        for stage, depth in list(enumerate((0, *self.depths)))[start:stop]:
-            for block in range(depth):
-                name, stride = f"layer{stage}.{block}", 2 if stage > 1 and block == 0 else 1
-                y, strides = x, (1, stride, 1) if self.bottleneck else (stride, 1)
+        for stage in range(len(self.depths) + 1)[start:stop]:
+            for name, strides in self._blocks(stage):
+                y = x
                 for i, step in enumerate(strides, start=1):
                     y = ConvNorm(step, name=f"{name}.conv{i}")(nn.relu(y) if i > 1 else y)
                 if x.shape != y.shape:
-                    x = ConvNorm(stride, name=f"{name}.downsample.0")(x)
+                    x = ConvNorm(max(strides), name=f"{name}.downsample.0")(x)
                 x = nn.relu(x + y)
         return x if stop else x.mean(axis=(1, 2))
 
     def tiled(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns weights with which a CPU finds the same features sooner. They do not train."""
-        found, square = dict(weights), 2 if self.bottleneck else 1
-        for stage, depth in enumerate(self.depths, start=1):
-            for block, i in itertools.product(range(depth), range(square, 3)):
-                if stage == 1 or block or i > square:  # The others have a stride.
-                    name = f"layer{stage}.{block}.conv{i}/kernel"
-                    # The last stage's images are too small to repay reading a larger kernel.
-                    found[name] = tile_kernel(weights[name], 4 if stage < 4 else 2)
+        found = dict(weights)
+        for stage in range(len(self.depths) + 1):
+            # The last stage's images are too small to repay reading a larger kernel.
+            tile = 4 if stage < 4 else 2
+            for name, strides in self._blocks(stage):
+                for i, stride in enumerate(strides, start=1):
+                    key = f"{name}.conv{i}/kernel"
+                    if stride == 1 and len(weights[key]) == 3:
+                        found[key] = tile_kernel(weights[key], tile)
         return found
+
+    def _blocks(self, stage: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """Yields each block's name, and its convolutions' strides. The stem has no blocks."""
+        for block in range(self.depths[stage - 1] if stage else 0):
+            stride = 2 if stage > 1 and block == 0 else 1
+            yield f"layer{stage}.{block}", (1, stride, 1) if self.bottleneck else (stride, 1)
 
 
 def convert(tensors: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""A 3 x 3 convolution with up to a quarter of the multiplications (Lavin and Gray 2016).
+"""Winograd's 3 x 3 convolution, with as few as a quarter of the multiplications.
 
 Each tile of the image and the kernel are evaluated as polynomials at a few points, multiplied
 there, and interpolated back. On a CPU that halves the time; an accelerator's library does its own.
