@@ -8,6 +8,7 @@ import pandas as pd
 
 from common import Rows, Study, parser
 from msda_jax import Domain, ReadOptions
+from msda_jax.api.benchmark import three_targets
 from msda_jax.api.shifts import measure_shift
 from msda_jax.core.columns import NUMBER
 
@@ -17,8 +18,9 @@ FACTOR, COLUMNS, LEAST_VALUES = 2.2, 4, 4
 def trials(domains: list[Domain]) -> Rows:
     """Tries random numeric columns of the first, middle and last domain."""
     rng, rows = np.random.default_rng(0), []
-    for place in np.linspace(0, len(domains) - 1, 3).round().astype(int):
-        target = domains[place]
+    by_name = {domain.name: domain for domain in domains}
+    for name in three_targets(list(by_name)):
+        target = by_name[name]
         sources, schema = [d for d in domains if d is not target], target.schema
         numeric = [
             j

@@ -89,6 +89,11 @@ def _domain_files(folder: Path) -> list[Path]:
     return found
 
 
+def three_targets(names: Sequence[str]) -> list[str]:
+    """Returns the first, middle and last name, each once."""
+    return list(dict.fromkeys(names[round(i)] for i in np.linspace(0, len(names) - 1, 3)))
+
+
 def _run_set(files: Sequence[Path], plan: Plan) -> Iterator[dict[str, Any]]:
     methods, three, labels, config, seed, options, task = plan
     entries = read_sources(files, options)
@@ -96,9 +101,7 @@ def _run_set(files: Sequence[Path], plan: Plan) -> Iterator[dict[str, Any]]:
         prepared = prepare(entries, [], options, config, seed, workspace, task)
         for note in prepared.notes:
             warnings.warn(note, stacklevel=2)
-        names = list(entries)
-        if three:
-            names = list(dict.fromkeys(names[round(i)] for i in np.linspace(0, len(names) - 1, 3)))
+        names = three_targets(list(entries)) if three else list(entries)
         domains = {n: labelled_rows(e) for n, e in entries.items() if isinstance(e, Domain)}
         problems = [
             checked(
