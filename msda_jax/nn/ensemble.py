@@ -59,16 +59,16 @@ class Ensemble:
 def predicted_together(models: Sequence[Ensemble], target: Target) -> Iterator[list[np.ndarray]]:
     """Yields each model's probabilities for successive groups of rows. Shared parts run once."""
     for group in _groups(target):
-        found = [model.combine(group.votes(model)) for model in models]
-        yield [
-            model.smoother(group.pooled.through(), p) if model.smoother else p
-            for model, p in zip(models, found, strict=True)
-        ]
+        yield [group.probabilities(model) for model in models]
 
 
 class _Group:
     def __init__(self, target: Target, rows: slice) -> None:
         self.target, self.rows, self.pooled = target, rows, Pass(target.x[rows])
+
+    def probabilities(self, model: Ensemble) -> np.ndarray:
+        p = model.combine(self.votes(model))
+        return model.smoother(self.target.x[self.rows], p) if model.smoother else p
 
     def votes(self, model: Ensemble) -> np.ndarray:
         return np.stack(
