@@ -1,4 +1,4 @@
-"""`auto` without a rehearsal: its harm, its verdicts, and which criteria track accuracy.
+"""`auto` without a rehearsal: its harm and its verdicts.
 
 Each domain is a target as it is, with skewed classes, and with classes missing. The domains are
 also pooled and dealt out again, which leaves no shift at all.
@@ -8,13 +8,11 @@ import functools
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
 
 import msda_jax
 from common import Rows, Study, parser
 from msda_jax import Domain
 
-CRITERIA = ["consistency", "agreement", "circular", "class_ami", "nuclear_norm"]
 _MOST_DEALT_ROWS = 1000
 
 
@@ -73,21 +71,6 @@ def outcomes(tasks: pd.DataFrame) -> pd.Series:
     )
 
 
-def criterion_rows(tasks: pd.DataFrame) -> pd.DataFrame:
-    """Finds how many points each criterion's choice falls short of the best candidate."""
-    rows = []
-    for task in tasks.itertuples():
-        facts = pd.DataFrame(task.candidates).T.astype(float).fillna(0)
-        accuracy = 100 * pd.Series(task.candidate_accuracy)[facts.index]
-        for name in CRITERIA:
-            varies = facts[name].nunique() > 1 and accuracy.nunique() > 1
-            row = {"set": task.set, "criterion": name}
-            row["regret"] = accuracy.max() - accuracy[facts[name].idxmax()]
-            row["correlation"] = spearmanr(facts[name], accuracy)[0] if varies else np.nan
-            rows.append(row)
-    return pd.DataFrame(rows)
-
-
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--first-seed", type=int, default=4, help="auto was tuned on seeds 0 to 3")
@@ -114,19 +97,6 @@ def main() -> None:
     gains = tasks.assign(gain=100 * (tasks.accuracy - tasks.unadapted_accuracy))
     panel = gains.sort_values("gain", ignore_index=True).pivot(columns="verdict", values="gain")
     study.lines("gains", {"Points gained on each task": panel}, linestyle="", marker="o")
-
-    rows = criterion_rows(tasks)
-    regret = rows.pivot_table("regret", "criterion", "set", sort=False)
-    table = regret.assign(**{"rank correlation": rows.groupby("criterion").correlation.mean()})
-    study.table("criteria", "Points below the best candidate, by criterion", table, ".2f")
-    if len(regret.columns) > 1:
-        chosen = {data: regret.drop(columns=data).mean(axis=1).idxmin() for data in regret}
-        held_out = {
-            d: {"chosen on the others": c, "regret": regret[d][c]} for d, c in chosen.items()
-        }
-        study.table(
-            "held_out", "Each set held out", pd.DataFrame(held_out).T.rename_axis("set"), ".2f"
-        )
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import skada
+import sklearn
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
@@ -15,6 +16,7 @@ from msda_jax import Domain
 _MOST_FEATURES = 256  # The adapters need covariances, which few rows cannot give in more.
 
 
+@sklearn.config_context(enable_metadata_routing=True)
 def skada_rows(domains: Sequence[Domain]) -> Rows:
     x = StandardScaler().fit_transform(np.vstack([d.x for d in domains]).astype(float))
     if min(x.shape) > _MOST_FEATURES:

@@ -6,7 +6,7 @@ Names are imported on first use, so that the command starts at once.
 import importlib
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _EXPORTS = {
     "ops.sliced": ("sliced_wasserstein",),
@@ -17,9 +17,17 @@ _EXPORTS = {
     "ops.combine": ("fedavg",),
     "core.errors": ("InputError",),
     "core.config": ("load_config",),
-    "nn.steps": ("descent_step", "supervised_step"),
-    "nn.member": ("linear_member",),
-    "nn.ensemble": ("Ensemble",),
+    "core.setting": ("Setting",),
+    "core.events": ("Event",),
+    "core.notices": ("Notice",),
+    "core.problem": ("Problem", "Source", "Target"),
+    "nn.steps": ("descent_step", "supervised_step", "Step", "State", "Info"),
+    "model.member": ("Member", "linear_member"),
+    "model.ensemble": ("Ensemble",),
+    "engine.loop": ("Trained",),
+    "diagnostics.estimate": ("Estimate",),
+    "storage.predictions": ("Predictions",),
+    "api.results": ("Result",),
     "engine.lanes": ("Lane", "train_lanes"),
     "methods.protocol": ("Method", "Outcome"),
     "methods.registry": ("get_method",),
@@ -31,7 +39,7 @@ _EXPORTS = {
     "api.runner": ("adapt",),
     "api.sweeps": ("sweep",),
     "api.exporting": ("export", "embed_images"),
-    "api.model": ("load_model",),
+    "api.model": ("Model", "load_model"),
     "api.estimator": ("MSDAClassifier", "MSDARegressor"),
     "api.contract": ("check_method",),
 }

@@ -1,5 +1,5 @@
 import sys
 
-from msda_jax.cli import main
+from msda_jax.apps.cli import main
 
 sys.exit(main())

@@ -35,7 +35,7 @@ def real_data():
 @pytest.fixture
 def msda(capsys):
     """Runs the command in this process, and returns its status, stdout and stderr."""
-    from msda_jax.cli import main
+    from msda_jax.apps.cli import main
 
     def run(*words):
         capsys.readouterr()

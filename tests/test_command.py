@@ -9,9 +9,8 @@ from tests import toy
 
 
 def test_help_does_not_import_jax():
-    code = (
-        "import sys, msda_jax.cli as c; c.build_parser().format_help(); print('jax' in sys.modules)"
-    )
+    code = "from msda_jax.apps.cli import *; build_parser().format_help()"
+    code += "; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

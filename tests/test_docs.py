@@ -4,6 +4,8 @@ from pathlib import Path
 import msda_jax
 
 
-def test_the_api_reference_has_every_public_name():
+def test_the_api_reference_lists_the_public_names_and_each_imports():
     page = (Path(__file__).parents[1] / "docs/api.md").read_text()
-    assert set(msda_jax.__all__) <= set(re.findall(r"^::: .*\.(\w+)$", page, re.MULTILINE))
+    listed = re.findall(r"^::: (.*)\.(\w+)$", page, re.MULTILINE)
+    assert sorted(name for _, name in listed) == msda_jax.__all__
+    assert all(getattr(msda_jax, name).__module__ == module for module, name in listed)

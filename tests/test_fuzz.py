@@ -15,8 +15,7 @@ import safetensors.numpy
 
 import msda_jax
 from msda_jax.apps.cli.text import describe
-from msda_jax.core.config import flatten
-from msda_jax.core.presets import DEFAULT
+from msda_jax.core.settings import SETTINGS
 from msda_jax.data.label_sheets import read_labels
 from msda_jax.data.read import read
 from msda_jax.storage import container
@@ -156,7 +155,7 @@ def test_list_files(tmp_path):
 
 
 def test_config_files_and_overrides(tmp_path):
-    rng, keys = random.Random(0), dict(flatten(DEFAULT))
+    rng, keys = random.Random(0), {key: setting.default for key, setting in SETTINGS.items()}
     valid = b'preset = "quick"\n[adapt]\nsteps = 20\nentropy = 0.1\n[network]\nwidths = [8, 4]\n'
     for _ in range(TRIES):
         (tmp_path / "c.toml").write_bytes(with_changed_bytes(valid, rng))

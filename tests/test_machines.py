@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import msda_jax
+from msda_jax.core.architecture import Architecture, layer_shapes, shapes_of
 from msda_jax.engine import devices, hosts, loop
-from msda_jax.nn.architecture import Architecture, forward, layer_shapes, shapes_of
+from msda_jax.model.forward import forward
 from msda_jax.nn.network import Network, initial_variables
 from tests import toy
 
@@ -35,7 +36,7 @@ V2 = Path(__file__).parent / "storage/v2"
     ],
 )
 def test_light_commands_import_nothing_heavy(words, status, absent, tmp_path):
-    code = "import sys, msda_jax.cli as c; print(c.main(sys.argv[1:]), *sys.modules)"
+    code = "import sys, msda_jax.apps.cli as c; print(c.main(sys.argv[1:]), *sys.modules)"
     out = subprocess.check_output([sys.executable, "-c", code, *words], text=True, cwd=tmp_path)
     found, *modules = out.splitlines()[-1].split()
     assert (int(found), set(modules) & set(absent.split())) == (status, set())

@@ -167,3 +167,29 @@ def test_an_installed_method_reaches_the_command(msda, tmp_path, monkeypatch):
     )
     assert (status, out.split()[0]) == (0, "means")
     assert "means on target" in (tmp_path / "r/report.html").read_text()
+
+
+def test_a_method_has_keys_of_its_own():
+    def run(problems, workspace):
+        return [nearest_means([p], workspace, p.config.signed.sign)[0] for p in problems]
+
+    signed = msda_jax.Method("signed", run, settings={"sign": msda_jax.Setting(1, at_least=-1)})
+    rows = msda_jax.sweep(
+        toy.sources(), toy.target(), methods=signed, grid={"signed.sign": [1, -1]}
+    )
+    assert [row["accuracy"] > 0.9 for row in rows] == [True, False]
+    with pytest.raises(msda_jax.InputError, match=r"signed\.sign must be at least -1"):
+        toy.adapt(toy.sources(), toy.target(), signed, config={"signed": {"sign": -2}})
+
+
+@pytest.mark.parametrize("evidence", ["rehearsal", "label-free"])
+def test_auto_weighs_a_users_candidates(evidence):
+    backwards = msda_jax.Method("backwards", functools.partial(nearest_means, sign=-1))
+    config = toy.config(auto__evidence=evidence, auto__methods=())
+    found = toy.adapt(
+        toy.sources(), toy.target(), "auto", config=config, candidates=[MEANS, backwards]
+    ).summary
+    assert found["candidates"]["means"]["score"] > -0.02
+    assert found["scores"]["candidate_accuracy"]["means"] > 0.95
+    assert found["candidates"]["backwards"]["share"] == 0
+    assert found["accuracy"] > 0.95

@@ -18,6 +18,6 @@ def test_openmp_jobs_get_one_thread_and_the_users_setting_survives(monkeypatch):
     seen = set()
     monkeypatch.setattr(KMeans, "fit", watched(KMeans.fit))
     with threadpool_limits(2, user_api="openmp"):
-        toy.adapt(toy.sources(1), toy.target(), "auto")
+        toy.adapt(toy.sources(1), toy.target(), "cmda-ot")
         assert threads() == 2
     assert seen == {(KMeans, 1)}

@@ -9,11 +9,11 @@ import pytest
 from scipy.stats import norm
 
 import msda_jax
-from msda_jax.core.problem import Target
+from msda_jax.core.problem import Given, Target
 from msda_jax.diagnostics.calibration import fit_calibration
-from msda_jax.diagnostics.conformal import scores_of
-from msda_jax.diagnostics.few_labels import Given, fit_correction
+from msda_jax.diagnostics.few_labels import fit_correction
 from msda_jax.diagnostics.rehearsal import Fold, Rehearsal
+from msda_jax.model.parts import applied
 from tests import toy
 
 ALONE = {"preset": "quick", "auto.methods": ()}
@@ -69,8 +69,8 @@ def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
     for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):
         p, y = calibrated(gap)
         found = fit_calibration(target, p, rehearsal, None, 0.9, 0)
-        p = found(target.x, p)
-        assert np.mean(scores_of(p, y) <= found.cutoff(None)) == pytest.approx(covered, abs=0.03)
+        p = applied(found.parts, p, target)
+        assert found.decision.sets(p)[range(4000), y].mean() == pytest.approx(covered, abs=0.03)
         estimate = found.estimator(p)
         assert estimate.low < norm.cdf(gap) < estimate.high
         widths.append(estimate.high - estimate.low)
@@ -108,7 +108,7 @@ def test_a_labelled_row_is_judged_by_the_model_without_its_label(outputs):
     given = Given(np.arange(8), rng.integers(3, size=8))
     without, _ = fit_correction(target, p, Given(given.rows[1:], given.truth[1:]))
     np.testing.assert_allclose(
-        fit_correction(target, p, given)[1][0], without(target.x, p)[0], atol=1e-6
+        fit_correction(target, p, given)[1][0], applied([without], p, target)[0], atol=1e-6
     )
 
 

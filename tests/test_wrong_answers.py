@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import msda_jax
-from msda_jax.data.images import decode
+from msda_jax.data.images.sets import decode
+from msda_jax.model.ensemble import networks_in
 from tests import toy
 from tests.vision import record
 
@@ -82,5 +83,5 @@ def test_every_member_has_its_own_embeddings():
     config = toy.config(auto__evidence="label-free", auto__temperature=10)
     model = toy.adapt(toy.sources(2), toy.target(), "auto", config=config).model
     found = model.embeddings(toy.target())
-    assert len(found) == len(model.ensemble.members) > 4
+    assert len(found) == len(networks_in(model.predictor)) > 4
     assert {"site0", "site1"} <= set(found)

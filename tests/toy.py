@@ -100,7 +100,7 @@ def free_address():
 
 
 def clinic(name, seed, rows=120):
-    """A mixed table, whose label can be told only from the category `pain`."""
+    """A mixed table, whose label can be message only from the category `pain`."""
     rng = np.random.default_rng(seed)
     ill = np.arange(rows) % 2
     frame = pd.DataFrame(

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,28 +10,30 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax import __version__
+from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.peers import peer_predictions
 from msda_jax.api.results import verdict_of
-from msda_jax.api.runner import checked, open_workspace
+from msda_jax.api.runner import open_workspace
+from msda_jax.api.setups import Setup, set_up
 from msda_jax.api.standings import standings
+from msda_jax.api.tasks import labelled_rows, values_of
 from msda_jax.api.trust_scores import LABELLED, few_label_scores, trust_scores
 from msda_jax.core.arrays import widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.labels import class_indices
+from msda_jax.core.notices import warn
 from msda_jax.core.paths import fetched
 from msda_jax.core.problem import Problem
 from msda_jax.data.domain import Domain
-from msda_jax.data.encoding import encoded
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import prepare
-from msda_jax.data.tasks import labelled_rows, values_of
-from msda_jax.data.text import PACKED
+from msda_jax.data.tables.text import PACKED
 from msda_jax.diagnostics.metrics import measure, metric_for
 from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.registry import get_method
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.model.encoding import encoded
+from msda_jax.model.parts import Predictor
 from msda_jax.storage.files import write_bytes, write_csv, write_json
 
 _METHODS = ("auto", "smuda", "cmda-ot", "source-only")
@@ -47,7 +48,7 @@ _FIELDS = (
 )
 
 
-class Plan(NamedTuple):
+class Schedule(NamedTuple):
     """What to run on each set. `labels` is how many target labels to try out, if any."""
 
     methods: Sequence[str] | None
@@ -59,7 +60,7 @@ class Plan(NamedTuple):
     task: str | None
 
 
-def run_benchmark(folders: Sequence[PathLike], out: Path, plan: Plan) -> str:
+def run_benchmark(folders: Sequence[PathLike], out: Path, plan: Schedule) -> str:
     """Writes `benchmark.csv` and `benchmark.md`, and returns the latter's text."""
     sets = {Path(folder).resolve().name: _domain_files(Path(fetched(folder))) for folder in folders}
     if len(sets) < len(folders):
@@ -94,26 +95,19 @@ def three_targets(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names[round(i)] for i in np.linspace(0, len(names) - 1, 3)))
 
 
-def _run_set(files: Sequence[Path], plan: Plan) -> Iterator[dict[str, Any]]:
+def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
     methods, three, labels, config, seed, options, task = plan
     entries = read_sources(files, options)
     with open_workspace(None, config, False) as workspace:
         prepared = prepare(entries, [], options, config, seed, workspace, task)
-        for note in prepared.notes:
-            warnings.warn(note, stacklevel=2)
+        warn(prepared.notices)
         names = three_targets(list(entries)) if three else list(entries)
         domains = {n: labelled_rows(e) for n, e in entries.items() if isinstance(e, Domain)}
-        problems = [
-            checked(
-                Problem(
-                    tuple(s for s in prepared.sources if s.name != name),
-                    prepared.reading.rows({None: domains[name]}, workspace).target,
-                    config,
-                    seed,
-                )
-            )
+        setups = [
+            set_up(prepared, {None: domains[name]}, config, seed, workspace, held_out=name)
             for name in names
         ]
+        problems = [setup.problem for setup in setups]
         metric = metric_for(problems[0].task, config.auto.metric)
         x = {name: encoded(domain, prepared.reading.schema) for name, domain in domains.items()}
 
@@ -124,13 +118,14 @@ def _run_set(files: Sequence[Path], plan: Plan) -> Iterator[dict[str, Any]]:
 
         for method in map(get_method, methods or _METHODS):
             outcomes = method(problems, workspace) if problems[0].task in method.tasks else ()
-            for problem, outcome in zip(problems, outcomes, strict=False):
+            for setup, outcome in zip(setups, outcomes, strict=False):
+                problem = setup.problem
                 truth = _truth(domains[problem.target.name], problem)
-                row = _scored(method.name, metric, problem, outcome, truth)
+                row = _scored(method.name, metric, setup, outcome, truth)
                 if outcome.rehearsal:
-                    row |= trust_scores(problem, outcome, truth)
+                    row |= trust_scores(setup, outcome, truth)
                 if outcome.rehearsal and 0 < 2 * labels < len(truth) and truth.dtype.kind == "i":
-                    row |= few_label_scores(problem, outcome, truth, labels, pooled(problem))
+                    row |= few_label_scores(setup, outcome, truth, labels, pooled(problem))
                 yield row
     for name, problem in zip(names, problems, strict=True):
         for peer, p in peer_predictions(*pooled(problem), len(problem.classes)):
@@ -143,10 +138,12 @@ def _truth(domain: Domain, problem: Problem) -> np.ndarray:
 
 
 def _scored(
-    method: str, metric: str, problem: Problem, outcome: Outcome, truth: np.ndarray
+    method: str, metric: str, setup: Setup, outcome: Outcome, truth: np.ndarray
 ) -> dict[str, Any]:
-    def score(model: Ensemble) -> float:
-        p = model.probabilities(problem.target)
+    problem = setup.problem
+
+    def score(model: Predictor) -> float:
+        p = model(setup.rows.target)
         p = widened(p, model.classes, problem.classes) if model.classes else p
         return measure(metric, p, truth)
 

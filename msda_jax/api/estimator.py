@@ -14,14 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from msda_jax.api.inputs import PathLike
 from msda_jax.api.model import Model, load_model
 from msda_jax.api.runner import adapt
-from msda_jax.core.config import ConfigLike, flatten, load_config
+from msda_jax.core.config import ConfigLike, flatten
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import class_indices, label_name
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.data.domain import Domain
-from msda_jax.data.rows import Data, is_path
+from msda_jax.data.views import Data, is_path
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
+from msda_jax.methods.registry import config_for
 
 _UNSCALED = 8  # A target this many times off in scale or centre did not pass the sources' scaler.
 
@@ -63,7 +64,7 @@ class _Adapter(BaseEstimator):
             raise InputError(
                 "No target: mark its rows with a negative sample_domain, or pass target."
             )
-        config = load_config(self.config, self.overrides)
+        config = config_for([self.method], self.config, self.overrides)
         result = adapt(
             sources, target, method=self.method, config=config, seed=self.seed, task=self._task
         )
@@ -95,7 +96,7 @@ class _Adapter(BaseEstimator):
     def save(self, path: PathLike) -> None:
         """Writes one file, which `load` and `msda predict` read."""
         check_is_fitted(self)
-        config: ConfigDict = load_config(self.config, self.overrides)
+        config: ConfigDict = config_for([self.method], self.config, self.overrides)
         params = {
             "overrides": json.loads(json.dumps(dict(flatten(config.to_dict())))),
             "seed": int(self.seed),

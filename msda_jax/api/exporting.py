@@ -1,28 +1,28 @@
 """What a site runs on its own data: exporting a bundle, and embedding images."""
 
 import dataclasses
-import warnings
 from pathlib import Path
 from typing import Any
 
+from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.runner import open_workspace
 from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, Schema, full_name
 from msda_jax.core.config import ConfigLike, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
+from msda_jax.core.notices import warn
 from msda_jax.core.problem import Source
 from msda_jax.data.domain import Domain
-from msda_jax.data.images import Images
+from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import prepare
 from msda_jax.data.read import read
-from msda_jax.data.rows import embedded
+from msda_jax.engine.features import embedded
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.sites.guards import guard_small_classes
-from msda_jax.methods.sites.moments import fit_moments
-from msda_jax.methods.sites.site import Bundle
-from msda_jax.methods.sites.training import SiteRequest, train_sites
+from msda_jax.sites.guards import guard_small_classes
+from msda_jax.sites.moments import fit_moments
+from msda_jax.sites.site import Bundle
+from msda_jax.sites.training import SiteRequest, train_sites
 from msda_jax.storage import container
 from msda_jax.storage.bundle import save_bundle
 from msda_jax.storage.remote import uploaded
@@ -75,8 +75,7 @@ def export(
         (rows,) = prepared.sources
         if not isinstance(rows, Source):
             raise InputError(f"{source}: is a bundle already.")
-        for note in prepared.notes:
-            warnings.warn(note, stacklevel=2)
+        warn(prepared.notices)
         origin = source.origin if isinstance(source, Domain) else str(source)
         rows = guard_small_classes(rows, origin, settings.gmm.min_rows, small)
         (site,) = train_sites([SiteRequest(rows, settings, seed, encoder)], workspace)

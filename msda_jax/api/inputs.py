@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.api.extractors import Entry
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import label_name
 from msda_jax.core.paths import fetched
 from msda_jax.data.domain import Domain
-from msda_jax.data.extractors import Entry
-from msda_jax.data.frames import frame_of, is_frame
-from msda_jax.data.images import Images
+from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import named, read
-from msda_jax.data.rows import Data, is_path
-from msda_jax.data.tables import read_frame
-from msda_jax.methods.sites.site import Bundle
+from msda_jax.data.tables.domains import read_frame
+from msda_jax.data.tables.frames import frame_of, is_frame
+from msda_jax.data.views import Data, is_path
+from msda_jax.sites.site import Bundle
 from msda_jax.storage.bundle import load_bundle
 
 PathLike = str | os.PathLike[str]

@@ -1,30 +1,33 @@
 """The finished model: predicts on new data, and is saved as one file."""
 
 import dataclasses
-import warnings
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from msda_jax.api.inputs import PathLike
-from msda_jax.core.arrays import positions
+from msda_jax.api.rows import encode_views
+from msda_jax.core.arrays import group, positions
 from msda_jax.core.config import check_coverage
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
+from msda_jax.core.notices import warn
 from msda_jax.core.paths import fetched, is_remote
 from msda_jax.core.problem import Target
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.rows import Data, Reading, Rows, check_columns_found, is_path, read_views
-from msda_jax.diagnostics.calibration import Calibration
-from msda_jax.diagnostics.conformal import strangeness
+from msda_jax.data.views import Data, check_columns_found, is_path, read_views
+from msda_jax.diagnostics.drift import Profile
+from msda_jax.diagnostics.estimate import Estimator
 from msda_jax.engine.phases import Workspace
-from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.pooled import Pooled
+from msda_jax.model.decision import Decision
+from msda_jax.model.ensemble import Ensemble, as_ensemble, networks_in
+from msda_jax.model.parts import Pipeline, Predictor
+from msda_jax.model.reading import Encoded, Reading
+from msda_jax.storage import container
 from msda_jax.storage.container import intact
-from msda_jax.storage.models import read_model, write_model
+from msda_jax.storage.models import read_model
 from msda_jax.storage.predictions import Predictions
 from msda_jax.storage.remote import uploaded
 from msda_jax.storage.run_folder import MODEL
@@ -36,14 +39,27 @@ _TRIAL_ROWS = 7
 class Model:
     """Get one from `adapt` or `load_model`. `notes` is free JSON that is saved with it."""
 
-    ensemble: Ensemble
+    predictor: Pipeline
     reading: Reading
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)
-    calibration: Calibration | None = None
+    decision: Decision = dataclasses.field(default_factory=Decision)
+    estimator: Estimator | None = None
+    profile: Profile | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return tuple(sorted(self.ensemble.classes, key=natural_order))
+        return tuple(sorted(self.predictor.classes, key=natural_order))
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        """All that a row passes through, in order."""
+        return self.reading.schema, self.reading.imputer, *self.predictor.parts, self.decision
+
+    @property
+    def ensemble(self) -> Ensemble:
+        """The part that the method fitted."""
+        first = self.predictor.parts[0]
+        return as_ensemble(first if isinstance(first, Predictor) else self.predictor)
 
     def predict(
         self,
@@ -57,83 +73,62 @@ class Model:
 
         It warns if the rows have drifted from the target. `coverage` replaces the run's own.
         """
-        coverage = None if coverage is None else check_coverage(coverage)
+        decision = self.decision
+        if coverage is not None:
+            decision = dataclasses.replace(decision, coverage=check_coverage(coverage))
         rows = self._rows(data, options, progress)
         names, x = self.reading.schema.encoded_names, rows.target.x
-        profile = self.calibration and len(names) == x.shape[1] and self.calibration.profile
-        for note in [*rows.notes, *(profile.warnings(x, names) if profile else ())]:
-            warnings.warn(note, stacklevel=2)
-        return self.finished(rows, self.outputs(rows), coverage)
+        warn(rows.notices)
+        if self.profile and len(names) == x.shape[1]:
+            warn(self.profile.notices(x, names))
+        return self.decided(rows, checked_outputs(self.predictor, rows), decision)
 
     def embeddings(self, data: Data) -> dict[str, np.ndarray]:
-        """Returns the rows' embeddings in each member.
+        """Returns the rows' embeddings in each learner.
 
-        A source's last encoder has the source's name, and its earlier ones `name/1` and so on. A
-        pooled member is `pooled/` and its frame; the weightiest one also stands in for each source
-        that has no encoder.
+        A source's last encoder has the source's name, and its earlier ones `name/1` and so on.
+        Learners on pooled rows are `pooled/` and their normalisation.
         """
-        target, members = self._rows(data, None, False).target, self.ensemble.members
-        found, seen, total = (
-            {},
-            Counter[str](),
-            Counter(m.source for m in members if not isinstance(m, Pooled)),
-        )
-        for member in members:
-            if isinstance(member, Pooled):
-                name = f"pooled/{member.name}"
-            else:
-                seen[member.source] += 1
-                last = seen[member.source] == total[member.source]
-                name = member.source if last else f"{member.source}/{seen[member.source]}"
-            found[name] = member.embeddings(target.view(member.source))
-        pooled = [
-            (w, m.name)
-            for w, m in zip(self.ensemble.weights, members, strict=True)
-            if isinstance(m, Pooled)
-        ]
-        stand_ins = {
-            n: found[f"pooled/{max(pooled)[1]}"] for n in self.notes.get("weights", ()) if pooled
-        }
-        return stand_ins | found
+        target, networks = self._rows(data, None, False).target, networks_in(self.predictor)
+        pooled = {leaf.name: leaf for _, leaf in self.predictor.leaves() if leaf not in networks}
+        found = {name: leaf.embeddings(target.x) for name, leaf in pooled.items()}
+        for same in group([member.source for member in networks]):
+            for number, member in enumerate((networks[i] for i in same), start=1):
+                name = member.source + f"/{number}" * (number < len(same))
+                found[name] = member.embeddings(target.view(member.source))
+        return found
 
-    def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Rows:
+    def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Encoded:
         given = options or ReadOptions()
         options = given.over(self.reading.options)
         if options.domain_column and not (is_path(data) and ":" in str(data)[2:]):
             dropped = (*options.drop_columns, options.domain_column)
             options = dataclasses.replace(options, domain_column=None, drop_columns=dropped)
-        sources = [member.source for member in self.ensemble.members]
+        sources = [member.source for member in networks_in(self.predictor)]
         views = read_views(data, sources, options, self.reading.schema)
         check_columns_found(list(views.values()), given)
-        return self.reading.rows(views, Workspace(show_progress=progress))
+        return encode_views(self.reading, views, Workspace(show_progress=progress))
 
-    def outputs(self, rows: Rows) -> np.ndarray:
-        """Returns the ensemble's uncalibrated outputs, in its own order of classes."""
-        p = self.ensemble.probabilities(rows.target)
-        if not (finite := np.isfinite(p).all(axis=1)).all():
-            raise InputError(
-                f"{rows.domain.place(int(finite.argmin()))}: its values are too large."
-            )
-        return p
-
-    def finished(self, rows: Rows, p: np.ndarray, coverage: float | None = None) -> Predictions:
-        """Calibrates `outputs`, and adds what says how far to trust them."""
-        ids, estimate, cutoff = rows.domain.ids, None, None
-        if calibration := self.calibration:
-            p, cutoff = calibration(rows.target.x, p), calibration.cutoff(coverage)
-            estimate = calibration.estimator(p) if calibration.estimator else None
+    def decided(self, rows: Encoded, p: np.ndarray, decision: Decision) -> Predictions:
+        ids, estimate = rows.domain.ids, self.estimator(p) if self.estimator else None
         if not self.classes:
-            intervals = None if cutoff is None else p + np.array([-cutoff, cutoff])
-            return Predictions(p[:, 0], p[:, :0], (), ids, None, intervals, estimate)
-        labels = np.array(self.ensemble.classes, object)[p.argmax(axis=1)]
-        p = p[:, positions(self.classes, self.ensemble.classes)]
-        sets = None if cutoff is None else strangeness(p) <= cutoff
-        return Predictions(labels, p, self.classes, ids, sets, None, estimate)
+            return Predictions(p[:, 0], p[:, :0], (), ids, None, decision.intervals(p), estimate)
+        labels = np.array(self.predictor.classes, object)[decision.choices(p)]
+        order, sets = positions(self.classes, self.predictor.classes), decision.sets(p)
+        sets = None if sets is None else sets[:, order]
+        return Predictions(labels, p[:, order], self.classes, ids, sets, None, estimate)
 
     def save(self, path: PathLike) -> None:
         """Writes one file of arrays and JSON, which `load_model` and `msda predict` read."""
         with uploaded(path) as local:
-            write_model(local, self.ensemble, self.reading, self.notes, self.calibration)
+            container.write(local, "model", vars(self))
+
+
+def checked_outputs(predictor: Predictor, rows: Encoded) -> np.ndarray:
+    p = predictor(rows.target)
+    if not (finite := np.isfinite(p).all(axis=1)).all():
+        raise InputError(f"{rows.domain.place(int(finite.argmin()))}: its values are too large.")
+    return p
 
 
 def load_model(path: PathLike, *, encoder: Any = None) -> Model:
@@ -145,9 +140,9 @@ def load_model(path: PathLike, *, encoder: Any = None) -> Model:
     """
     if is_remote(path) and not str(path).lower().endswith(".msda"):
         path = f"{str(path).rstrip('/')}/{MODEL}"
-    ensemble, reading, notes, calibration = read_model(Path(fetched(path)))
+    fields = read_model(Path(fetched(path)))
     with intact(path):
-        model = Model(ensemble.bound(encoder, path), reading, notes, calibration)
+        model = Model(**fields | {"predictor": fields["predictor"].bound(encoder, path)})
         _try_out(model)
     return model
 
@@ -158,11 +153,11 @@ def _try_out(model: Model) -> None:
     if reading.imputer is None or len({e.backbone for e in reading.extractors.values()}) > 1:
         return
     x = reading.imputer(np.full((_TRIAL_ROWS, reading.schema.encoded_width), np.nan))
-    rows = Rows(Target("", x), Domain("", x))
-    found = model.finished(rows, model.ensemble.probabilities(rows.target))
+    rows = Encoded(Target("", x), Domain("", x))
+    found = model.decided(rows, model.predictor(x), model.decision)
     if found.probabilities.shape != (_TRIAL_ROWS, len(model.classes)) or found.labels.ndim != 1:
         raise ValueError("its outputs have the wrong shape")
     if not np.isfinite(found.probabilities if model.classes else found.labels).all():
         raise ValueError("it predicts no number")
-    if model.calibration:
-        model.calibration.profile.warnings(x, reading.schema.encoded_names)
+    if model.profile:
+        model.profile.notices(x, reading.schema.encoded_names)

@@ -2,30 +2,40 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from msda_jax.api.assembly import Prepared
 from msda_jax.api.inputs import PathLike
-from msda_jax.api.model import Model
+from msda_jax.api.model import Model, checked_outputs
+from msda_jax.api.setups import Setup
+from msda_jax.api.shifts import shift_facts
+from msda_jax.api.tasks import values_of
 from msda_jax.core.columns import NUMBER, Schema
-from msda_jax.core.labels import MISSING, class_indices
-from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Problem, Target
-from msda_jax.data.prepare import Prepared
-from msda_jax.data.rows import Reading, Rows
-from msda_jax.data.tasks import values_of
-from msda_jax.diagnostics.calibration import DEFAULT_COVERAGE, fit_calibration
+from msda_jax.core.labels import MISSING, class_indices, natural_order
+from msda_jax.core.notices import Cause, Notice, as_notice
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given, Problem, Target
+from msda_jax.data.domain import Domain
+from msda_jax.diagnostics.calibration import fit_calibration
 from msda_jax.diagnostics.cautions import target_cautions
-from msda_jax.diagnostics.few_labels import Given, suggested_rows
+from msda_jax.diagnostics.drift import fit_profile
+from msda_jax.diagnostics.few_labels import suggested_rows
+from msda_jax.diagnostics.graph import graph_of
 from msda_jax.diagnostics.scoring import Contenders, score_classes, score_values
-from msda_jax.diagnostics.survey import survey_of
 from msda_jax.diagnostics.verdict import Verdict, judge, judge_values
 from msda_jax.engine.phases import Workspace
 from msda_jax.engine.processes import is_writer
 from msda_jax.methods.protocol import Outcome
+from msda_jax.model.decision import DEFAULT_COVERAGE
+from msda_jax.model.ensemble import networks_in
+from msda_jax.model.parts import applied, followed
+from msda_jax.model.reading import Encoded
 from msda_jax.storage import run_folder
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.files import replacing_all, write_bytes, write_json
+from msda_jax.storage.migrate import VERSION
 from msda_jax.storage.predictions import Predictions
 
 _HEADLINE_SCORES = ("accuracy", "unadapted_accuracy", "rmse", "unadapted_rmse")
@@ -33,110 +43,139 @@ _HEADLINE_SCORES = ("accuracy", "unadapted_accuracy", "rmse", "unadapted_rmse")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
-    """The model, the same without adaptation, its target predictions, and results.json."""
+    """The model, the same without adaptation, its target predictions, and results.json.
+
+    `notices` has the warnings as records.
+    """
 
     model: Model
     unadapted: Model
     predictions: Predictions
     summary: dict[str, Any]
+    notices: tuple[Notice, ...] = ()
 
     @property
     def weights(self) -> dict[str, float]:
         return self.summary["weights"]
 
 
+def calibrated(
+    setup: Setup, outcome: Outcome, given: Given | None = None, coverage: float = DEFAULT_COVERAGE
+) -> tuple[Model, Predictions]:
+    """Returns the finished model, and its predictions for the target."""
+    target = setup.rows.target
+    p = checked_outputs(outcome.model, setup.rows)
+    spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
+    parts, decision, estimator = fit_calibration(
+        target, p, outcome.rehearsal, given, coverage, spread
+    )
+    predictor = followed(outcome.model, *parts)
+    model = Model(predictor, setup.reading, {}, decision, estimator, fit_profile(target.x))
+    return model, model.decided(setup.rows, applied(parts, p, target), decision)
+
+
 def conclude(
     method: str,
-    problem: Problem,
+    setup: Setup,
     outcome: Outcome,
-    rows: Rows,
-    reading: Reading,
-    prepared: Prepared | None = None,
     given: Given | None = None,
     coverage: float = DEFAULT_COVERAGE,
+    tables: Mapping[str, Domain] | None = None,
 ) -> Result:
+    """Given the sources' `tables`, it also says how the target's columns differ from theirs."""
+    problem, rows, reading = setup.problem, setup.rows, setup.reading
     weights = {name: float(weight) for name, weight in outcome.weights.items()}
-    model = Model(outcome.model, reading, {"method": method, "weights": weights})
-    p, members = model.outputs(rows), outcome.model.members
-    spread = max((m.label[1] for m in members if getattr(m, "label", None)), default=0.0)
-    calibration = fit_calibration(rows.target, p, outcome.rehearsal, given, coverage, spread)
-    model = dataclasses.replace(model, calibration=calibration)
-    predictions = model.finished(rows, p)
-    scores = _scores(outcome, predictions, rows, given)
-    verdict = verdict_of(problem, outcome)
-    order = outcome.model.classes
-    cautions = target_cautions(problem, order, p, outcome.unadapted) if order else []
-    warnings = [*rows.domain.notes, *rows.notes, *outcome.warnings, *cautions]
-    sources = {name: dict(facts) for name, facts in outcome.sources.items()}
-    for source in problem.sources:
-        sources.setdefault(source.name, {}).setdefault("rows", int(source.counts.sum()))
-    # Remote sites are known only by their models.
-    known = {member.source: member.classes for member in outcome.unadapted.members}
-    for name, classes in ({s.name: s.classes for s in problem.sources} or known).items():
-        lacking = sources[name]["missing_classes"] = [c for c in model.classes if c not in classes]
-        if lacking:
-            shown = ", ".join(lacking[:5]) + ", ..." * (len(lacking) > 5)
-            warnings.append(
-                f"{name} lacks {len(lacking)} of {len(model.classes)} classes: {shown}."
-            )
+    model, predictions = calibrated(setup, outcome, given, coverage)
+    model.notes.update(method=method, weights=weights)
+    scores, sources = _scores(outcome, predictions, rows, given), _sources(problem, outcome)
+    notices = [*setup.prepared.notices, *rows.domain.notes, *rows.notices, *outcome.warnings]
+    if model.classes:
+        notices += target_cautions(
+            problem, model.classes, predictions.probabilities, outcome.unadapted
+        )
+    for name, facts in sources.items():
+        if lacking := facts.get("missing_classes"):
+            counts = {"count": len(lacking), "total": len(model.classes)}
+            notices.append(Cause.MISSING_CLASSES(source=name, classes=lacking, **counts))
     if scores and scores.get("unknown_classes"):
-        shown = ", ".join(scores["unknown_classes"][:5])
-        warnings.append(f"No source has these target labels, which count as wrong: {shown}.")
+        notices.append(Cause.UNKNOWN_LABELS(labels=scores["unknown_classes"]))
+    shift = None
+    if tables and not reading.extractors and not reading.per_source:
+        labels = predictions.labels if model.classes else None
+        shift = shift_facts(reading.schema, tables, rows.domain, labels)
+        shift |= {} if model.classes else {"class_shares": None}
+        units = [
+            Cause.UNIT(column=c["name"], factor=c["factor"])
+            for c in shift["columns"]
+            if c["factor"]
+        ]
+        # Many such columns are another instrument or vocabulary, and no slip.
+        notices += units if len(units) <= 3 else []
+    distinct = list({str(notice): as_notice(notice) for notice in notices}.values())
     summary = {
-        "format_version": run_folder.VERSION,
+        "format_version": VERSION,
         "method": method,
         "task": CLASSIFICATION if model.classes else REGRESSION,
         "seed": problem.seed,
-        "target": {"name": problem.target.name, "rows": len(problem.target.x)},
+        "target": {"name": problem.target.name, "rows": len(rows.target.x)},
         "classes": list(model.classes),
         "weights": weights,
         **{name: scores and scores.pop(name, None) for name in _HEADLINE_SCORES},
-        "columns": _columns(reading.schema, rows, prepared),
-        "verdict": dataclasses.asdict(verdict),
+        "columns": _columns(reading.schema, rows, setup.prepared),
+        "verdict": dataclasses.asdict(verdict_of(problem, outcome)),
         "estimate": predictions.estimate and dataclasses.asdict(predictions.estimate),
         "coverage": coverage,
         "target_labels": [] if given is None else (given.rows + 1).tolist(),
-        "shift": None,
+        "shift": shift,
         "rehearsal": outcome.rehearsal and outcome.rehearsal.facts(),
-        "warnings": list(dict.fromkeys(warnings)),
+        "warnings": list(map(str, distinct)),
+        "warning_kinds": [notice.kind for notice in distinct],
         "sources": sources,
         **outcome.details,
         "scores": scores,
         "curves": {
-            title: {
-                name: np.round(np.asarray(values, float), 5).tolist()
-                for name, values in own.items()
-            }
+            title: {name: np.round(np.asarray(v, float), 5).tolist() for name, v in own.items()}
             for title, own in outcome.curves.items()
         },
         "config": problem.config.to_dict(),
     }
-    return Result(
-        model, Model(outcome.unadapted, reading, {"weights": weights}), predictions, summary
-    )
+    unadapted = Model(followed(outcome.unadapted), reading, {"weights": weights})
+    return Result(model, unadapted, predictions, summary, tuple(distinct))
+
+
+def _sources(problem: Problem, outcome: Outcome) -> dict[str, dict[str, Any]]:
+    sources = {name: dict(facts) for name, facts in outcome.sources.items()}
+    for source in problem.sources:
+        sources.setdefault(source.name, {}).setdefault("rows", int(source.counts.sum()))
+    # Remote sites are known only by their models.
+    known: Sequence[Any] = problem.sources or networks_in(outcome.unadapted)
+    classes = sorted(outcome.model.classes, key=natural_order)
+    for own in known:
+        sources[own.name]["missing_classes"] = [c for c in classes if c not in own.classes]
+    return sources
 
 
 def verdict_of(problem: Problem, outcome: Outcome) -> Verdict:
     if outcome.verdict:
         return outcome.verdict
     if outcome.model.classes:
-        return judge(survey_of(problem.target), outcome.unadapted, outcome.model)
+        return judge(graph_of(problem.target), outcome.unadapted, outcome.model)
     return judge_values(problem.target, outcome.unadapted, outcome.model)
 
 
-def _columns(schema: Schema, rows: Rows, prepared: Prepared | None) -> dict[str, Any]:
+def _columns(schema: Schema, rows: Encoded, prepared: Prepared) -> dict[str, Any]:
     """Says what was done to each column."""
     named = [(name, c.kind) for name, c in zip(schema.names, schema.kinds, strict=True)]
     return {
         "numbers": sum(kind == NUMBER for _, kind in named),
         "kinds": {name: kind for name, kind in named if kind != NUMBER},
-        "filled": dict(Counter(rows.filled) + (prepared.filled if prepared else Counter())),
-        "unlabelled_rows": prepared.unlabelled if prepared else {},
+        "filled": dict(Counter(rows.filled) + prepared.filled),
+        "unlabelled_rows": prepared.unlabelled,
     }
 
 
 def _scores(
-    outcome: Outcome, predictions: Predictions, rows: Rows, given: Given | None
+    outcome: Outcome, predictions: Predictions, rows: Encoded, given: Given | None
 ) -> dict[str, Any] | None:
     if rows.domain.y is None:
         return None
@@ -145,7 +184,7 @@ def _scores(
         labels[given.rows] = MISSING  # The model has trained on these.
     if np.isin(labels, [MISSING] if "NA" in predictions.classes else [MISSING, "NA"]).all():
         return None
-    members = outcome.model.members
+    members = networks_in(outcome.model)
     alone = members if [m.source for m in members] == list(outcome.weights) else ()
     others = Contenders(outcome.unadapted, alone, outcome.alternatives)
     if predictions.intervals is not None:

@@ -1,7 +1,6 @@
 """`msda shift` and `msda transform`: looking at the domains, with no training."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.api.assembly import expected_schema, prepare, table_schema
 from msda_jax.api.inputs import Sources, read_sources, take_target
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import CATEGORY, Schema, level_key
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, natural_order
-from msda_jax.core.presets import DEFAULT
+from msda_jax.core.notices import warn
 from msda_jax.data.domain import Domain
-from msda_jax.data.encoding import encoded
-from msda_jax.data.layout import as_categories, check_names, column_places
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import expected_schema, prepare, table_schema
-from msda_jax.data.rows import Data, read_views
+from msda_jax.data.views import Data, read_views
 from msda_jax.diagnostics.shift import column_shifts
 from msda_jax.engine.phases import Workspace
-from msda_jax.nn.scaler import fit_scaler
+from msda_jax.model.columns import as_categories, check_names, column_places
+from msda_jax.model.encoding import encoded
+from msda_jax.model.scaling import fit_scaler
 from msda_jax.storage.files import write_csv
 
 _MOST_ROWS, _MOST_CELLS = 5000, 2**21
@@ -87,10 +86,9 @@ def _tables(
 
 def measure_shift(sources: Sources, target: Data, options: ReadOptions) -> dict[str, Any]:
     tables, own = _tables(sources, target, options)
-    schema = table_schema(tables, own, options, DEFAULT["gmm"]["min_rows"])
+    schema = table_schema(tables, own, options, load_config().gmm.min_rows)
     if not own.sparse:
-        for note in check_names(own.origin, own.schema, schema, strict=True):
-            warnings.warn(note, stacklevel=2)
+        warn(check_names(own.origin, own.schema, schema, strict=True))
     return {"target": own.name} | shift_facts(schema, tables, own, own.y)
 
 
@@ -105,7 +103,7 @@ def write_harmonised(
     if len(set(paths)) < len(paths) or inputs & {path.resolve() for path in paths}:
         raise InputError(f"{out}: its files would overwrite the inputs, or each other.")
     prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
-    filled = [prepared.reading.rows({None: d}, Workspace()).target.x for d in domains.values()]
+    filled = [prepared.reading.encode(d).target.x for d in domains.values()]
     common = fit_scaler(np.vstack(filled[:-1]), "robust") if shared else None
     for path, domain, x in zip(paths, domains.values(), filled, strict=True):
         z = (common or fit_scaler(x, "robust"))(x)

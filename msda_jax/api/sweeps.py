@@ -1,34 +1,34 @@
 """Many adaptations at once: methods, seeds, a grid of settings, and each domain as the target."""
 
-import dataclasses
 import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msda_jax.api.assembly import expected_schema, prepare
+from msda_jax.api.extractors import Entry
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import conclude
-from msda_jax.api.runner import checked, open_workspace
-from msda_jax.core.config import ConfigLike, flatten, load_config, whole_number
+from msda_jax.api.runner import open_workspace
+from msda_jax.api.setups import Setup, set_up
+from msda_jax.core.config import ConfigLike, flatten, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
-from msda_jax.core.problem import Discrepancy, Problem
+from msda_jax.core.problem import Discrepancy
 from msda_jax.data.domain import Domain
-from msda_jax.data.extractors import Entry
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import expected_schema, prepare
-from msda_jax.data.rows import Data, Reading, Rows, read_views
+from msda_jax.data.views import Data, read_views
 from msda_jax.engine.processes import alone, from_host, host_count, host_index, is_writer
 from msda_jax.methods import DEFAULT_METHOD
-from msda_jax.methods.protocol import Method
-from msda_jax.methods.registry import get_method
-from msda_jax.methods.sites.site import Bundle
+from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.methods.registry import config_for, get_method
+from msda_jax.sites.site import Bundle
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.files import write_csv
 
-Grid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
+SettingsGrid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
 
 def sweep(
@@ -37,7 +37,7 @@ def sweep(
     *,
     methods: Sequence[str | Method] = (DEFAULT_METHOD,),
     seeds: Sequence[int] = (0,),
-    grid: Grid | None = None,
+    grid: SettingsGrid | None = None,
     config: ConfigLike = None,
     out: PathLike | None = None,
     options: ReadOptions | None = None,
@@ -65,12 +65,12 @@ def sweep(
     for part, value in {"encoder": encoder, "discrepancy": discrepancy}.items():
         if runs and not any(part in run.uses for run in runs):
             runs[0].check_uses(**{part: value})
-    base, options = load_config(config), with_columns(options, domain_column, label_column)
+    base, options = config_for(runs, config), with_columns(options, domain_column, label_column)
     if isinstance(grid, Mapping):
         grid = [dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())]
     points = [{}] if grid is None else grid
     keys = list(dict.fromkeys(key for point in points for key in point))
-    configs = [load_config(base, point) for point in points]
+    configs = [config_for(runs, base, point) for point in points]
     if not (runs and configs and len(seeds)):
         raise InputError("A sweep needs at least one method, seed and setting.")
     if fixed := [
@@ -85,36 +85,24 @@ def sweep(
     with open_workspace(out, base, progress, callback) as workspace:
         voters = [view for _, own in named for view in own.values()] if target is not None else []
         prepared = prepare(entries, voters, options, base, seeds[0], workspace, task)
+        given = {"encoder": encoder, "discrepancy": discrepancy}
         targets = [
-            (name, _without(name, prepared.reading).rows(own, workspace)) for name, own in named
+            (name, set_up(prepared, own, base, seeds[0], workspace, held_out=name, **given))
+            for name, own in named
         ]
-        cases = list(itertools.product(configs, seeds, targets))
+        product = itertools.product(configs, seeds, targets)
+        cases = [(name, setup.under(c, seed)) for c, seed, (name, setup) in product]
 
-        def rows_of(own: Sequence[Any]) -> list[list[dict[str, Any]]]:
-            problems = [
-                checked(
-                    Problem(
-                        tuple(s for s in prepared.sources if s.name != name),
-                        rows.target,
-                        c,
-                        seed,
-                        None,
-                        encoder,
-                        discrepancy,
+        def rows_of(own: Sequence[tuple[str, Setup]]) -> list[list[dict[str, Any]]]:
+            return [
+                [
+                    _row(run.name, name, setup, outcome, keys)
+                    for (name, setup), outcome in zip(
+                        own, run([setup.problem for _, setup in own], workspace), strict=True
                     )
-                )
-                for c, seed, (name, rows) in own
+                ]
+                for run in runs
             ]
-            found: list[list[dict[str, Any]]] = [[] for _ in runs]
-            for run, part in zip(runs, found, strict=True):
-                outcomes = run(problems, workspace)
-                for problem, (*_, (name, rows)), outcome in zip(
-                    problems, own, outcomes, strict=True
-                ):
-                    outcome.warnings[:0] = prepared.notes
-                    row = _row(run.name, problem, outcome, rows, prepared.reading, keys)
-                    part.append(row | {"target": name or row["target"]})
-            return found
 
         parts = _over_hosts(rows_of, cases)
         table = [row for method in zip(*parts, strict=True) for own in method for row in own]
@@ -125,12 +113,6 @@ def sweep(
             )
             write_csv(workspace.store.run / "sweep.csv", list(table[0]), cells)
     return table
-
-
-def _without(target: str, reading: Reading) -> Reading:
-    """A backbone that was tuned on a domain's labels must not see it as the target."""
-    others = {name: own for name, own in reading.extractors.items() if name != target}
-    return dataclasses.replace(reading, extractors=others)
 
 
 def _over_hosts(work: Callable[[Sequence[Any]], Any], cases: Sequence[Any]) -> list[Any]:
@@ -160,16 +142,16 @@ def _targets(
 
 
 def _row(
-    method: str, problem: Problem, outcome: Any, rows: Rows, reading: Reading, keys: Sequence[str]
+    method: str, target: str, setup: Setup, outcome: Outcome, keys: Sequence[str]
 ) -> dict[str, Any]:
-    result = conclude(method, problem, outcome, rows, reading)
+    result, problem = conclude(method, setup, outcome), setup.problem
     summary, settings = result.summary, dict(flatten(problem.config.to_dict()))
     scores = summary["scores"] or {}
     return {
         "method": method,
         **{key: settings[key] for key in keys},
         "seed": problem.seed,
-        "target": problem.target.name,
+        "target": target or problem.target.name,
         "accuracy": summary["accuracy"],
         "unadapted_accuracy": summary["unadapted_accuracy"],
         "mean_confidence": float(result.predictions.confidence.mean()) if problem.classes else None,

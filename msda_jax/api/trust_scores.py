@@ -1,19 +1,21 @@
 """For `msda benchmark`: how well the estimate, the sets and a few target labels do."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from msda_jax.api.peers import peer_predictions
-from msda_jax.core.arrays import shuffled
+from msda_jax.api.results import calibrated
+from msda_jax.api.setups import Setup
+from msda_jax.core.arrays import positions, shuffled
 from msda_jax.core.fingerprints import key_for
-from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.calibration import DEFAULT_COVERAGE, fit_calibration
-from msda_jax.diagnostics.conformal import scores_of
-from msda_jax.diagnostics.few_labels import Given, suggested_rows
+from msda_jax.core.problem import Given
+from msda_jax.diagnostics.few_labels import suggested_rows
 from msda_jax.diagnostics.metrics import measure
 from msda_jax.methods.protocol import Outcome
+from msda_jax.storage.predictions import Predictions
 
 LABELLED = (
     "no labels",
@@ -24,37 +26,46 @@ LABELLED = (
 )
 
 
-def trust_scores(problem: Problem, outcome: Outcome, truth: np.ndarray) -> dict[str, float]:
-    p = outcome.model.probabilities(problem.target)
-    calibration = fit_calibration(problem.target, p, outcome.rehearsal, None, DEFAULT_COVERAGE, 0)
-    assert calibration.estimator
-    p = calibration(problem.target.x, p)
-    estimate, covered = calibration.estimator(p), scores_of(p, truth) <= calibration.cutoff(None)
+def _outputs(found: Predictions, classes: Sequence[str]) -> np.ndarray:
+    return (
+        found.probabilities[:, positions(classes, found.classes)]
+        if classes
+        else found.labels[:, None]
+    )
+
+
+def trust_scores(setup: Setup, outcome: Outcome, truth: np.ndarray) -> dict[str, float]:
+    found, classes = calibrated(setup, outcome)[1], setup.problem.classes
+    assert found.estimate
+    if found.intervals is not None:
+        covered = (found.intervals[:, 0] <= truth) & (truth <= found.intervals[:, 1])
+    else:
+        assert found.sets is not None
+        covered = found.sets[np.arange(len(truth)), positions(classes, found.classes)[truth]]
+        covered &= truth >= 0
     return {
-        "estimate": estimate.value,
-        "low": estimate.low,
-        "high": estimate.high,
-        "estimated": measure(estimate.metric, p, truth),
-        "coverage": float(np.mean(covered & (truth >= 0) if problem.classes else covered)),
+        "estimate": found.estimate.value,
+        "low": found.estimate.low,
+        "high": found.estimate.high,
+        "estimated": measure(found.estimate.metric, _outputs(found, classes), truth),
+        "coverage": float(covered.mean()),
     }
 
 
 def few_label_scores(
-    problem: Problem,
+    setup: Setup,
     outcome: Outcome,
     truth: np.ndarray,
     count: int,
     pooled: tuple[list[np.ndarray], np.ndarray, np.ndarray],
 ) -> dict[str, float]:
     """Returns accuracies on the rows whose labels were not given, by the names in `LABELLED`."""
-    target, (sources, y, x) = problem.target, pooled
-    raw, unusable = outcome.model.probabilities(target), np.flatnonzero(truth < 0)
+    problem, target, (sources, y, x) = setup.problem, setup.rows.target, pooled
+    unusable = np.flatnonzero(truth < 0)
 
     def predicted(rows: np.ndarray | None) -> np.ndarray:
         given = None if rows is None else Given(rows, truth[rows])
-        return fit_calibration(target, raw, outcome.rehearsal, given, DEFAULT_COVERAGE, 0)(
-            target.x, raw
-        )
+        return _outputs(calibrated(setup, outcome, given)[1], problem.classes)
 
     def accuracy(p: Any, rows: np.ndarray) -> float:
         return measure("accuracy", np.delete(p, rows, axis=0), np.delete(truth, rows))

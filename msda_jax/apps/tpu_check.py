@@ -22,11 +22,11 @@ from msda_jax.core.problem import Source, Target
 from msda_jax.engine import devices
 from msda_jax.engine.loop import Job, initial_state, lane_data, scan_steps
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.cmda_ot.clients import Briefing, Task, client_job
-from msda_jax.methods.cmda_ot.transport import transport_block
-from msda_jax.methods.sites.training import SiteRequest, source_job, train_sites
 from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job
-from msda_jax.nn.scaler import fit_scaler
+from msda_jax.model.scaling import fit_scaler
+from msda_jax.sites.client import ServerMessage, Task, client_job
+from msda_jax.sites.training import SiteRequest, source_job, train_sites
+from msda_jax.sites.transport import transport_block
 
 CLASSES, SOURCES, BATCH, FEATURES, ROWS, BLOCK = 345, 5, 2415, 2048, 175_000, 4096
 _CHIP_BYTES = 16e9
@@ -48,11 +48,11 @@ def _jobs() -> dict[str, Job]:
     )
     request, scaler = SiteRequest(source, config, 0), fit_scaler(x, config.scaling)
     (site,) = train_sites([request], Workspace())
-    told = Briefing(source.classes, scaler, x, x, source.y, config, 0, "")
+    message = ServerMessage(source.classes, scaler, x, x, source.y, config, 0, "")
     return {
         "smuda: source training": source_job(request, scaler),
         "smuda: adaptation": adapt_job(AdaptRequest(site, Target("target", x), config, 0)),
-        "cmda-ot: client training": client_job(Task(source, told, {}), None, told.start, 1),
+        "cmda-ot: client training": client_job(Task(source, message, {}), None, message.start, 1),
     }
 
 

@@ -29,7 +29,7 @@ def level_key(level: str) -> str:
     return TRUTH.get(key, key)
 
 
-@stored("Column", "kind levels", version=2)
+@stored("Column", "kind levels")
 @dataclasses.dataclass(frozen=True)
 class Column:
     """A column's kind and, for a category, its values."""
@@ -43,7 +43,7 @@ class Column:
         return len(self.levels) if self.kind in (CATEGORY, UNUSED) else 1
 
 
-@stored("Schema", "width features", added={"columns": 2})
+@stored("Schema", "width features", optional="columns")
 @dataclasses.dataclass(frozen=True)
 class Schema:
     """A table's count of columns, their names if it had a header, and their kinds.

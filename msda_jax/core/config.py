@@ -1,35 +1,27 @@
 """Builds a locked, checked ConfigDict from a preset or a file, and overrides."""
 
 import difflib
-import math
 import operator
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.core.errors import InputError
-from msda_jax.core.presets import CHOICES, DEFAULT, PRESETS
+from msda_jax.core.presets import PRESETS
+from msda_jax.core.settings import SETTINGS
 
 ConfigLike: TypeAlias = str | os.PathLike[str] | ConfigDict | Mapping[str, Any] | None
 
-# Limits on numbers, by full key or by last part. Every other number must be zero or more.
-_POSITIVE = {
-    *("widths", "learning_rate", "samples", "projections", "rounds", "epsilon", "share"),
-    *("sinkhorn_epsilon", "sinkhorn_iterations", "max_iterations", "checkpoint_every", "min_rows"),
-    *("temperature", "trees", "folds"),
-    *("source.steps", "adapt.steps", "client.steps", "decision.steps", "transport.memory_mb"),
-}
-_BELOW_ONE = {"dropout", "label_smoothing", "holdout", "threshold"}
-_AT_MOST_ONE = {"shrinkage", "estimate_prior", "share"}
-
 
 def load_config(
-    config: ConfigLike = None, overrides: Mapping[str, Any] | None = None
+    config: ConfigLike = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    methods: Iterable[Any] = (),
 ) -> ConfigDict:
     """Returns a new locked config.
 
@@ -37,6 +29,7 @@ def load_config(
         config: A preset's name, a TOML file that starts from a preset, a config to copy, or a
             dict with nested or dotted keys, which like a file may name its `preset`.
         overrides: Values by dotted key. A string is parsed as the key's type.
+        methods: `Method`s whose own `settings` it should hold, each under the method's name.
     """
     if isinstance(config, ConfigDict):
         changes = dict(flatten(config.to_dict()))
@@ -48,17 +41,21 @@ def load_config(
         changes = PRESETS[str(config or "default")]
     else:
         changes = _read_file(Path(config))
-    defaults = dict(flatten(DEFAULT))
-    result = ConfigDict(DEFAULT)
+    settings = SETTINGS | {f"{m.name}.{k}": own for m in methods for k, own in m.settings.items()}
+    values = {key: setting.default for key, setting in settings.items()}
     for key, value in {**changes, **dict(flatten(overrides or {}))}.items():
-        if key not in defaults:
-            close = difflib.get_close_matches(key, defaults, n=1)
+        if key not in settings:
+            close = difflib.get_close_matches(key, settings, n=1)
             hint = (
-                f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(defaults)}."
+                f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(settings)}."
             )
             raise InputError(f"There is no setting {key!r}. {hint}")
-        result.update_from_flattened_dict({key: _checked(key, value, defaults[key])})
-    return result.lock()
+        values[key] = settings[key].parse(key, value)
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, name = key.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[name] = value
+    return ConfigDict(tree).lock()
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -84,44 +81,6 @@ def _on_preset(tree: dict[str, Any], origin: object) -> dict[str, Any]:
     if preset not in PRESETS:
         raise InputError(f"{origin}: no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     return PRESETS[preset] | dict(flatten(tree))
-
-
-def _checked(key: str, value: Any, default: Any) -> Any:
-    if isinstance(default, tuple):
-        if isinstance(value, str):
-            value = value.strip("()[] ").replace(",", " ").split()
-        items = value if isinstance(value, list | tuple | range | np.ndarray) else [value]
-        if default and not len(items) and key not in CHOICES:
-            raise InputError(f"{key} needs at least one value.")
-        return tuple(_checked(key, item, default[0] if default else 1) for item in items)
-    if isinstance(default, bool | str):
-        choices = CHOICES.get(key, ("true", "false"))
-        word = str(value).strip("'\" ").lower().replace("_", "-").replace(" ", "-")
-        if word not in choices:
-            raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
-        return word == "true" if isinstance(default, bool) else word
-    return type(default)(_number(key, value, whole=isinstance(default, int)))
-
-
-def _number(key: str, value: Any, *, whole: bool) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    names = {key, key.rpartition(".")[2]}
-    rules = {
-        "a number": math.isfinite(number),
-        "a whole number": not whole or number.is_integer(),
-        "zero or more": number >= 0,
-        "above zero": number > 0 or not names & _POSITIVE,
-        "at least 2": number >= 2 or "batch" not in names,
-        "below 1": number < 1 or not names & _BELOW_ONE,
-        "at most 1": number <= 1 or not names & _AT_MOST_ONE,
-    }
-    for rule, holds in rules.items():
-        if not holds:
-            raise InputError(f"{key} must be {rule}, not {value!r}.")
-    return number
 
 
 def whole_number(name: str, value: Any) -> int:

@@ -1,4 +1,4 @@
-"""What a `callback` is told."""
+"""What a `callback` is message."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

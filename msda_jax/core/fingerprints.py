@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.records import fields_of
+from msda_jax.core.rows import blocks
 
 
 def fingerprint(*parts: Any) -> str:
@@ -17,8 +18,10 @@ def fingerprint(*parts: Any) -> str:
             return fields
         if hasattr(value, "to_dict"):
             return value.to_dict()
-        array = np.ascontiguousarray(value)
-        return [array.dtype.str, array.shape, hashlib.sha256(array.data).hexdigest()]
+        rows, digest = value if np.ndim(value) else np.atleast_1d(value), hashlib.sha256()
+        for block in blocks(rows):
+            digest.update(np.ascontiguousarray(block).data)
+        return [rows.dtype.str, rows.shape, digest.hexdigest()]
 
     text = json.dumps(parts, default=plain, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

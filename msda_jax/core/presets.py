@@ -1,91 +1,6 @@
-"""Every default, and the papers' presets. docs/configuration.md explains each key."""
+"""Named sets of settings."""
 
 from typing import Any
-
-DEFAULT: dict[str, Any] = {
-    "scaling": "robust",
-    "network": {"widths": (256, 32), "weight_norm": False},
-    "source": {
-        "steps": 400,
-        "batch": 64,
-        "learning_rate": 2e-3,
-        "schedule": "cosine",
-        "weight_decay": 1e-2,
-        "dropout": 0.2,
-        "label_smoothing": 0.1,
-        "holdout": 0.0,
-    },
-    "gmm": {"shrinkage": 0.01, "min_rows": 5},
-    "adapt": {
-        "steps": 100,
-        "batch": 256,
-        "learning_rate": 1e-3,
-        "samples": 512,
-        "discrepancy": "swd",
-        "discrepancy_weight": 1.0,
-        "projections": 48,
-        "sinkhorn_epsilon": 0.1,
-        "sinkhorn_iterations": 200,
-        "entropy": 0.02,
-        "double_softmax": False,
-        "class_shares": "estimated",
-        "diversity": 0.0,
-        "pseudo_labels": 0.0,
-        "neighbours": 0.0,
-        "rescale": True,
-        "source_use": "none",
-        "source_loss": 1.0,
-    },
-    "ensemble": {"weighting": "confidence", "threshold": 0.5},
-    "clusters": {"share": 0.3, "neighbours": 12},
-    "transport": {
-        "epsilon": (0.01,),
-        "eta": (0.1,),
-        "units": "relative",
-        "penalty": "l1l2",
-        "keep": "gated",
-        "estimate_prior": 0.0,
-        "max_iterations": 1000,
-        "memory_mb": 512,
-    },
-    "client": {
-        "widths": (),
-        "steps": 60,
-        "batch": 128,
-        "learning_rate": 0.04,
-        "weight_decay": 1e-2,
-        "dropout": 0.0,
-        "label_smoothing": 0.1,
-    },
-    "federation": {"algorithm": "fedavg", "rounds": 3, "weighting": "accuracy"},
-    "decision": {
-        "steps": 100,
-        "batch": 256,
-        "learning_rate": 3e-4,
-        "weight_learning_rate": 1e-2,
-        "pseudo_labels": 0.3,
-        "class_shares": "equal",
-    },
-    "auto": {
-        "evidence": "best",
-        "metric": "default",
-        "pooling": True,
-        "budget": 0.0,
-        "folds": 6,
-        "trees": 100,
-        "methods": ("smuda",),
-        "temperature": 0.02,
-        "smoothing": 0.4,
-        "transport_rows": 20_000,
-    },
-    "finetune": {"steps": 0, "batch": 16, "learning_rate": 1e-4},
-    "compute": {
-        "matmul": "float32",
-        "lanes_per_device": 0,
-        "memory_mb": 0,
-        "checkpoint_every": 2000,
-    },
-}
 
 # Each preset lists its departures from the default.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -128,23 +43,4 @@ PRESETS: dict[str, dict[str, Any]] = {
         "transport.eta": (5000.0,),
         "transport.units": "absolute",
     },
-}
-
-CHOICES: dict[str, tuple[str, ...]] = {
-    "scaling": ("robust", "standard", "none"),
-    "source.schedule": ("cosine", "constant"),
-    "adapt.discrepancy": ("swd", "sinkhorn"),
-    "adapt.class_shares": ("estimated", "predicted", "equal"),
-    "decision.class_shares": ("estimated", "predicted", "equal"),
-    "adapt.source_use": ("none", "loss", "reference"),
-    "ensemble.weighting": ("confidence", "agreement", "swd", "uniform"),
-    "transport.units": ("relative", "absolute"),
-    "transport.penalty": ("l1l2", "lpl1"),
-    "transport.keep": ("gated", "always", "never"),
-    "federation.algorithm": ("fedavg", "fedsgd", "peer-to-peer"),
-    "federation.weighting": ("accuracy", "samples", "equal"),
-    "auto.evidence": ("best", "rehearsal", "label-free"),
-    "auto.metric": ("default", "accuracy", "balanced-accuracy", "auc", "rmse", "mae"),
-    "auto.methods": ("smuda", "cmda-ot", "decision"),
-    "compute.matmul": ("float32", "bfloat16"),
 }

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -113,6 +113,7 @@ class Problem:
         validation: Labelled target rows that the user handed over.
         encoder: The user's linen encoder, if any.
         discrepancy: The user's loss between two point sets, if any.
+        candidates: The user's `Method`s, for `auto` to weigh.
     """
 
     sources: tuple[Source | Summarised, ...]
@@ -122,6 +123,7 @@ class Problem:
     validation: Source | None = None
     encoder: Any = None
     discrepancy: Discrepancy | None = None
+    candidates: tuple[Any, ...] = ()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -136,3 +138,10 @@ class Problem:
     def raw_sources(self) -> list[Source]:
         """The sources that have rows."""
         return [source for source in self.sources if isinstance(source, Source)]
+
+
+class Given(NamedTuple):
+    """The target rows that the user labelled, and their class indices or values."""
+
+    rows: np.ndarray
+    truth: np.ndarray

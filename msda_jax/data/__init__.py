@@ -1,1 +1,1 @@
-"""Reads and checks what users bring."""
+"""Reads and checks what users bring. It fits and trains nothing."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_shape
-from msda_jax.data.text import Text
+from msda_jax.data.tables.text import Text
 
 _FEATURE_KEYS = ("x", "fts", "feas", "fea", "features", "data")
 _LABEL_KEYS = ("y", "labels", "label", "gnd")
@@ -42,7 +43,7 @@ def read_npz(path: Path, name: str, expect: Schema | None) -> Domain:
 def read_npy(path: Path, name: str, expect: Schema | None) -> Domain:
     array = np.load(path, mmap_mode="r")
     _check_size(path, array.shape)
-    return _from_arrays(path, name, {"data": np.array(array)}, expect)
+    return _from_arrays(path, name, {"data": array}, expect)
 
 
 def read_mat(path: Path, name: str, expect: Schema | None) -> Domain:
@@ -89,7 +90,7 @@ def _from_arrays(
     if x.ndim > 2:
         x = x.reshape(len(x), math.prod(x.shape[1:]))
     y = next((arrays[keys[k]] for k in _LABEL_KEYS if k in keys), None)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
     if x.ndim == 1 and expect is not None and len(x) == expect.width:
         x = x[None]
     if (
@@ -103,7 +104,7 @@ def _from_arrays(
     spare_column = lone_matrix and (expect is None or x.shape[1] == expect.width + 1)
     if spare_column and x.dtype.kind in "iuf" and not np.any(x[:, -1] % 1):
         x, y = x[:, :-1], x[:, -1]
-        notes = (f"{path} has no array of labels, so its last column was read as the label.",)
+        notes = (Cause.LAST_COLUMN(origin=str(path)),)
     return Domain(
         *(name, x, y, arrays["feature_names"].tolist() if "feature_names" in arrays else None),
         ids={"path": arrays["path"]}

@@ -10,10 +10,11 @@ import pyarrow as pa
 from msda_jax.core.columns import Column, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, label_names
-from msda_jax.data.cells import typed_matrix
-from msda_jax.data.frames import frame_of, is_frame
-from msda_jax.data.header import is_counting
+from msda_jax.core.notices import Notice
 from msda_jax.data.limits import check_shape
+from msda_jax.data.tables.cells import typed_matrix
+from msda_jax.data.tables.frames import frame_of, is_frame
+from msda_jax.data.tables.header import is_counting
 
 _CHECK_ROWS = 8192
 
@@ -51,7 +52,7 @@ class Domain:
     sparse: bool = False
     backbone: str | None = None
     dropped: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
 
     def __post_init__(self) -> None:
         def settle(field: str, value: Any) -> None:

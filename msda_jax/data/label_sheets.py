@@ -10,15 +10,16 @@ import pyarrow as pa
 
 from msda_jax.core.columns import level_key, plain_name
 from msda_jax.core.errors import InputError, readable
-from msda_jax.core.labels import MISSING, class_indices, label_name, label_values
+from msda_jax.core.labels import MISSING, class_indices, label_name, label_values, some
 from msda_jax.core.paths import fetched
-from msda_jax.data.cells import typed_matrix
+from msda_jax.core.problem import Given
 from msda_jax.data.domain import Domain
-from msda_jax.data.layout import some
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.sheets import WORKBOOKS, Plan, Sheet, text_sheet, workbook_sheet
-from msda_jax.data.text import read_text
-from msda_jax.diagnostics.few_labels import MOST_LABELS, Given
+from msda_jax.data.tables.cells import typed_matrix
+from msda_jax.data.tables.sheets import WORKBOOKS, Plan, Sheet, text_sheet, workbook_sheet
+from msda_jax.data.tables.text import read_text
+
+MOST_LABELS = 5000
 
 
 def read_labels(labels: Any, target: Domain, classes: Sequence[str], options: ReadOptions) -> Given:

@@ -2,7 +2,14 @@
 
 import dataclasses
 
+from msda_jax.core.records import stored
 
+
+@stored(
+    "ReadOptions",
+    "label_column id_column drop_columns domain_column decimal sheet backbone image_root "
+    "categorical",
+)
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
     """The command's reading flags. In a table without a header, a column's name is its number.

@@ -6,14 +6,15 @@ from pathlib import Path
 from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError, readable
 from msda_jax.core.paths import TFDS_PREFIX, fetched, without_part
-from msda_jax.data import arrays, image_lists, images, tfds
+from msda_jax.data import arrays, tfds
 from msda_jax.data.domain import Domain
-from msda_jax.data.frames import parquet_frame
-from msda_jax.data.images import Images
+from msda_jax.data.images.lists import is_list, read_list
+from msda_jax.data.images.sets import SUFFIXES, Images, from_files, read_folder
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.sheets import WORKBOOKS, text_sheet, workbook_sheet
-from msda_jax.data.tables import read_frame, read_sheet
-from msda_jax.data.text import read_text, unpacked_name
+from msda_jax.data.tables.domains import read_frame, read_sheet
+from msda_jax.data.tables.frames import parquet_frame
+from msda_jax.data.tables.sheets import WORKBOOKS, text_sheet, workbook_sheet
+from msda_jax.data.tables.text import read_text, unpacked_name
 
 _ARRAYS = {".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
 _SVMLIGHT_LINE = re.compile(
@@ -42,9 +43,7 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
         raise InputError(f"{spec}: no such file or folder.")
     if path.is_dir():
         folder = path.absolute() if path.name not in ("", "..") else path.resolve()
-        return [
-            images.read_folder(path, (folder.parent if folder.name == "images" else folder).name)
-        ]
+        return [read_folder(path, (folder.parent if folder.name == "images" else folder).name)]
     with readable(path):
         return _read_file(path, options, expect)
 
@@ -64,8 +63,8 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
     name, suffix = unpacked_name(path).stem, path.suffix.lower()
     if suffix in _ARRAYS:
         return [_ARRAYS[suffix](path, name, expect)]
-    if suffix in images.SUFFIXES:
-        return [images.from_files(name, path, [path], [""])]
+    if suffix in SUFFIXES:
+        return [from_files(name, path, [path], [""])]
     if suffix == ".msda":
         raise InputError(f"{path}: a bundle or a model holds no rows, and rows are needed here.")
     if suffix in WORKBOOKS:
@@ -74,8 +73,8 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
         return [*read_frame(str(path), name, parquet_frame(path), options, expect)]
     text = read_text(path)
     head = "".join(text.lines().readlines(2**16)).strip()
-    if image_lists.is_list(head.partition("\n")[0]):
-        return [image_lists.read_list(path, name, options.image_root)]
+    if is_list(head.partition("\n")[0]):
+        return [read_list(path, name, options.image_root)]
     if _SVMLIGHT_LINE.search(head):
         return [arrays.read_svmlight(path, name, text)]
     sheet = text_sheet(path, text)

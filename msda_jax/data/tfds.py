@@ -10,7 +10,7 @@ import numpy as np
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import TFDS_PREFIX
 from msda_jax.data.domain import Domain
-from msda_jax.data.images import Images
+from msda_jax.data.images.sets import Images
 from msda_jax.data.limits import check_limit
 
 

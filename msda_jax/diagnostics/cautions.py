@@ -4,9 +4,10 @@ from collections import Counter
 
 import numpy as np
 
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.survey import Survey, survey_of
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.diagnostics.graph import NeighbourGraph, graph_of
+from msda_jax.model.parts import Predictor
 
 _LABEL_SHIFT = 0.2  # The share of rows that would have to change class.
 _UNSURE = 0.45
@@ -14,15 +15,15 @@ _SMALLEST_GROUP = 0.05
 
 
 def target_cautions(
-    problem: Problem, classes: tuple[str, ...], p: np.ndarray, unadapted: Ensemble
-) -> list[str]:
+    problem: Problem, classes: tuple[str, ...], p: np.ndarray, unadapted: Predictor
+) -> list[Notice]:
     """`p` holds the adapted model's probabilities for the whole target."""
-    survey = survey_of(problem.target)
-    before = unadapted.probabilities(survey.sample)
-    return [*_label_shift(problem, classes, p), *_uncovered(survey, before)]
+    graph = graph_of(problem.target)
+    before = unadapted(graph.sample)
+    return [*_label_shift(problem, classes, p), *_uncovered(graph, before)]
 
 
-def _label_shift(problem: Problem, classes: tuple[str, ...], p: np.ndarray) -> list[str]:
+def _label_shift(problem: Problem, classes: tuple[str, ...], p: np.ndarray) -> list[Notice]:
     counts: Counter[str] = Counter()
     for source in problem.sources:
         counts.update(dict(zip(source.classes, source.counts.tolist(), strict=True)))
@@ -35,18 +36,16 @@ def _label_shift(problem: Problem, classes: tuple[str, ...], p: np.ndarray) -> l
         return []
     most = np.abs(found - expected).argmax()
     return [
-        f"Label shift: the predicted class shares differ from the sources'. {classes[most]!r} is "
-        f"{found[most]:.0%} of the target and {expected[most]:.0%} of the sources."
+        Cause.LABEL_SHIFT(
+            label=classes[most], target=float(found[most]), sources=float(expected[most])
+        )
     ]
 
 
-def _uncovered(survey: Survey, p: np.ndarray) -> list[str]:
+def _uncovered(graph: NeighbourGraph, p: np.ndarray) -> list[Notice]:
     doubt = 1 - p.max(axis=1)
-    around = (doubt + survey.links @ doubt) / (1 + survey.links.sum(axis=1))
+    around = (doubt + graph.links @ doubt) / (1 + graph.links.sum(axis=1))
     share = np.mean(around > max(_UNSURE * (1 - 1 / p.shape[1]), 2.5 * float(np.median(doubt))))
     if share < _SMALLEST_GROUP:
         return []
-    return [
-        f"{share:.0%} of the target rows lie in groups that fit no source's classes. They may be "
-        "of a class that no source covers, or of one that has shifted far."
-    ]
+    return [Cause.UNCOVERED(share=float(share))]

@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 
-from msda_jax.nn.neighbourhood import Links
+from msda_jax.model.smoothing import Links
 
+TRUSTED = 0.5  # The least trust of a source that counts as sound.
 _MOST_FREE_MOVE = 0.15
 _UNCHECKED_MOVE = 0.05
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from msda_jax.core.arrays import sample_rows
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.records import stored
-from msda_jax.nn.scaler import Scaler, fit_scaler
+from msda_jax.model.scaling import Scaler, fit_scaler
 
 _CLEAR = 0.5  # Standard deviations of one column.
 _CLEAR_OVERALL = 0.3
@@ -15,7 +16,7 @@ _CHANCE = 5.0  # Standard errors, enough for thousands of columns.
 _ROWS = 4096
 
 
-@stored("Profile", "scaler spread rows", version=2)
+@stored("Profile", "scaler spread rows")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Profile:
     """The target's scaling, which centres its `rows`, and each scaled column's `spread`."""
@@ -24,7 +25,7 @@ class Profile:
     spread: np.ndarray
     rows: int
 
-    def warnings(self, x: np.ndarray, names: Sequence[str]) -> list[str]:
+    def notices(self, x: np.ndarray, names: Sequence[str]) -> list[Notice]:
         z, varies = self.scaler(x, sample_rows(len(x), _ROWS)), self.spread > 0
         if not varies.any():
             return []
@@ -37,11 +38,7 @@ class Profile:
         if excess.max() <= 0 and not overall:
             return []
         worst = np.argsort(-excess)[: max(1, min(3, int(np.sum(excess > 0))))]
-        listed = ", ".join(dict.fromkeys(repr(names[j]) for j in worst))
-        return [
-            "These rows have drifted from the target that the model was adapted to, most in "
-            f"{listed}. The estimate may not hold. Check their units, or adapt again."
-        ]
+        return [Cause.DRIFT(columns=list(dict.fromkeys(names[j] for j in worst)))]
 
 
 def fit_profile(x: np.ndarray) -> Profile:

@@ -28,7 +28,7 @@ class Estimate:
     basis: str
 
 
-@stored("Estimator", "offset spread threshold basis", version=2)
+@stored("Estimator", "offset spread threshold basis")
 @dataclasses.dataclass(frozen=True)
 class Estimator:
     """For classes, `offset` is added to the confidence. For values it is the RMSE's logarithm.

@@ -1,35 +1,26 @@
 """Chooses the target rows worth labelling, and learns from their labels."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
 from msda_jax.core.arrays import sample_rows
-from msda_jax.core.problem import Target
-from msda_jax.diagnostics.survey import survey_of
-from msda_jax.nn.correction import Correction, corrected, doubt
+from msda_jax.core.problem import Given, Target
+from msda_jax.diagnostics.graph import graph_of
+from msda_jax.model.correction import Correction, corrected, doubt
 
 _POOL_ROWS = 700
 _MOST_SUGGESTED = 100
-MOST_LABELS = 5000
-
-
-class Given(NamedTuple):
-    """The target rows that the user labelled, and their class indices or values."""
-
-    rows: np.ndarray
-    truth: np.ndarray
 
 
 def _process(
     target: Target, p: np.ndarray, rows: np.ndarray
 ) -> tuple[Correction, np.ndarray, np.ndarray]:
     """Returns the process at `rows`, their covariance, and their labels' noise."""
-    survey = survey_of(target)
-    scaler, basis = survey.neighbourhood.scaler, survey.neighbourhood.basis
+    graph = graph_of(target)
+    scaler, basis = graph.neighbourhood.scaler, graph.neighbourhood.basis
     z, own = (scaler(target.x, rows) @ basis).astype(float), p[rows].astype(float)
-    gamma = 1 / (float(survey.projected.var(axis=0).sum()) or 1.0)
+    gamma = 1 / (float(graph.projected.var(axis=0).sum()) or 1.0)
     process = Correction(scaler, basis, gamma, z, own, 0 * own)
     return process, process.covariance(z, own), doubt(own) ** 2 * (1 if p.shape[1] > 1 else 2)
 
@@ -38,9 +29,9 @@ def fit_correction(target: Target, p: np.ndarray, given: Given) -> tuple[Correct
     """Also returns each labelled row's prediction by the model that has all labels but its own."""
     process, covariance, noise = _process(target, p, given.rows)
     own, inverse = process.predictions, np.linalg.inv(covariance + np.diag(noise))
-    goal = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
-    weights = inverse @ (goal - own)
-    held_out = corrected(own, goal - own - weights / np.diag(inverse)[:, None])
+    wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
+    weights = inverse @ (wanted - own)
+    held_out = corrected(own, wanted - own - weights / np.diag(inverse)[:, None])
     return dataclasses.replace(process, weights=weights), held_out
 
 

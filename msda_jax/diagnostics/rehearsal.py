@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import REGRESSION
 from msda_jax.diagnostics.metrics import METRICS, measure, points
 from msda_jax.diagnostics.verdict import Verdict
@@ -98,11 +99,8 @@ class Rehearsal:
             "helped" if self.adapts else "hurt" if harms else "unclear", reason, evidence
         )
 
-    def warnings(self) -> list[str]:
-        return [
-            f"The target lies {self.farther:.1f} times as far from the sources as any rehearsed "
-            "source did, so the rehearsal may not hold for it."
-        ] * (self.farther > _FARTHER)
+    def notices(self) -> list[Notice]:
+        return [Cause.FAR_TARGET(ratio=self.farther)] * (self.farther > _FARTHER)
 
     def facts(self) -> dict[str, Any]:
         folds = [

@@ -1,4 +1,4 @@
-"""Scores finished models. This is the only reader of target labels."""
+"""ClassScores finished models. This is the only reader of target labels."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msda_jax.core.arrays import widened
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.problem import Target
 from msda_jax.diagnostics.metrics import measure
-from msda_jax.nn.ensemble import Ensemble, predicted_together
-from msda_jax.nn.member import Member
+from msda_jax.model.member import Member
+from msda_jax.model.parts import Predictor, predicted_together
 
 _CONFIDENCE_BINS = 10
 
 
 @dataclasses.dataclass(frozen=True)
-class Scores:
+class ClassScores:
     """Figures over the labelled rows. A row of a class that no source has counts as wrong."""
 
     accuracy: float
@@ -35,9 +36,9 @@ class Scores:
 class Contenders(NamedTuple):
     """The other models to score: the unadapted one, each source's alone, and any candidates."""
 
-    unadapted: Ensemble
+    unadapted: Predictor
     sources: Sequence[Member]
-    candidates: Mapping[str, Ensemble]
+    candidates: Mapping[str, Predictor]
 
     def predictions(self, target: Target) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Returns the unadapted model's and each candidate's [n] class indices, or values."""
@@ -57,8 +58,8 @@ def score_classes(
     probabilities: np.ndarray,
     classes: Sequence[str],
     others: Contenders,
-) -> Scores:
-    """Scores the [n] `predicted` names against the [n] `labels`."""
+) -> ClassScores:
+    """ClassScores the [n] `predicted` names against the [n] `labels`."""
     labelled = ~np.isin(labels, [MISSING] if "NA" in classes else [MISSING, "NA"])
     names = labels[labelled]
 
@@ -73,13 +74,13 @@ def score_classes(
     own = probabilities[labelled]
     confidence = own.max(axis=1)
     bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
-    return Scores(
+    return ClassScores(
         float(correct.mean()),
         accuracy(before, others.unadapted.classes),
         len(names),
         sorted(set(names[actual < 0]))[:100],
         {
-            m.source: accuracy(m.probabilities(target.view(m.source), classes).argmax(1), classes)
+            m.source: accuracy(widened(m(target), m.classes, classes).argmax(axis=1), classes)
             for m in others.sources
         },
         {n: accuracy(candidates[n], m.classes) for n, m in others.candidates.items()},
@@ -114,7 +115,7 @@ class Errors:
 def score_values(
     values: np.ndarray, target: Target, predicted: np.ndarray, others: Contenders
 ) -> Errors:
-    """Scores against the [n] true `values`, which are NaN where unknown."""
+    """ClassScores against the [n] true `values`, which are NaN where unknown."""
     labelled = ~np.isnan(values)
 
     def error(found: np.ndarray, power: int = 2) -> float:
@@ -127,6 +128,6 @@ def score_values(
         error(predicted, 1),
         error(before, 1),
         int(labelled.sum()),
-        {m.source: error(m.probabilities(target.view(m.source), ())) for m in others.sources},
+        {m.source: error(m(target)) for m in others.sources},
         {name: error(found) for name, found in candidates.items()},
     )

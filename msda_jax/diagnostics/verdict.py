@@ -1,4 +1,4 @@
-"""Judges without labels whether adaptation helped. docs/methods.md explains the thresholds."""
+"""Judges without labels whether adaptation helped."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,9 +8,10 @@ import numpy as np
 
 from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.diagnostics.criteria import label_shift_penalty, moved_share, source_agreement
+from msda_jax.diagnostics.graph import NeighbourGraph
 from msda_jax.diagnostics.position import lies_beyond, lies_within
-from msda_jax.diagnostics.survey import Survey
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.model.ensemble import Ensemble, as_ensemble
+from msda_jax.model.parts import Predictor
 
 HEADLINES = {
     "helped": "Adaptation likely helped",
@@ -38,7 +39,7 @@ class Verdict:
 
 
 @dataclasses.dataclass(frozen=True)
-class Evidence:
+class Change:
     """What adaptation did. A pair is a figure before it and after it.
 
     Attributes:
@@ -110,38 +111,39 @@ def paired(before: float | None, after: float | None) -> tuple[float, float] | N
 
 
 def compare(
-    survey: Survey,
+    graph: NeighbourGraph,
     unadapted: Ensemble,
     before: np.ndarray,
     after: np.ndarray,
     agreement: tuple[float, float] | None,
-) -> Evidence:
-    """Compares [n, C] predictions on the survey's rows; `agreement` is that of the sources."""
+) -> Change:
+    """Compares [n, C] predictions on the graph's rows; `agreement` is that of the sources."""
     changed = float(np.mean(before.argmax(axis=1) != after.argmax(axis=1)))
-    consistency = (survey.consistency(before), survey.consistency(after))
+    consistency = (graph.consistency(before), graph.consistency(after))
     margins = before.max(axis=1) - before[np.arange(len(after)), after.argmax(axis=1)]
-    overruled = float(margins.mean()) * lies_within(survey.sample, unadapted)
-    moved, beyond = moved_share(before, after), lies_beyond(survey.sample, unadapted)
+    overruled = float(margins.mean()) * lies_within(graph.sample, unadapted)
+    moved, beyond = moved_share(before, after), lies_beyond(graph.sample, unadapted)
     penalty = 0.0 if beyond else label_shift_penalty(before, after, agreement)
-    return Evidence(len(before), changed, moved, beyond, penalty, overruled, consistency, agreement)
+    return Change(len(before), changed, moved, beyond, penalty, overruled, consistency, agreement)
 
 
-def judge(survey: Survey, unadapted: Ensemble, model: Ensemble) -> Verdict:
+def judge(graph: NeighbourGraph, unadapted: Predictor, model: Predictor) -> Verdict:
     """Returns the verdict on a method that always returns its adapted model."""
     if model is unadapted:
         return Verdict("unclear", "This method does not adapt.")
-    models = (unadapted, model)
-    votes = [survey.votes(m) for m in models]
+    models = [as_ensemble(unadapted), as_ensemble(model)]
+    votes = [graph.votes(m) for m in models]
     before, after = (m.combine(own) for m, own in zip(models, votes, strict=True))
     agreement = paired(*map(source_agreement, votes, (m.known for m in models)))
     advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
-    return compare(survey, unadapted, before, after, agreement).verdict(advice)
+    return compare(graph, models[0], before, after, agreement).verdict(advice)
 
 
-def judge_values(target: Target, unadapted: Ensemble, model: Ensemble) -> Verdict:
+def judge_values(target: Target, unadapted: Predictor, model: Predictor) -> Verdict:
     """Judges regressors by whether adapting halved or doubled their sources' disagreement."""
     if model is unadapted:
         return Verdict("unclear", "This method does not adapt.")
+    unadapted, model = as_ensemble(unadapted), as_ensemble(model)
     if min(len(model.members), len(unadapted.members)) < 2:
         return Verdict("unclear", "A lone regressor cannot be judged without labels.")
     sample = target.sample(SAMPLE_ROWS)

@@ -1,17 +1,20 @@
 """What a method is, and what it gives back."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Curves
+from msda_jax.core.notices import Notice
 from msda_jax.core.problem import CLASSIFICATION, Problem, Source
+from msda_jax.core.setting import Setting
+from msda_jax.core.settings import SETTINGS
 from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.diagnostics.verdict import Verdict
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.model.parts import Predictor
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,14 +34,14 @@ class Outcome:
         rehearsal: How the method did with sources in the target's role, if it tried that.
     """
 
-    model: Ensemble
-    unadapted: Ensemble
+    model: Predictor
+    unadapted: Predictor
     weights: dict[str, float]
     sources: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[Notice | str] = dataclasses.field(default_factory=list)
     curves: dict[str, Curves] = dataclasses.field(default_factory=dict)
-    alternatives: dict[str, Ensemble] = dataclasses.field(default_factory=dict)
+    alternatives: dict[str, Predictor] = dataclasses.field(default_factory=dict)
     verdict: Verdict | None = None
     rehearsal: Rehearsal | None = None
 
@@ -53,9 +56,11 @@ class Method:
             once, so that their lanes can run together.
         needs_rows: Whether it refuses bundles.
         needs_one_space: Whether it refuses sources that each have their own view of the target.
-        uses: Which of the problem's "validation", "encoder" and "discrepancy" it reads. Giving it
-            another is an error, where it would otherwise be ignored.
+        uses: Which of the problem's "validation", "encoder", "discrepancy" and "candidates" it
+            reads. Giving it another is an error, where it would otherwise be ignored.
         tasks: Which of "classification" and "regression" it does.
+        settings: Its own keys. It finds them in `problem.config[name]`, and users set them as
+            `NAME.KEY`.
     """
 
     name: str
@@ -64,6 +69,13 @@ class Method:
     needs_one_space: bool = False
     uses: tuple[str, ...] = ()
     tasks: tuple[str, ...] = (CLASSIFICATION,)
+    settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.settings and any(key.partition(".")[0] == self.name for key in SETTINGS):
+            raise InputError(
+                f"{self.name!r} is a section of the config. Give the method another name."
+            )
 
     def check_uses(self, **given: object) -> None:
         for part, value in given.items():

@@ -1,7 +1,12 @@
 """Finds a method by its name."""
 
 import importlib.metadata
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from ml_collections import ConfigDict
+
+from msda_jax.core.config import ConfigLike, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.methods import ENTRY_POINTS, METHODS, method_names
 from msda_jax.methods.protocol import Method
@@ -21,3 +26,12 @@ def get_method(method: str | Method) -> Method:
     if not isinstance(found, Method):
         raise InputError(f"The entry point {method!r} must name a msda_jax.Method.")
     return found
+
+
+def config_for(
+    methods: Iterable[str | Method], config: ConfigLike, overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """Loads a config with the keys of these methods, and of any that are installed."""
+    installed = method_names()[len(METHODS) :]
+    own = [m for m in (*methods, *installed) if m not in METHODS]
+    return load_config(config, overrides, methods=map(get_method, own))

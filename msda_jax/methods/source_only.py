@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msda_jax.core.problem import TASKS, Problem
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
-from msda_jax.methods.sites.training import sites_of
-from msda_jax.methods.sites.weighting import unadapted_outcome
+from msda_jax.methods.weighting import unadapted_outcome
+from msda_jax.sites.training import sites_of
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:

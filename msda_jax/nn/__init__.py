@@ -1,1 +1,1 @@
-"""Networks, their steps and their preprocessing."""
+"""Encoders, backbones and steps: all of a model that needs JAX."""

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from msda_jax.core.architecture import Encoder
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.nn.architecture import Encoder
 
 _PROBE_ROWS = 8
 

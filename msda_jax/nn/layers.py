@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from msda_jax.nn.architecture import NORM_EPSILON
+from msda_jax.core.architecture import NORM_EPSILON
 from msda_jax.ops.measures import dot
 
 _MOMENTUM = 0.9

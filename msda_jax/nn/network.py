@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from msda_jax.core.architecture import Architecture, Variables
 from msda_jax.core.arrays import Tree
-from msda_jax.nn.architecture import Architecture, Variables
 from msda_jax.nn.encoder import described, without_dropout
 from msda_jax.nn.layers import NormElu, dot_general
 

@@ -10,9 +10,9 @@ import numpy as np
 import optax
 from jax import Array
 
+from msda_jax.core.architecture import Architecture, Variables
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
-from msda_jax.nn.architecture import Architecture, Variables
 from msda_jax.nn.encoder import rebound
 from msda_jax.nn.network import Network, fits
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.architecture import layer_shapes, shapes_of
 from msda_jax.core.errors import InputError
-from msda_jax.methods.sites.moments import Moments
-from msda_jax.methods.sites.site import Bundle
-from msda_jax.nn.architecture import layer_shapes, shapes_of
+from msda_jax.sites.moments import Moments
+from msda_jax.sites.site import Bundle
 from msda_jax.storage import container, trees
 from msda_jax.storage.soundness import check_reading
 

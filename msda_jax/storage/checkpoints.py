@@ -13,7 +13,7 @@ import numpy as np
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.engine.phases import Slot
 from msda_jax.engine.processes import from_writer, host_count, host_index, is_writer
-from msda_jax.storage import container, trees
+from msda_jax.storage import container, migrate, trees
 from msda_jax.storage.files import writing
 
 
@@ -43,8 +43,9 @@ class Checkpoints:
         if not path.is_dir():
             return None
         try:
-            outline = _orbax().metadata(path).custom_metadata["contents"]
-            return trees.join(outline, _orbax().restore(path))
+            header = _orbax().metadata(path).custom_metadata
+            version, arrays = header.get("version", 1), _orbax().restore(path)
+            return migrate.opened("phase", version, header["contents"], arrays)
         except Exception as error:  # Orbax and its back ends share no error type.
             warnings.warn(f"{path} is unreadable and will be recomputed: {error}", stacklevel=2)
             return None
@@ -52,13 +53,13 @@ class Checkpoints:
     def save(self, slot: Slot, result: Any) -> None:
         if not is_writer():
             return
-        outline, arrays, _ = trees.split(result)
-        path = self.path(slot)
+        outline, arrays = trees.split(result)
+        path, header = self.path(slot), {"version": migrate.VERSION, "contents": outline}
         fresh = path.with_name(f"{path.name}.new{host_index() or ''}")
         arrays = arrays or {"nothing": np.zeros(1)}
         with writing(path):
             try:
-                _orbax().save(fresh, arrays, custom_metadata={"contents": outline}, force=True)
+                _orbax().save(fresh, arrays, custom_metadata=header, force=True)
             except ValueError as error:  # TensorStore's, for a full disk as for all else.
                 raise OSError(str(error).partition(" [")[0]) from error
             try:

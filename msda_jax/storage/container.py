@@ -12,10 +12,10 @@ import safetensors
 import safetensors.numpy
 
 from msda_jax.core.errors import InputError
-from msda_jax.storage import trees
+from msda_jax.storage import migrate, trees
 from msda_jax.storage.files import write_bytes
+from msda_jax.storage.migrate import VERSION, check_version
 
-VERSION = 2
 MAX_BYTES = {"bundle": 2**30, "model": 2**34}
 
 
@@ -34,8 +34,8 @@ def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> st
 
 
 def pack(kind: str, tree: Any) -> bytes:
-    outline, arrays, version = trees.split(tree)
-    header = {"kind": kind, "version": version, "contents": outline}
+    outline, arrays = trees.split(tree)
+    header = {"kind": kind, "version": VERSION, "contents": outline}
     metadata = {"msda": json.dumps(header | {"sha256": _checksum(header, arrays)})}
     return safetensors.numpy.save(arrays, metadata)
 
@@ -45,10 +45,11 @@ def unpack(data: bytes, origin: str | Path) -> Unpacked:
         arrays = safetensors.numpy.load(data)
         header_end = 8 + int.from_bytes(data[:8], "little")
         header = json.loads(json.loads(data[8:header_end])["__metadata__"]["msda"])
-        check_version(header["version"], VERSION, origin)
+        check_version(version := header["version"], origin)
         if header.pop("sha256") != _checksum(header, arrays):
             raise InputError(f"{origin}: the checksum fails, so the file was altered or damaged.")
-        return Unpacked(header["kind"], trees.join(header["contents"], arrays), header["version"])
+        contents = migrate.opened(header["kind"], version, header["contents"], arrays)
+        return Unpacked(header["kind"], contents, version)
 
 
 @contextlib.contextmanager
@@ -61,14 +62,6 @@ def intact(origin: object) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(f"{origin}: truncated, damaged or not an msda file ({error}).") from error
-
-
-def check_version(found: int, known: int, origin: str | Path) -> None:
-    if found > known:
-        raise InputError(
-            f"{origin}: format version {found} is newer than this release reads ({known}). "
-            "Upgrade msda_jax."
-        )
 
 
 def _check_size(path: Path, kind: str, size: int) -> None:

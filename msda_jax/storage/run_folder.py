@@ -11,11 +11,10 @@ import filelock
 from msda_jax.core.errors import InputError
 from msda_jax.engine.processes import from_writer, is_writer
 from msda_jax.storage.checkpoints import Checkpoints
-from msda_jax.storage.container import check_version
 from msda_jax.storage.files import TEMPORARY, write_json
+from msda_jax.storage.migrate import VERSION, check_version
 from msda_jax.storage.remote import mirrored
 
-VERSION = 2
 MARKER = "msda-run.json"
 MODEL = "model.msda"
 RESULTS = "results.json"
@@ -29,7 +28,7 @@ def is_run(path: Path) -> bool:
         ours, version = marker["format"] == "msda-run", int(marker["version"])
     except (OSError, ValueError, KeyError, TypeError):
         return False
-    check_version(version, VERSION, path)
+    check_version(version, path)
     return ours
 
 
@@ -64,14 +63,3 @@ def claimed(out: str | os.PathLike[str]) -> Iterator[Checkpoints]:
                 raise InputError(f"{path}: another msda command is using this run.") from None
         from_writer(b"")  # No host writes before the folder is claimed.
         yield Checkpoints(path, upload)
-
-
-def chose_without_rehearsal(path: Path) -> bool:
-    """Whether this is a finished version 1 run of `auto`, which must resume as it was."""
-    try:
-        marker, results = (json.loads((path / name).read_bytes()) for name in (MARKER, RESULTS))
-        return (
-            marker["version"] == 1 and results["method"] == "auto" and not results.get("rehearsal")
-        )
-    except (OSError, ValueError, KeyError, TypeError):
-        return False

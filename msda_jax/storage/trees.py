@@ -1,38 +1,50 @@
 """Splits nested results into JSON and arrays. Only `stored` records can be rebuilt."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.notices import Notice
 from msda_jax.core.records import fields_of, form_of, rebuilt
-from msda_jax.data.gaps import Imputer
-from msda_jax.diagnostics.calibration import Calibration
-from msda_jax.methods.sites.site import Site
-from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.pooled import Pooled
+from msda_jax.diagnostics.drift import Profile
+from msda_jax.diagnostics.estimate import Estimator
+from msda_jax.model.correction import Correction
+from msda_jax.model.decision import Decision
+from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.parts import Part
+from msda_jax.model.reading import Reading
+from msda_jax.model.refinement import Refinement
+from msda_jax.model.smoothing import Smoother
+from msda_jax.sites.site import Site
 
 # Importing a record is what declares its stored form.
-RECORDS = (Calibration, Ensemble, Extractor, Imputer, Pooled, Schema, Site)
+RECORDS = (
+    *(Correction, Decision, Ensemble, Estimator, Notice, Profile, Reading, Refinement, Site),
+    Smoother,
+)
+
+Builder = Callable[[str, Mapping[str, Any]], Any]
 
 
-class Parts(NamedTuple):
-    """`version` is the oldest format that holds the tree, so older releases read what they can."""
-
+class Split(NamedTuple):
     outline: Any
     arrays: dict[str, np.ndarray]
-    version: int
 
 
-def split(tree: Any) -> Parts:
+def split(tree: Any) -> Split:
+    """A part that occurs twice is stored once, and so is still applied once when it is loaded."""
     arrays: dict[str, np.ndarray] = {}
-    versions = [1]
+    parts: dict[Part, int] = {}
 
     def outline(value: Any) -> Any:
-        if (form := form_of(value)) and (fields := fields_of(value)) is not None:
-            versions.extend(form.added.get(name, form.version) for name in fields)
-            return {"record": form.name, "fields": outline(fields)}
+        if isinstance(value, Part) and value in parts:
+            return {"same": parts[value]}
+        if (form := form_of(value)) is not None:
+            record = {"record": form.name, "fields": outline(fields_of(value))}
+            if isinstance(value, Part):
+                parts[value] = len(parts)
+            return record
         if hasattr(value, "shape") and not isinstance(value, np.generic):
             if not value.size:  # Orbax refuses empty arrays.
                 return {"empty": value.shape, "dtype": value.dtype.name}
@@ -46,21 +58,30 @@ def split(tree: Any) -> Parts:
             return [outline(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    return Parts(outline(tree), arrays, max(versions))
+    return Split(outline(tree), arrays)
 
 
-def join(outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    match outline:
-        case {"record": name, "fields": fields}:
-            return rebuilt(name, join(fields, arrays))
-        case {"empty": shape, "dtype": dtype}:
-            return np.zeros(0, dtype).reshape(shape)
-        case {"array": name}:
-            return np.asarray(arrays[name])
-        case {"dict": items}:
-            return {key: join(item, arrays) for key, item in items}
-        case {"tuple": items}:
-            return tuple(join(items, arrays))
-        case list():
-            return [join(item, arrays) for item in outline]
-    return outline
+def join(whole: Any, arrays: Mapping[str, np.ndarray], build: Builder = rebuilt) -> Any:
+    parts: list[Part] = []
+
+    def value(outline: Any) -> Any:
+        match outline:
+            case {"record": name, "fields": fields}:
+                if isinstance(record := build(name, value(fields)), Part):
+                    parts.append(record)
+                return record
+            case {"same": index}:
+                return parts[index]
+            case {"empty": shape, "dtype": dtype}:
+                return np.zeros(0, dtype).reshape(shape)
+            case {"array": name}:
+                return np.asarray(arrays[name])
+            case {"dict": items}:
+                return {key: value(item) for key, item in items}
+            case {"tuple": items}:
+                return tuple(value(items))
+            case list():
+                return list(map(value, outline))
+        return outline
+
+    return value(whole)

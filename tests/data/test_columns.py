@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import msda_jax
-from msda_jax.data.gaps import fit_imputer
 from msda_jax.methods import METHODS
+from msda_jax.model.filling import fit_imputer
 from tests import toy
 
 
@@ -119,7 +119,7 @@ def test_bundles_encode_alike_and_keep_a_rare_value_to_themselves(msda, tmp_path
         toy.adapt(s, target) for s in ([s.with_suffix(".msda") for s in sources], sources)
     )
     np.testing.assert_allclose(*(r.predictions.probabilities for r in (found, expected)), atol=1e-5)
-    assert "format version 2" in msda("inspect", tmp_path / "a.msda")[1]
+    assert "format version 3" in msda("inspect", tmp_path / "a.msda")[1]
 
 
 def test_a_sweep_takes_a_frame():

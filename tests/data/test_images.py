@@ -7,7 +7,7 @@ from PIL import Image
 
 from msda_jax import InputError, ReadOptions
 from msda_jax.data import limits
-from msda_jax.data.images import decode
+from msda_jax.data.images.sets import decode
 from msda_jax.data.read import read
 
 

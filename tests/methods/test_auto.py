@@ -6,8 +6,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 import msda_jax
 from msda_jax.core.problem import Source, Target
 from msda_jax.diagnostics import criteria
-from msda_jax.diagnostics.clustering import class_ami, nuclear_norm
-from msda_jax.diagnostics.survey import survey_of
+from msda_jax.diagnostics.graph import graph_of
 from msda_jax.methods.auto.discriminant import fit_discriminant
 from tests import toy
 
@@ -105,8 +104,8 @@ def test_the_discriminant_beats_the_sources_own_under_a_new_nuisance(seed):
     centres, nuisance = rng.normal(size=(3, 20)), rng.normal(size=20)
     x, target = centres[y] + 0.5 * rng.normal(size=(2, 600, 20))
     target += 0.3 * rng.normal(size=(600, 1)) * (nuisance + centres[0] - centres[1])
-    source, survey = Source("a", x, y, toy.CLASSES), survey_of(Target("t", target))
-    member = fit_discriminant([source], np.ones(1), source.classes, np.full(3, 1 / 3), survey)
+    source, graph = Source("a", x, y, toy.CLASSES), graph_of(Target("t", target))
+    member = fit_discriminant([source], np.ones(1), source.classes, np.full(3, 1 / 3), graph)
     accuracy = np.mean(member.outputs(target)[1].argmax(axis=1) == y)
     assert accuracy > LinearDiscriminantAnalysis().fit(x, y).score(target, y) + 0.03
 
@@ -127,13 +126,8 @@ def test_a_collapsed_model_scores_finitely_and_below_a_sound_one():
     labels = np.arange(60) // 20
     links = scipy.sparse.csr_array(np.eye(60, k=1) + np.eye(60, k=-1))
     sound, collapsed = np.eye(3)[labels], np.eye(3)[0 * labels]
-    scores = [
-        lambda p: criteria.neighbour_consistency(p, links),
-        lambda p: class_ami(p, labels),
-        nuclear_norm,
-    ]
-    assert [score(collapsed) for score in scores] == pytest.approx([0, 0, 3**-0.5])
-    assert [score(sound) for score in scores] == pytest.approx([1 - 1.5 * 2 / 59, 1, 1], abs=1e-3)
+    assert criteria.neighbour_consistency(collapsed, links) == pytest.approx(0)
+    assert criteria.neighbour_consistency(sound, links) == pytest.approx(1 - 3 / 59, abs=1e-3)
 
 
 def test_it_works_from_bundles_alone_and_says_that_it_helped(tmp_path):
@@ -145,11 +139,25 @@ def test_it_works_from_bundles_alone_and_says_that_it_helped(tmp_path):
     assert summary["verdict"]["outcome"] == "helped"
 
 
-def test_labelled_validation_rows_become_the_score():
-    given = toy.domain("given", 50, shift=3)
-    summary = toy.adapt(toy.sources(), given, "auto", validation=given, config=LABEL_FREE).summary
-    for name, facts in summary["candidates"].items():
-        assert facts["score"] == summary["scores"]["candidate_accuracy"][name]
+@each_evidence
+def test_labelled_rows_choose_the_candidate_that_is_right_on_them(config):
+    sources, target = toy.sources(), toy.target(shift=4)
+    plain = toy.adapt(sources, target, "auto", config=config)
+    # These labels say that the unadapted model is right, which no other evidence would.
+    given = toy.changed(target, y=plain.unadapted.predict(target).labels)
+    swayed = toy.adapt(sources, target, "auto", validation=given, config=config)
+    assert swayed.summary["accuracy"] < 0.8 < 0.95 < plain.summary["accuracy"]
+
+
+def test_the_methods_and_the_budget_hold_without_a_rehearsal():
+    def candidates(**overrides):
+        config = toy.config(auto__evidence="label-free", **overrides)
+        return list(
+            toy.adapt(toy.sources(2), toy.target(), "auto", config=config).summary["candidates"]
+        )
+
+    assert candidates(auto__methods="decision") == ["unadapted", "normalised", "decision"]
+    assert candidates(auto__methods=()) == candidates(auto__budget=1) == ["unadapted", "normalised"]
 
 
 @pytest.mark.parametrize("rows", [[0, 1], [0] * 30])

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from msda_jax.methods.cmda_ot import clusters, transport
+from msda_jax.methods.cmda_ot import clusters
+from msda_jax.sites.transport import transport
 from tests import toy
 
 

@@ -7,8 +7,8 @@ import pytest
 from scipy.special import entr, expit, log_softmax, softmax
 
 import msda_jax
+from msda_jax.core.architecture import Architecture
 from msda_jax.methods.decision.objective import Joint
-from msda_jax.nn.architecture import Architecture
 from msda_jax.nn.network import Network
 from msda_jax.ops import information
 from tests import toy

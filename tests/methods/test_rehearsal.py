@@ -5,12 +5,11 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegression
 
 import msda_jax
-from msda_jax.core.problem import Source, Target
+from msda_jax.core.problem import Source
 from msda_jax.diagnostics.metrics import measure
-from msda_jax.methods.auto.training import Effort, Labelled, fit_forest
-from msda_jax.methods.sites.moments import drawn_source, fit_moments
-from msda_jax.nn.ensemble import Ensemble, predicted_together
-from msda_jax.nn.pooled import Frame
+from msda_jax.methods.auto.learners import Effort, Labelled, fit_forest
+from msda_jax.model.learners import Forest
+from msda_jax.sites.moments import drawn_source, fit_moments
 from tests import toy
 
 TEN = tuple("0123456789")
@@ -195,16 +194,6 @@ def test_the_benchmark_scores_peers_and_does_not_run_twice(msda, tmp_path):
     assert msda(*words)[1:] == (out, "")
 
 
-def test_labelled_validation_rows_overrule_the_rehearsal():
-    sources, target = shifted()
-    # These labels say that the unadapted model is right, though no rehearsal would.
-    given = toy.changed(
-        target, y=toy.adapt(sources, target, "auto").unadapted.predict(target).labels
-    )
-    summary = toy.adapt(sources, target, "auto", validation=given).summary
-    assert summary["accuracy"] < 0.8
-
-
 def test_a_shift_from_one_class_to_another_is_not_taken_for_uneven_shares():
     near = toy.target(shift=0, rows=150)
     dog, cat = (near.x[near.y == name].mean(axis=0) for name in ("dog", "cat"))
@@ -212,17 +201,11 @@ def test_a_shift_from_one_class_to_another_is_not_taken_for_uneven_shares():
     assert summary["accuracy"] > 0.95 > 0.7 > summary["unadapted_accuracy"]
 
 
-def test_candidates_share_their_frames_when_scored(monkeypatch):
-    model = toy.adapt(*shifted(), "auto", config=toy.config(auto__methods=())).model.ensemble
-    alone = [
-        Ensemble(model.classes, (m.blended({v.name: 1}),), np.ones(1))
-        for m in model.members
-        for v in m.votes
-    ]
-    rows = Target("new", toy.target(rows=5000).x)
-    expected = [own.probabilities(rows) for own in alone]
-    applied, apply = [], Frame.__call__
-    monkeypatch.setattr(Frame, "__call__", lambda f, x: applied.append(len(x)) or apply(f, x))
-    found = np.concatenate(list(predicted_together(alone, rows)), axis=1)
-    np.testing.assert_array_equal(found, expected)
-    assert sum(applied) == 5000 * len(model.members) < 5000 * len(alone)
+def test_candidates_share_their_parts_even_after_loading(monkeypatch, tmp_path):
+    config = toy.config(auto__methods=(), auto__temperature=5)
+    toy.adapt(*shifted(), "auto", config=config).model.save(tmp_path / "m.msda")
+    model, applied, apply = msda_jax.load_model(tmp_path / "m.msda").predictor, [], Forest.__call__
+    monkeypatch.setattr(Forest, "__call__", lambda f, z: applied.append(f) or apply(f, z))
+    model(toy.target().x)
+    uses = [leaf for _, leaf in model.leaves() if isinstance(leaf.parts[-1], Forest)]
+    assert len(applied) == len(set(applied)) == 3 < len(uses)

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from msda_jax.cli import main
+from msda_jax.apps.cli import main
 from tests import toy
 
 

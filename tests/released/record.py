@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 import msda_jax
-from msda_jax.cli import main
+from msda_jax.apps.cli import main
 from tests import toy
 from tests.released import cases
 
@@ -39,7 +39,7 @@ def write_data():
     return domains
 
 
-def record(cache):
+def record():
     *sources, target = write_data()
     for name in ("site0", "flipped"):
         assert not main(["export", f"data/{name}.csv", "--out", f"{name}.msda", *cases.SMALL])
@@ -59,7 +59,6 @@ def record(cache):
     estimator = msda_jax.MSDAClassifier("auto", "quick", {"network.widths": (8, 4)}, seed=3)
     estimator.fit(numbered, target=target.x).save("estimator.msda")
     np.savez("probabilities.npz", **expected, estimator=estimator.predict_proba(target.x))
-    shutil.copytree(Path(cache, "features"), "cache/features")
     for lock in Path().glob("*/.lock"):
         lock.unlink()
 
@@ -69,4 +68,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(sys.argv[1]):
         os.environ.update(MSDA_CACHE=scratch, HF_HUB_CACHE=scratch)
         cases.install_backbone(scratch)
-        record(scratch)
+        record()

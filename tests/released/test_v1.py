@@ -40,9 +40,16 @@ def test_a_run_opens_with_the_same_probabilities(name, msda):
     assert "a model, format version 1" in msda("inspect", f"{name}/model.msda")[1]
 
 
-@pytest.mark.parametrize("name", cases.RUNS)
-def test_a_finished_run_resumes_without_training(name, msda, monkeypatch):
-    monkeypatch.setenv("MSDA_CACHE", "cache")  # The images' features, to the last bit.
+@pytest.mark.parametrize("name", ["auto", "images"])
+def test_a_run_whose_work_has_changed_runs_again(name, msda):
+    accuracy = toy.results(name)["accuracy"]
+    status, _, errors = msda("adapt", *cases.RUNS[name], "--out", name)
+    assert status == 0, errors
+    assert toy.results(name)["accuracy"] > accuracy - 0.05
+
+
+@pytest.mark.parametrize("name", [n for n in cases.RUNS if n not in ("auto", "images")])
+def test_a_finished_run_resumes_without_training(name, msda):
     phases = toy.results(name)["phases"]["computed"]
     status, _, errors = msda("adapt", *cases.RUNS[name], "--out", name)
     assert status == 0, errors

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 
 import msda_jax
+from msda_jax.model.smoothing import Smoother
 from tests import toy
 
 
@@ -46,7 +47,7 @@ def test_rounding_decides_no_link_between_copies_of_a_row(converted):
     copies = target.subset(np.random.default_rng(0).integers(len(target.x), size=300))
     config = toy.config(auto__evidence="label-free")
     model = toy.adapt(toy.sources(shift=3, spread=2.5), copies, "auto", config=config).model
-    assert model.ensemble.smoother
+    assert any(isinstance(part, Smoother) for part in model.parts)
     assert_alike(converted(model), model, copies.x)
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import msda_jax
 from msda_jax.engine.phases import Slot
-from msda_jax.nn.pooled import Pass
 from msda_jax.storage.checkpoints import Checkpoints
 from tests import toy
 
@@ -54,7 +54,7 @@ def test_a_version_2_run_predicts_as_it_did_and_resumes(msda, tmp_path):
     (phase,) = (V2 / "run/checkpoints/shared").iterdir()
     kept = Checkpoints(V2 / "run").load(Slot(None, *phase.name.split("-")))
     assert kept["stages"][0]["source"] is None
-    assert kept["models"][1].learnt(Pass(np.zeros((1, 6)))).shape == (3, 1, 2)
+    assert kept["models"][1](np.zeros((1, 6))).sum() == pytest.approx(1)
 
 
 def test_a_version_2_regressor_and_its_bundle():

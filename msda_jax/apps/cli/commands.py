@@ -14,9 +14,9 @@ from msda_jax.apps.cli.flags import config_of, options_of, output_path, pairs_of
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import fetched, is_remote
 from msda_jax.data.options import ReadOptions
-from msda_jax.diagnostics.calibration import DEFAULT_COVERAGE
 from msda_jax.engine.processes import is_writer
 from msda_jax.methods import DEFAULT_METHOD
+from msda_jax.model.decision import DEFAULT_COVERAGE
 from msda_jax.storage import run_folder
 from msda_jax.storage.files import replacing, write_bytes, write_json
 from msda_jax.storage.label_sheet import write_sheet
@@ -119,7 +119,7 @@ def convert(args: Namespace) -> None:
     from msda_jax.storage.onnx.model import to_onnx
 
     model = load_model(args.run)
-    write_bytes(out, to_onnx(model.ensemble, model.reading, model.calibration, model.classes))
+    write_bytes(out, to_onnx(model.predictor, model.reading, model.classes))
     print(f"Wrote {out}")
 
 
@@ -182,10 +182,10 @@ def sweep(args: Namespace) -> None:
 
 
 def benchmark(args: Namespace) -> None:
-    from msda_jax.api.benchmark import Plan, run_benchmark
+    from msda_jax.api.benchmark import Schedule, run_benchmark
 
     three, settings = args.targets == "three", (config_of(args), args.seed, options_of(args))
-    plan = Plan(args.method, three, args.labels, *settings, args.task)
+    plan = Schedule(args.method, three, args.labels, *settings, args.task)
     print(run_benchmark(args.folders, Path(args.out), plan))
 
 

@@ -11,6 +11,7 @@ from msda_jax.core.config import check_coverage, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import check_exists
 from msda_jax.data.options import ReadOptions
+from msda_jax.methods import METHODS, method_names
 
 
 def seeds_of(words: Sequence[str]) -> list[int]:
@@ -35,7 +36,12 @@ def config_of(args: Namespace) -> ConfigDict:
     flags = {f"auto.{name}": getattr(args, name, None) for name in ("metric", "budget")}
     flags["auto.pooling"] = False if getattr(args, "no_pooling", False) else None
     given = {key: value for key, value in flags.items() if value is not None}
-    return load_config(args.config, pairs_of(args.set, "--set") | given)
+    given = pairs_of(args.set, "--set") | given
+    if len(method_names()) == len(METHODS):  # Only an installed method is worth a slow import.
+        return load_config(args.config, given)
+    from msda_jax.methods.registry import config_for
+
+    return config_for((), args.config, given)
 
 
 def options_of(args: Namespace) -> ReadOptions:

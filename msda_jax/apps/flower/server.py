@@ -12,23 +12,27 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.api import runner
+from msda_jax.api.assembly import Prepared
 from msda_jax.api.results import Result, conclude, save_result
+from msda_jax.api.setups import set_up, with_validation
 from msda_jax.apps.flower.link import Link
 from msda_jax.apps.flower.node import LAST_QUESTION
 from msda_jax.core.columns import Schema, plain_name
 from msda_jax.core.config import flatten
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
-from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Problem
+from msda_jax.core.notices import Cause
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.data.domain import Domain
-from msda_jax.data.encoding import slots_of
-from msda_jax.data.layout import check_names, common_layout, united
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.rows import Reading, read_views
+from msda_jax.data.views import read_views
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.methods.cmda_ot.averaging import Answers, Client
 from msda_jax.methods.cmda_ot.federation import Dialogue, Question, coordinate
 from msda_jax.methods.protocol import Outcome
+from msda_jax.model.columns import check_names, common_layout, united
+from msda_jax.model.encoding import slots_of
+from msda_jax.model.reading import Reading
 from msda_jax.nn.network import fits
 
 _FAREWELL_SECONDS = 5
@@ -67,8 +71,8 @@ def serve(
     ):
         described = _gather(link, listening)
         reading = _reading(described, options, own)
-        rows = reading.rows(read_views(target, [], options, reading.schema), workspace)
-        reading = dataclasses.replace(reading, imputer=rows.imputer)
+        views = read_views(target, [], options, reading.schema)
+        setup = set_up(Prepared((), reading), views, config, seed, workspace)
         _check_one_task(described, task)
         spelling = shared_spellings([site["classes"] for site in described.values()])
         clients = {
@@ -77,19 +81,16 @@ def serve(
             )
             for name, site in described.items()
         }
-        given = None
-        if validation is not None:
-            given = runner.read_validation(
-                validation, list(dict.fromkeys(spelling.values())), reading, workspace
-            )
-        problem = Problem((), rows.target, config, seed, given)
-        dialogue = coordinate(clients, problem, workspace)
+        setup = with_validation(
+            setup, validation, list(dict.fromkeys(spelling.values())), workspace
+        )
+        dialogue = coordinate(clients, setup.problem, workspace)
         outcome = _converse(dialogue, link, clients, reading.schema, listening.timeout)
         outcome.warnings.extend(
-            f"{name} never joined." for name in link.nodes if name not in clients
+            Cause.SITE_ABSENT(source=name) for name in link.nodes if name not in clients
         )
-        result = conclude("cmda-ot", problem, outcome, rows, reading)
-        save_result(result, rows.target, workspace, out)
+        result = conclude("cmda-ot", setup, outcome)
+        save_result(result, setup.rows.target, workspace, out)
         link.ask(LAST_QUESTION, {name: {} for name in link.online()}, _FAREWELL_SECONDS)
     return result
 
@@ -135,15 +136,15 @@ def _converse(
 ) -> Outcome:
     question, first = next(dialogue), True
     while True:
-        told = vars(question.briefing) | {
-            "config": dict(flatten(question.briefing.config.to_dict()))
+        message = vars(question.message) | {
+            "config": dict(flatten(question.message.config.to_dict()))
         }
-        target_rows = told.pop("rows")
-        del told["encoder"]  # No code travels.
+        target_rows = message.pop("rows")
+        del message["encoder"]  # No code travels.
         asked = {}
         for name, payload in question.payloads.items():
             enrol = {"enrol": (name, clients[name].classes, schema, target_rows)} if first else {}
-            asked[name] = {"briefing": told, "payload": payload, **enrol}
+            asked[name] = {"message": message, "payload": payload, **enrol}
         title = f"round {payload['round']}" if question.kind == "train" else question.kind
         print(f"Asking {len(asked)} sites: {title}", file=sys.stderr)
         answers = link.ask(question.kind, asked, timeout)
@@ -158,9 +159,9 @@ def _is_sound(question: Question, answer: dict[str, Any]) -> bool:
     """One site's broken model must not spoil the average."""
     if question.kind == "guess":
         values = answer["values"]
-        return values.shape == question.briefing.validation.shape[:1] and np.isfinite(values).all()
+        return values.shape == question.message.validation.shape[:1] and np.isfinite(values).all()
     if question.kind == "match":
         return True
     model: Any = answer.get("variables", answer.get("unadapted"))
     finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model))
-    return finite and fits(model, question.briefing.architecture)
+    return finite and fits(model, question.message.architecture)

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.api.assembly import Prepared, prepare
 from msda_jax.api.inputs import read_sources
 from msda_jax.apps.flower.node import LAST_QUESTION, serve_questions
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError
+from msda_jax.core.notices import warn
 from msda_jax.core.problem import Source
-from msda_jax.data.encoding import slots_of
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.prepare import Prepared, prepare
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.cmda_ot.averaging import client_of
-from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
-from msda_jax.methods.sites.guards import guard_small_classes
+from msda_jax.model.encoding import slots_of
+from msda_jax.sites.client import ANSWERS, ServerMessage, Task
+from msda_jax.sites.guards import guard_small_classes
 
 
 @dataclasses.dataclass
@@ -50,18 +51,16 @@ class _Site:
         if "enrol" in question:
             name, classes, wanted, self.rows = question["enrol"]
             # What this site lacks takes the target's centre, which the shared scaling makes zero.
-            x = np.tile(question["briefing"]["scaler"].centre, (len(self.own.x), 1))
+            x = np.tile(question["message"]["scaler"].centre, (len(self.own.x), 1))
             x[:, slots_of(self.own.name, schema, wanted)] = self.own.x
             self.enrolled = Source(name, x, self.own.y, classes, self.own.values)
         if self.enrolled is None or kind not in ANSWERS:
             raise InputError("This run began without this site. Restart the server to include it.")
-        told = question["briefing"]
-        briefing = Briefing(
-            **told | {"rows": self.rows, "config": load_config(None, told["config"])}
+        message = question["message"]
+        message = ServerMessage(
+            **message | {"rows": self.rows, "config": load_config(None, message["config"])}
         )
-        return ANSWERS[kind]([Task(self.enrolled, briefing, question["payload"])], self.workspace)[
-            0
-        ]
+        return ANSWERS[kind]([Task(self.enrolled, message, question["payload"])], self.workspace)[0]
 
 
 @compilation_cache()
@@ -82,6 +81,5 @@ def join(
     if others or not isinstance(own, Source):
         raise InputError(f"{source}: a site needs the rows of one domain.")
     own = guard_small_classes(own, source, load_config().gmm.min_rows, small)
-    for note in prepared.notes:
-        print(f"Warning: {note}", file=sys.stderr)
+    warn(prepared.notices)
     serve_questions(address, key, certificate, wait, _Site(prepared, own, workspace).answer)

@@ -11,9 +11,9 @@ from scipy.special import softmax
 
 from msda_jax.core.arrays import positions, sample_rows
 from msda_jax.core.problem import Source
-from msda_jax.diagnostics.survey import Survey
-from msda_jax.nn.member import Member, linear_member
-from msda_jax.nn.scaler import fit_scaler
+from msda_jax.diagnostics.graph import NeighbourGraph
+from msda_jax.model.member import Member, linear_member
+from msda_jax.model.scaling import fit_scaler
 
 _SOURCE_ROWS, _LEAST_CLASS_ROWS = 16384, 16
 _SHRINKAGE = 0.1
@@ -28,17 +28,17 @@ def fit_discriminant(
     weights: np.ndarray,
     classes: tuple[str, ...],
     shares: np.ndarray,
-    survey: Survey,
+    graph: NeighbourGraph,
 ) -> Member:
-    """Fits by expectation-maximisation, in the survey's principal directions.
+    """Fits by expectation-maximisation, in the graph's principal directions.
 
     Args:
         sources: Each has all the `classes`.
         weights: [K] the sources' weights, which sum to 1.
         shares: [C] the class shares that the target's predictions are held to.
     """
-    scaler, basis = survey.neighbourhood.scaler, survey.neighbourhood.basis.astype(float)
-    scaled = scaler(survey.sample.x)
+    scaler, basis = graph.neighbourhood.scaler, graph.neighbourhood.basis.astype(float)
+    scaled = scaler(graph.sample.x)
     z, rank = scaled @ basis, basis.shape[1]
     moments = [_moments(s, classes, shares, scaled.std(axis=0)[:, None] * basis) for s in sources]
     own_means, own_covariances = map(np.array, zip(*moments, strict=True))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from msda_jax.diagnostics.survey import Survey
-from msda_jax.nn.learners import normalised, probabilities_of
-from msda_jax.nn.pooled import Refinement
+from msda_jax.diagnostics.graph import NeighbourGraph
+from msda_jax.model.learners import normalised, probabilities_of
+from msda_jax.model.refinement import Refinement
 
 _ROUNDS = 6
 _SHRINKAGE = 0.1
@@ -21,10 +21,10 @@ def _bias_towards(logits: np.ndarray, shares: np.ndarray, steps: int) -> np.ndar
     return np.log(scale)
 
 
-def clustered(survey: Survey, p: np.ndarray, shares: np.ndarray | None) -> Refinement:
+def clustered(graph: NeighbourGraph, p: np.ndarray, shares: np.ndarray | None) -> Refinement:
     """Fits a linear discriminant to the target by EM, from `p`; if given, in the class `shares`."""
-    scaler, basis = survey.neighbourhood.scaler, survey.neighbourhood.basis
-    z, start = survey.projected, np.log(p + Refinement.FLOOR)
+    scaler, basis = graph.neighbourhood.scaler, graph.neighbourhood.basis
+    z, start = graph.projected, np.log(p + Refinement.FLOOR)
     (count, width), total = z.shape, z.T @ z
     shrinkage = min(0.9, _SHRINKAGE + width / count / 2)
     if shares is not None:

@@ -2,10 +2,10 @@
 
 | Paper | Code |
 | --- | --- |
-| Section 3.1, the framework | `federation` at the target, and `clients` at each source |
+| Section 3.1, the framework | `federation` at the target, and `sites.client` at each source |
 | Section 3.2, pseudo-labels | `clusters`, with `ops.hierarchical` |
-| Class-regularised transport | `transport`, with `ops.class_ot` |
-| Section 3.3, keeping or dropping a transport | `clients.choose_rows` |
+| Class-regularised transport | `sites.transport`, with `ops.class_ot` |
+| Section 3.3, keeping or dropping a transport | `sites.client.choose_rows` |
 | Eq. 6, FedAvg and its weights | `averaging` |
 """
 

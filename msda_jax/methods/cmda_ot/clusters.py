@@ -1,14 +1,17 @@
 """Pseudo-labels for the target's validation share: spectral clusters, named by a vote."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy.linalg
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import silhouette_score
 from sklearn.neighbors import kneighbors_graph
 
-from msda_jax.diagnostics.clustering import k_means
+from msda_jax.core.threads import one_thread
 
 _ROWS_PER_CLASS = 30  # Fewer leave a cluster too small for its neighbour graph.
 _MOST_ROWS = 4096
@@ -64,3 +67,9 @@ def vote(matches: Mapping[str, Mapping[str, Any]], classes: int) -> np.ndarray:
         support = np.bincount(cast, minlength=classes)[cast]
         winners.append(cast[support.argmax()] if len(cast) else -1)
     return np.array(winners, np.int32)
+
+
+def k_means(points: np.ndarray, count: int, *, tries: int, seed: int) -> np.ndarray:
+    """Returns each point's cluster. Copies of a point may leave fewer than `count`."""
+    with one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return KMeans(count, n_init=tries, random_state=seed).fit_predict(points)

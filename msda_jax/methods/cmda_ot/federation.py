@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from msda_jax.core.architecture import Variables
 from msda_jax.core.arrays import shuffled
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Problem
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.cmda_ot import clusters
@@ -25,19 +27,18 @@ from msda_jax.methods.cmda_ot.averaging import (
     client_of,
     shared_label,
 )
-from msda_jax.methods.cmda_ot.clients import ANSWERS, Briefing, Task
 from msda_jax.methods.protocol import Outcome
-from msda_jax.nn.architecture import Variables
+from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.member import Member
+from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.encoder import described
-from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.member import Member
-from msda_jax.nn.scaler import fit_scaler
 from msda_jax.ops.combine import fedavg
+from msda_jax.sites.client import ANSWERS, ServerMessage, Task
 
 
 class Question(NamedTuple):
     kind: str
-    briefing: Briefing
+    message: ServerMessage
     payloads: Mapping[str, dict[str, Any]]
 
 
@@ -61,7 +62,7 @@ def federate(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]
         kind = min((question.kind for question in waiting.values()), key=list(ANSWERS).index)
         asked = {i: question for i, question in waiting.items() if question.kind == kind}
         tasks = [
-            Task(sources[i][name], question.briefing, payload)
+            Task(sources[i][name], question.message, payload)
             for i, question in asked.items()
             for name, payload in question.payloads.items()
         ]
@@ -92,30 +93,27 @@ def coordinate(
     scaler = fit_scaler(target.x, config.scaling)
     rows, empty = scaler(target.x), np.zeros(0)
     label = shared_label(clients[name] for name in sorted(clients))
-    told = Briefing(
+    message = ServerMessage(
         classes, scaler, rows, empty, empty, config, seed, fingerprint(scaler, rows), encoder, label
     )
-    account = _Account({name: {"rows": clients[name].rows} for name in sorted(clients)})
+    log = _Log({name: {"rows": clients[name].rows} for name in sorted(clients)})
 
     if validation is None:
-        told = yield from (
-            _pseudo_values(told, account) if label else _pseudo_label(told, account, workspace)
+        message = yield from (
+            _pseudo_values(message, log) if label else _pseudo_label(message, log, workspace)
         )
     else:
-        labels = Task(validation, told, {}).labels
-        told = dataclasses.replace(told, validation=scaler(validation.x), groups=labels)
-        account.details["validation"] = {"rows": len(labels), "labels": "given"}
+        labels = Task(validation, message, {}).labels
+        message = dataclasses.replace(message, validation=scaler(validation.x), groups=labels)
+        log.details["validation"] = {"rows": len(labels), "labels": "given"}
 
-    chosen = yield from account.ask("transport", told, {name: {} for name in account.present})
+    chosen = yield from log.ask("transport", message, {name: {} for name in log.present})
     for name, answer in chosen.items():
-        account.sources[name] |= answer["report"]
+        log.sources[name] |= answer["report"]
         if not all(attempt["converged"] for attempt in answer["report"]["grid"]):
-            account.warnings.append(
-                f"{name}: the transport solver did not converge, so its plan was rounded onto the "
-                "marginals. Raise transport.epsilon or transport.max_iterations."
-            )
+            log.warnings.append(Cause.UNCONVERGED_TRANSPORT(source=name))
 
-    state: dict[str, Any] = {"models": dict.fromkeys(chosen, told.start), "moments": None}
+    state: dict[str, Any] = {"models": dict.fromkeys(chosen, message.start), "moments": None}
     settings = config.federation
     chain = fingerprint(
         [a["fingerprint"] for a in chosen.values()], settings.algorithm, settings.weighting
@@ -124,20 +122,20 @@ def coordinate(
     for number in range(1, settings.rounds + 1):
         slot = Slot(None, f"round{number:03d}", chain)
         if (done := workspace.find(slot)) is None:
-            present = [name for name in account.present if name in state["models"]]
+            present = [name for name in log.present if name in state["models"]]
             payloads = {n: {"round": number, "variables": state["models"][n]} for n in present}
-            trained = yield from account.ask("train", told, payloads)
-            done = average_round(told, clients, trained, state)
+            trained = yield from log.ask("train", message, payloads)
+            done = average_round(message, clients, trained, state)
             workspace.keep(slot, done)
         state = done
         history.append(done)
 
-    weights = account.record_rounds(history)
+    weights = log.record_rounds(history)
     final = fedavg(list(state["models"].values()), np.ones(len(state["models"])))
 
     def ensemble(models: Mapping[str, Variables]) -> Ensemble:
         members = tuple(
-            Member(name, classes, told.architecture, scaler, jax.device_get(variables), label)
+            Member(name, classes, message.architecture, scaler, jax.device_get(variables), label)
             for name, variables in models.items()
         )
         return Ensemble(classes, members, np.full(len(members), 1 / len(members)))
@@ -155,26 +153,26 @@ def coordinate(
     return Outcome(
         ensemble({"federation": final}),
         dataclasses.replace(unadapted, members=restricted),
-        *(weights, account.sources, account.details, account.warnings, curves),
+        *(weights, log.sources, log.details, log.warnings, curves),
     )
 
 
 @dataclasses.dataclass
-class _Account:
+class _Log:
     """Who is still answering, and what is to be reported."""
 
     sources: dict[str, dict[str, Any]]
     details: dict[str, Any] = dataclasses.field(default_factory=dict)
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[Notice | str] = dataclasses.field(default_factory=list)
 
     @property
     def present(self) -> list[str]:
         return [name for name, facts in self.sources.items() if "lost_in" not in facts]
 
     def ask(
-        self, kind: str, told: Briefing, payloads: Mapping[str, dict[str, Any]]
+        self, kind: str, message: ServerMessage, payloads: Mapping[str, dict[str, Any]]
     ) -> Generator[Question, Answers, Answers]:
-        answers = yield Question(kind, told, payloads)
+        answers = yield Question(kind, message, payloads)
         if not answers:
             raise InputError(
                 "No site answered. Start the sites and run the command again to resume."
@@ -186,15 +184,13 @@ class _Account:
     def _lose(self, name: str, phase: str) -> None:
         if name in self.present:
             self.sources[name]["lost_in"] = phase
-            self.warnings.append(
-                f"{name} stopped answering in {phase}; the run went on without it."
-            )
+            self.warnings.append(Cause.SITE_LOST(source=name, phase=phase))
 
     def record_rounds(self, history: Sequence[dict[str, Any]]) -> dict[str, float]:
         """Notes each source's weight and score in each round, and returns the last weights."""
         for number, done in enumerate(history, start=1):
             if done["all_zero"]:
-                self.warnings.append(f"Every client scored zero in round {number}: equal weights.")
+                self.warnings.append(Cause.ZERO_SCORES(round=number))
             for name, facts in self.sources.items():
                 facts.setdefault("round_weights", []).append(done["weights"].get(name, 0.0))
                 facts.setdefault("round_scores", []).append(done["scores"].get(name))
@@ -203,48 +199,48 @@ class _Account:
         return {name: facts["round_weights"][-1] for name, facts in self.sources.items()}
 
 
-def _pseudo_values(told: Briefing, account: _Account) -> Generator[Question, Answers, Briefing]:
+def _pseudo_values(
+    message: ServerMessage, log: _Log
+) -> Generator[Question, Answers, ServerMessage]:
     """Clusters seldom follow a quantity, so the sources' mean guess takes the vote's place."""
-    size = clusters.validation_size(len(told.rows), 2, told.config.clusters.share)
-    share = told.rows[shuffled(key_for(told.seed, "clusters"), len(told.rows))[:size]]
-    told = dataclasses.replace(told, validation=share)
-    guesses = yield from account.ask("guess", told, {name: {} for name in account.present})
-    account.details["validation"] = {"rows": size, "labels": "guessed"}
+    size = clusters.validation_size(len(message.rows), 2, message.config.clusters.share)
+    share = message.rows[shuffled(key_for(message.seed, "clusters"), len(message.rows))[:size]]
+    message = dataclasses.replace(message, validation=share)
+    guesses = yield from log.ask("guess", message, {name: {} for name in log.present})
+    log.details["validation"] = {"rows": size, "labels": "guessed"}
     return dataclasses.replace(
-        told, groups=np.mean([g["values"] for g in guesses.values()], axis=0)
+        message, groups=np.mean([g["values"] for g in guesses.values()], axis=0)
     )
 
 
 def _pseudo_label(
-    told: Briefing, account: _Account, workspace: Workspace
-) -> Generator[Question, Answers, Briefing]:
-    settings, count = told.config.clusters, len(told.classes)
-    key = key_for(told.seed, "clusters")
-    size = clusters.validation_size(len(told.rows), count, settings.share)
-    share = told.rows[shuffled(key, len(told.rows))[:size]]
-    slot = Slot(None, "clusters", fingerprint(told.digest, count, settings, told.seed))
+    message: ServerMessage, log: _Log, workspace: Workspace
+) -> Generator[Question, Answers, ServerMessage]:
+    settings, count = message.config.clusters, len(message.classes)
+    key = key_for(message.seed, "clusters")
+    size = clusters.validation_size(len(message.rows), count, settings.share)
+    share = message.rows[shuffled(key, len(message.rows))[:size]]
+    slot = Slot(None, "clusters", fingerprint(message.digest, count, settings, message.seed))
     (found,) = workspace.run(
         [slot],
         lambda _: [(0, clusters.spectral_clusters(share, count, settings.neighbours, int(key[0])))],
     )
-    told = dataclasses.replace(told, validation=share, groups=found["labels"])
-    matches = yield from account.ask("match", told, {name: {} for name in account.present})
+    message = dataclasses.replace(message, validation=share, groups=found["labels"])
+    matches = yield from log.ask("match", message, {name: {} for name in log.present})
     winners = clusters.vote(matches, count)
 
     def named(indices: np.ndarray) -> list[str | None]:
-        return [told.classes[i] if i >= 0 else None for i in indices]
+        return [message.classes[i] if i >= 0 else None for i in indices]
 
     labels = winners[found["labels"]]
     agreement = []
     for name, answer in matches.items():
         cast = answer["classes"][found["labels"]]
         agreement.extend((cast == labels)[cast >= 0])
-        account.sources[name] |= {"vote": named(answer["classes"]), "distance": answer["distance"]}
+        log.sources[name] |= {"vote": named(answer["classes"]), "distance": answer["distance"]}
         if not answer["converged"]:
-            account.warnings.append(
-                f"{name}: matching its classes to the clusters did not converge."
-            )
-    account.details["validation"] = {
+            log.warnings.append(Cause.UNCONVERGED_MATCH(source=name))
+    log.details["validation"] = {
         "rows": size,
         "labels": "voted",
         "neighbours": found["neighbours"],
@@ -252,11 +248,8 @@ def _pseudo_label(
         "cluster_classes": named(winners),
         "vote_agreement": float(np.mean(agreement)) if agreement else 0.0,
     }
-    if account.details["validation"]["vote_agreement"] < 0.75:
-        account.warnings.append(
-            "The sources often disagree on the clusters' classes, so the pseudo-labels are weak. "
-            "A few labelled target rows (--validation) would replace them."
-        )
+    if log.details["validation"]["vote_agreement"] < 0.75:
+        log.warnings.append(Cause.WEAK_PSEUDO_LABELS())
     if (labels < 0).all():
         raise InputError("No source could name a cluster. Give labelled rows with --validation.")
-    return dataclasses.replace(told, validation=share[labels >= 0], groups=labels[labels >= 0])
+    return dataclasses.replace(message, validation=share[labels >= 0], groups=labels[labels >= 0])

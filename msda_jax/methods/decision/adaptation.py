@@ -14,11 +14,11 @@ from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.decision.objective import Joint, source_weights
 from msda_jax.methods.protocol import Outcome
-from msda_jax.methods.sites.site import Site
-from msda_jax.methods.sites.training import sites_of
-from msda_jax.methods.sites.weighting import unadapted_outcome
-from msda_jax.nn.ensemble import Ensemble
+from msda_jax.methods.weighting import unadapted_outcome
+from msda_jax.model.ensemble import Ensemble
 from msda_jax.nn.network import Network, lane_bytes
+from msda_jax.sites.site import Site
+from msda_jax.sites.training import sites_of
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
@@ -72,9 +72,7 @@ def _job(problem: Problem, sites: Sequence[Site], slot: Slot) -> Job:
         data=lambda: {
             "x": [m.scaler(target.view(m.source), rows) for m in members],
             "frozen": list(frozen),
-            "prior": class_shares(
-                even.probabilities(target.sample(SAMPLE_ROWS)), settings.class_shares
-            ),
+            "prior": class_shares(even(target.sample(SAMPLE_ROWS)), settings.class_shares),
         },
         rows={"x": len(rows)},
         row_bytes=4 * sum(shape.features for shape in shapes),
@@ -90,7 +88,7 @@ def _outcome(problem: Problem, sites: Sequence[Site], result: dict[str, Any]) ->
     members = tuple(member.shaped_as(site.member.architecture) for member, site in pairs)
     return dataclasses.replace(
         start,
-        model=dataclasses.replace(start.model, members=members, weights=result["weights"]),
+        model=Ensemble(problem.classes, members, result["weights"]),
         weights=dict(zip(start.weights, result["weights"].tolist(), strict=True)),
         curves=start.curves | {"all sources: adaptation": result["curves"]},
     )

@@ -6,7 +6,7 @@
 | Eq. 1, the GMM | `sites.training`, with `ops.gmm.fit_gmm` |
 | Eq. 2, the sliced distance | `discrepancies`, with `ops.sliced` |
 | Eq. 4, the adaptation loss | `alignment`; `adaptation` runs it as a lane for each source |
-| Eq. 5, the source weights | `sites.weighting` |
+| Eq. 5, the source weights | `methods.weighting` |
 
 The parts in `sites` are those that DECISION and source-only also start from.
 """
@@ -16,9 +16,9 @@ from collections.abc import Sequence
 from msda_jax.core.problem import TASKS, Problem
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
-from msda_jax.methods.sites.training import sites_of
-from msda_jax.methods.sites.weighting import unadapted_outcome
 from msda_jax.methods.smuda.adaptation import adapt_sites, adapted_outcome
+from msda_jax.methods.weighting import unadapted_outcome
+from msda_jax.sites.training import sites_of
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:

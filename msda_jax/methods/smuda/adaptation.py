@@ -12,6 +12,7 @@ from msda_jax.core.arrays import shuffled
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Curves
 from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.notices import Cause
 from msda_jax.core.problem import (
     REGRESSION,
     SAMPLE_ROWS,
@@ -25,13 +26,14 @@ from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.protocol import Outcome
-from msda_jax.methods.sites.site import Site
-from msda_jax.methods.sites.weighting import target_distance
 from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn, chosen_discrepancy
 from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
-from msda_jax.nn.member import Member, rescaled
+from msda_jax.methods.weighting import target_distance
+from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.member import Member, rescaled
 from msda_jax.nn.network import Network, lane_bytes
 from msda_jax.ops.gmm import sample_each_class
+from msda_jax.sites.site import Site
 
 _SETTINGS = (
     *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "source_loss"),
@@ -115,11 +117,9 @@ def adapted_outcome(
         facts[site.name] = unadapted.sources[site.name] | {"target_to_gmm_after": distance}
         curves[f"{site.name}: adaptation"] = own_curves
         if share := np.mean(own_curves.get("unconverged", 0)):
-            warnings.append(
-                f"{site.name}: Sinkhorn did not converge in {share:.0%} of the steps. "
-                "Raise adapt.sinkhorn_epsilon or adapt.sinkhorn_iterations."
-            )
-    model = dataclasses.replace(unadapted.model, members=tuple(a.member for a in adapted))
+            warnings.append(Cause.UNCONVERGED_SINKHORN(source=site.name, share=float(share)))
+    weights = np.array(list(unadapted.weights.values()), np.float32)
+    model = Ensemble(problem.classes, tuple(a.member for a in adapted), weights)
     return dataclasses.replace(
         unadapted, model=model, sources=facts, curves=curves, warnings=warnings
     )

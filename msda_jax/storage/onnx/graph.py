@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from msda_jax.core.errors import InputError
+from msda_jax.model.parts import Part
+
 DOUBLE, FLOAT, INTEGER, TEXT = (
     TensorProto.DOUBLE,
     TensorProto.FLOAT,
@@ -92,3 +95,21 @@ class Value:
 
 def total(values: Iterable[Value]) -> Value:
     return functools.reduce(Value.__add__, values)
+
+
+@functools.singledispatch
+def emit(part: Part, z: Value, flow: Any) -> Value:
+    """Mirrors a part's `transform`. Each kind of part registers its own."""
+    raise InputError(f"ONNX cannot hold a {type(part).__name__}.")
+
+
+class Flow:
+    """What a `Batch` is to NumPy: rows on their way through parts, each of which is built once."""
+
+    def __init__(self, x: Value) -> None:
+        self._found: dict[tuple[Part, ...], Value] = {(): x}
+
+    def through(self, *parts: Part) -> Value:
+        if parts not in self._found:
+            self._found[parts] = emit(parts[-1], self.through(*parts[:-1]), self)
+        return self._found[parts]

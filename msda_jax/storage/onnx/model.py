@@ -8,41 +8,27 @@ import numpy as np
 from msda_jax.core.arrays import positions
 from msda_jax.core.errors import InputError
 from msda_jax.core.voting import COMPLETION_STEPS
-from msda_jax.data.rows import Reading
-from msda_jax.diagnostics.calibration import FLOOR, Calibration
-from msda_jax.nn import correction, neighbourhood
-from msda_jax.nn.correction import Correction
-from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.neighbourhood import Smoother
-from msda_jax.storage.onnx.graph import DOUBLE, Graph, Value, total
-from msda_jax.storage.onnx.members import member_outputs, near
-from msda_jax.storage.onnx.rows import encoded_rows, filled, scaled
+from msda_jax.model import correction, smoothing
+from msda_jax.model.correction import Correction
+from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.parts import Pipeline, Predictor
+from msda_jax.model.reading import Reading
+from msda_jax.model.refinement import Refinement, Temperature
+from msda_jax.model.smoothing import Smoother
+from msda_jax.storage.onnx.graph import DOUBLE, Flow, Graph, Value, emit, total
+from msda_jax.storage.onnx.learners import near
+from msda_jax.storage.onnx.rows import encoded_rows, filled
 
 
-def to_onnx(
-    ensemble: Ensemble, reading: Reading, calibration: Calibration | None, classes: Sequence[str]
-) -> bytes:
+def to_onnx(model: Predictor, reading: Reading, classes: Sequence[str]) -> bytes:
     """The output has the probabilities of `classes`, in that order, or the predicted value."""
-    extractors = reading.extractors.values()
-    if (
-        reading.per_source
-        or len({e.backbone for e in extractors}) > 1
-        or any(e.tuned for e in extractors)
-    ):
+    if reading.has_views:
         raise InputError("Each source has its own view of the data, and ONNX takes one table.")
     assert reading.imputer
-    graph = Graph()
-    x = filled(encoded_rows(graph, reading.schema), reading.imputer)
-    p = _vote([member_outputs(x, m, ensemble.classes) for m in ensemble.members], ensemble)
-    if ensemble.smoother:
-        p = _smoothed(x, p, ensemble.smoother)
-    if calibration and calibration.power != 1:
-        p = (p + FLOOR).then("Pow", calibration.power).normalised()
-    if calibration and calibration.correction:
-        p = _corrected(x, p, calibration.correction)
+    graph, schema = Graph(), reading.schema
+    p = Flow(filled(encoded_rows(graph, schema), reading.imputer)).through(model)
     if classes:
-        p = p.columns(positions(classes, ensemble.classes))
-    schema = reading.schema
+        p = p.columns(positions(classes, model.classes))
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
     notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
     return graph.serialised(
@@ -50,7 +36,33 @@ def to_onnx(
     )
 
 
-def _vote(votes: Sequence[Value], ensemble: Ensemble) -> Value:
+@emit.register
+def _pipeline(part: Pipeline, x: Value, flow: Flow) -> Value:
+    return flow.through(*part.parts)
+
+
+@emit.register
+def _refinement(part: Refinement, p: Value, flow: Flow) -> Value:
+    logits = (p + Refinement.FLOOR).then("Log") + part.bias
+    if part.scaler is not None:
+        logits += flow.through(part.scaler) @ part.kernel
+    return logits.then("Softmax")
+
+
+@emit.register
+def _temperature(part: Temperature, p: Value, flow: Flow) -> Value:
+    return (p + Temperature.FLOOR).then("Pow", float(part.inverse)).normalised()
+
+
+@emit.register
+def _vote(ensemble: Ensemble, x: Value, flow: Flow) -> Value:
+    def vote(member: Predictor) -> Value:
+        p, classes = flow.through(member), ensemble.classes
+        if member.classes == classes:
+            return p
+        return p @ np.eye(len(classes), dtype="f")[positions(member.classes, classes)]
+
+    votes = list(map(vote, ensemble.members))
     weights, known = ensemble.weights.astype(float) + 1e-9, ensemble.known.astype(float)
     mean = total(p * w for p, w in zip(votes, weights / weights.sum(), strict=True))
     if known.all():
@@ -63,22 +75,24 @@ def _vote(votes: Sequence[Value], ensemble: Ensemble) -> Value:
     return mean
 
 
-def _smoothed(x: Value, p: Value, smoother: Smoother) -> Value:
+@emit.register
+def _smoothed(smoother: Smoother, p: Value, flow: Flow) -> Value:
     around = smoother.neighbourhood
-    z, anchors = scaled(x, around.scaler) @ around.basis, around.anchors
+    z, anchors = flow.through(around.scaler) @ around.basis, around.anchors
     length = ((z * z).row_sums() + around.height**2).then("Sqrt")
     similarity = (z @ anchors[:, :-1].T + around.height * anchors[:, -1]) / length
-    similarity = (similarity < neighbourhood.SAME_ROW).then("Where", similarity, -2.0)
-    count = min(neighbourhood.LINKS, len(anchors) - 1)
+    similarity = (similarity < smoothing.SAME_ROW).then("Where", similarity, -2.0)
+    count = min(smoothing.LINKS, len(anchors) - 1)
     nearest = similarity.then("TopK", np.array([count + 1], np.int64), outputs=2)
     reach = nearest.columns([count - 1, count]).row_sums() / 2.0
     links = (similarity > reach.then("Min", around.reach)).cast(DOUBLE)
-    own = p.then("Pow", float(neighbourhood.SHARPNESS)).normalised()
+    own = p.then("Pow", float(smoothing.SHARPNESS)).normalised()
     return (own + links @ smoother.probabilities * float(smoother.strength)).normalised()
 
 
-def _corrected(x: Value, p: Value, process: Correction) -> Value:
-    outputs, z = process.weights.shape[1], scaled(x, process.scaler) @ process.basis
+@emit.register
+def _corrected(process: Correction, p: Value, flow: Flow) -> Value:
+    outputs, z = process.weights.shape[1], flow.through(process.scaler) @ process.basis
     alike = near(z, process.points, process.gamma) + correction.common_error(outputs)
     weights = correction.doubt(process.predictions)[:, None] * process.weights
     if outputs == 1:

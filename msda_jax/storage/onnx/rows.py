@@ -4,9 +4,9 @@ import numpy as np
 
 from msda_jax.core.columns import CATEGORY, DATE, NUMBER, TRUTH, Column, Schema, level_key
 from msda_jax.core.labels import BLANKS
-from msda_jax.data.gaps import FARTHEST, FILL_STEPS, Imputer
-from msda_jax.nn.scaler import Scaler
-from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, TEXT, Graph, Value
+from msda_jax.model.filling import FARTHEST, FILL_STEPS, Imputer
+from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
+from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Flow, Graph, Value, emit
 
 
 def encoded_rows(graph: Graph, schema: Schema) -> Value:
@@ -55,22 +55,44 @@ def _one_hot(cells: Value, column: Column) -> Value:
 
 def filled(x: Value, imputer: Imputer) -> Value:
     known = x.cast(FLOAT).then("IsNaN").then("Where", 0.0, x)
-    gaps = (
+    missing = (
         x.cast(FLOAT).then("IsNaN").then("Or", (known - imputer.centre).then("Abs") > imputer.limit)
     )
     scaled = (known - imputer.centre) / np.where(imputer.spread > 0, imputer.spread, np.inf)
-    z = gaps.then("Where", 0.0, scaled.asinh() - imputer.offset)
+    z = missing.then("Where", 0.0, scaled.asinh() - imputer.offset)
     if imputer.left.size:
         left, right = x.graph.constant(imputer.left), x.graph.constant(imputer.right)
         for _ in range(FILL_STEPS):
-            z = gaps.then("Where", z @ left @ right, z)
+            z = missing.then("Where", z @ left @ right, z)
     grown = (z + imputer.offset).clip(-FARTHEST, FARTHEST).then("Exp")
     guess = (grown - grown.then("Reciprocal")) * (imputer.spread / 2) + imputer.centre
-    return gaps.then("Where", guess, known)
+    return missing.then("Where", guess, known)
 
 
-def scaled(x: Value, scaler: Scaler) -> Value:
+@emit.register
+def _scaled(scaler: Scaler, x: Value, flow: Flow) -> Value:
     x = x if scaler.columns is None else x.columns(scaler.columns)
     z = ((x - scaler.centre) * scaler.factor).clip(-1e15, 1e15).rounded()
     z = z.asinh().rounded() if scaler.kind == "robust" else z
     return ((z - scaler.offset).rounded() * np.float32(scaler.gain)).rounded()
+
+
+@emit.register
+def _rank_steps(part: RankSteps, z: Value, flow: Flow) -> Value:
+    steps, width = part.levels.shape
+    size = 2 ** (steps - 1).bit_length()
+    cuts = np.pad(part.cuts, [(0, size - len(part.cuts)), (0, 0)], constant_values=np.inf)
+    table, at = z.graph.constant(cuts.T.ravel()), (z * 0.0).cast(INTEGER) + np.arange(width) * size
+    for step in 2 ** np.arange(size.bit_length() - 1)[::-1]:  # A binary search.
+        at += (z > table.then("Gather", at + (step - 1))).cast(INTEGER) * step
+    return z.graph.op("Gather", np.pad(part.levels, [(0, size - steps), (0, 0)]).T.ravel(), at)
+
+
+@emit.register
+def _projection(part: Projection, z: Value, flow: Flow) -> Value:
+    return z @ part.basis
+
+
+@emit.register
+def _label_scale(part: LabelScale, z: Value, flow: Flow) -> Value:
+    return z * float(part.spread) + float(part.centre)

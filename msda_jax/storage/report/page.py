@@ -11,9 +11,8 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.config import flatten
 from msda_jax.core.problem import Target
 from msda_jax.diagnostics.verdict import HEADLINES
-from msda_jax.nn.ensemble import Ensemble
-from msda_jax.nn.member import Member
-from msda_jax.nn.pooled import Pooled
+from msda_jax.model.member import Member
+from msda_jax.model.parts import Predictor
 from msda_jax.storage.predictions import Predictions
 from msda_jax.storage.report import figures, words
 
@@ -27,16 +26,16 @@ def render(
     summary: Mapping[str, Any],
     predictions: Predictions,
     target: Target,
-    before: Ensemble,
-    after: Ensemble,
+    before: Predictor,
+    after: Predictor,
 ) -> str:
     classes, sample = predictions.classes, target.sample(_MAP_ROWS)
     colours = figures.colours(len(classes))
     counts = Counter(predictions.labels.tolist() if classes else ())
     unsure = np.argsort(predictions.confidence)[:_LISTED_ROWS] if classes else ()
 
-    def drawn(model: Ensemble) -> list[tuple[float, float, str]]:
-        p = model.probabilities(sample)
+    def drawn(model: Predictor) -> list[tuple[float, float, str]]:
+        p = model(sample)
         if classes:
             shades = [colours[c] for c in positions(model.classes, classes)[p.argmax(axis=1)]]
         else:
@@ -74,17 +73,17 @@ def render(
     )
 
 
-def _embeddings(model: Ensemble, sample: Target, p: np.ndarray) -> np.ndarray:
+def _embeddings(model: Predictor, sample: Target, p: np.ndarray) -> np.ndarray:
     """Joins the encoders' embeddings by weight. A linear model has only its probabilities."""
     parts = [
-        np.sqrt(weight) * member.embeddings(sample.view(member.source))
-        for member, weight in zip(model.members, model.weights, strict=True)
-        if isinstance(member, Member) and member.architecture.widths
+        np.sqrt(weight) * leaf.embeddings(sample.view(leaf.source))
+        for weight, leaf in model.leaves()
+        if isinstance(leaf, Member) and leaf.architecture.widths
     ]
     if parts:
         return np.hstack(parts)
-    if any(isinstance(member, Pooled) for member in model.members) and p.shape[1] <= 2:
-        return next(m for m in model.members if isinstance(m, Pooled)).embeddings(sample.x)
+    if p.shape[1] <= 2 and not sample.views:
+        return next(model.leaves())[1].embeddings(sample.x)
     return np.log(p + 1e-6) if model.classes else (p - p.mean()) / (p.std() or 1)
 
 

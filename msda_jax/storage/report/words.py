@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from msda_jax.core.labels import some
 from msda_jax.core.problem import REGRESSION
-from msda_jax.data.layout import some
 from msda_jax.diagnostics.metrics import METRICS
 
 _TREATMENTS = {

@@ -1,0 +1,233 @@
+"""Brings the sources, as read, to one set of columns and classes."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.api.extractors import Entry, choose_extractors
+from msda_jax.api.tasks import as_source, choose_task, classes_of, labelled_rows
+from msda_jax.core.columns import Extractor, Schema, plain_name
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import shared_spellings
+from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.problem import CLASSIFICATION, Source
+from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
+from msda_jax.data.limits import check_limit
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.views import check_columns_found
+from msda_jax.engine.phases import Workspace
+from msda_jax.model.columns import (
+    check_names,
+    coded_columns,
+    column_places,
+    common_layout,
+    own_schema,
+    united,
+)
+from msda_jax.model.encoding import check_index_base, encoded, slots_of
+from msda_jax.model.filling import fit_imputer, missing_counts, outlier_notices
+from msda_jax.model.reading import Reading
+from msda_jax.sites.site import Bundle, Site
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """Sources sorted by name, how to read rows for them, and an account of the reading.
+
+    Attributes:
+        filled: For each column with gaps, how many of the sources' cells were filled.
+        unlabelled: For each source with rows that have no label, how many were left out.
+    """
+
+    sources: tuple[Source | Site, ...]
+    reading: Reading
+    notices: list[Notice] = dataclasses.field(default_factory=list)
+    filled: Counter[str] = dataclasses.field(default_factory=Counter)
+    unlabelled: dict[str, int] = dataclasses.field(default_factory=dict)
+
+
+def expected_schema(entries: Mapping[str, Entry], *others: Domain | Images) -> Schema:
+    """Returns the columns that most inputs have; images have none until they are embedded."""
+    tables = [e for e in (*entries.values(), *others) if isinstance(e, Domain)]
+    dense = [e.schema for e in entries.values() if isinstance(e, Bundle)]
+    dense += [d.schema for d in tables if not d.sparse]
+    sparse = [d.schema for d in tables if d.sparse]
+    return common_layout(dense, sparse) if dense or sparse else Schema(0)
+
+
+def prepare(
+    entries: Mapping[str, Entry],
+    targets: Sequence[Domain | Images],
+    options: ReadOptions,
+    config: ConfigDict,
+    seed: int,
+    workspace: Workspace,
+    task: str | None = None,
+) -> Prepared:
+    """Embeds images, and aligns columns and classes. `targets` have a say in the columns' order."""
+    _check_entries(entries, targets, options)
+    extractors = choose_extractors(entries, targets, options, config, seed, workspace)
+    given = {
+        name: _embedded(entry, extractors[name], workspace) if isinstance(entry, Images) else entry
+        for name, entry in entries.items()
+    }
+    bundles = {name: e for name, e in given.items() if isinstance(e, Bundle)}
+    whole = {name: e for name, e in given.items() if isinstance(e, Domain)}
+    tables = {name: labelled_rows(domain) for name, domain in whole.items()}
+    unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
+    task, notices = choose_task(task, list(tables.values()), bundles)
+    notices += [note for domain in tables.values() for note in domain.notes]
+    notices += [Cause.UNLABELLED_ROWS(source=name, count=n) for name, n in unlabelled.items()]
+    spelling = None
+    if task == CLASSIFICATION:
+        lists = [bundles[n].site.classes if n in bundles else classes_of(tables[n]) for n in given]
+        spelling = shared_spellings(lists)
+        check_limit("The sources", "classes", len(set(spelling.values())))
+
+    coded = coded_columns(list(tables.values()), (b.schema for b in bundles.values()))
+    coded |= set(options.categorical)
+    schemas = {
+        n: bundles[n].schema if n in bundles else own_schema(tables[n], coded, config.gmm.min_rows)
+        for n in given
+    }
+    # Sources with backbones of their own share no columns, and each sees its own view.
+    apart = len({extractor.backbone for extractor in extractors.values()}) > 1
+    layout = _layout(given, targets)
+    schema = layout if apart else _agreed(layout, schemas, given, notices)
+
+    sources: dict[str, Source | Site] = {}
+    filled: Counter[str] = Counter()
+    for name, bundle in bundles.items():
+        sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
+    for name, domain in tables.items():
+        wanted = schemas[name] if apart else schema
+        x, own, missing = source_rows(domain, schemas[name], wanted, notices)
+        sources[name] = dataclasses.replace(as_source(name, domain, x, spelling), columns=own)
+        filled += missing
+    ordered = tuple(sources[name] for name in given)
+    typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)
+    reading = Reading(schema, extractors, options, typical=typical)
+    return Prepared(ordered, reading, notices, filled, unlabelled)
+
+
+def _embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Domain:
+    from msda_jax.engine.features import embedded  # Tables need no JAX.
+
+    return embedded(images, extractor, workspace)
+
+
+def source_rows(
+    domain: Domain, own: Schema, schema: Schema, notices: list[Notice]
+) -> tuple[np.ndarray, np.ndarray | None, Counter[str]]:
+    """Returns a source's encoded rows, its own columns among them, and the gaps that were filled.
+
+    The other columns may still hold NaN.
+    """
+    x = encoded(domain, schema)
+    slots = (
+        np.arange(x.shape[1]) if domain.sparse else np.sort(slots_of(domain.origin, own, schema))
+    )
+    if not len(slots):
+        raise InputError(f"{domain.origin}: every column is empty, ids or free text.")
+    every = len(slots) == x.shape[1]
+    home = x if every else np.take(x, slots, axis=1)
+    imputer = fit_imputer(home, np.zeros(len(slots)), find_outliers=domain.backbone is None)
+    notices += outlier_notices(domain, schema, home, imputer, slots)
+    missing = missing_counts(schema, home, slots)
+    if every:
+        return imputer(x), None, missing
+    x[:, slots] = imputer(home)
+    return x, slots, missing
+
+
+def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.ndarray:
+    """Returns each column's typical value, and puts it where a source has none of its own."""
+    total, count = np.zeros(width), np.zeros(width)
+    for source in sources:
+        if isinstance(source, Source):
+            columns, centre = source.columns, source.own.x.mean(axis=0, dtype=float)
+        else:
+            columns, centre = source.member.scaler.columns, source.member.scaler.centre
+        own = slice(None) if columns is None else columns
+        total[own] += centre
+        count[own] += 1
+    typical = total / np.maximum(count, 1)
+    for source in sources:
+        if isinstance(source, Source) and source.columns is not None:
+            np.copyto(source.x, typical, where=np.isnan(source.x))
+    return typical
+
+
+def _layout(entries: Mapping[str, Entry], targets: Sequence[Domain | Images]) -> Schema:
+    like = set(map(plain_name, expected_schema(entries).features or ()))
+    voters = [t for t in targets if isinstance(t, Domain) and like and not t.sparse]
+    return expected_schema(
+        entries, *(t for t in voters if like == set(map(plain_name, t.features or ())))
+    )
+
+
+def _agreed(
+    layout: Schema,
+    schemas: Mapping[str, Schema],
+    entries: Mapping[str, Entry],
+    notices: list[Notice],
+) -> Schema:
+    sparse = {n: e for n, e in entries.items() if isinstance(e, Domain) and e.sparse}
+    for first, second in itertools.pairwise(sparse.values()):
+        check_index_base(second, first.schema)
+    origins = {n: f"{n}.msda" if isinstance(e, Bundle) else e.origin for n, e in entries.items()}
+    dense = {name: own for name, own in schemas.items() if name not in sparse}
+    for name, own in dense.items():
+        column_places(origins[name], own, layout)  # So that an error names the file.
+    schema = united(layout, dense) if dense else layout
+    for name, own in dense.items():
+        notices += check_names(origins[name], own, schema, strict=False)
+    if unused := [
+        n for n, column in zip(schema.names, schema.kinds, strict=True) if not column.width
+    ]:
+        notices.append(Cause.UNUSED_COLUMNS(columns=unused))
+    return schema
+
+
+def _check_entries(
+    entries: Mapping[str, Entry], targets: Sequence[Domain | Images], options: ReadOptions
+) -> None:
+    tables = [entry for entry in entries.values() if isinstance(entry, Domain)]
+    in_files = [table for table in tables if table.lines is not None or table.origin != table.name]
+    if options.domain_column and in_files and not any(table.split for table in tables):
+        raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")
+    check_columns_found([*tables, *targets], options)
+    known = {plain_name(name) for table in tables for name in table.schema.names}
+    for name in options.categorical:
+        if tables and tables[0].features and plain_name(name) not in known:
+            raise InputError(f"{tables[0].origin}: no column {name!r}. Check its spelling.")
+    for entry in entries.values():
+        if isinstance(entry, Images) and not all(entry.labels or [""]):
+            path = entry.paths[list(entry.labels or [""]).index("")]
+            raise InputError(
+                f"{path}: a source's image needs a class folder, or a label in a list."
+            )
+
+
+def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str] | None) -> Site:
+    slots = slots_of(f"{name}.msda", bundle.schema, schema)
+    member = bundle.site.member.reading(slots, schema.encoded_width)
+    classes = tuple(spelling[label] for label in member.classes) if spelling else ()
+    member = dataclasses.replace(member, source=name, classes=classes)
+    moments = bundle.site.moments and dataclasses.replace(bundle.site.moments, slots=slots)
+    return dataclasses.replace(bundle.site, member=member, moments=moments)
+
+
+def table_schema(
+    tables: Mapping[str, Domain], target: Domain, options: ReadOptions, least: int
+) -> Schema:
+    """Returns the columns that `prepare` would agree on, without filling a gap."""
+    _check_entries(tables, [target], options)
+    coded = coded_columns(list(tables.values()), ()) | set(options.categorical)
+    schemas = {name: own_schema(domain, coded, least) for name, domain in tables.items()}
+    return _agreed(_layout(tables, [target]), schemas, tables, [])

@@ -1,0 +1,83 @@
+"""The one way from prepared sources and a target's rows to a `Problem`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from msda_jax.api.assembly import Prepared
+from msda_jax.api.rows import encode_views
+from msda_jax.api.tasks import as_source, labelled_rows
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING, class_indices
+from msda_jax.core.problem import Problem, Source
+from msda_jax.data.views import Data, Views, read_views
+from msda_jax.engine.phases import Workspace
+from msda_jax.model.reading import Encoded, Reading
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Setup:
+    """A `problem`, beside what no method sees: the target's `rows` and how all was read."""
+
+    problem: Problem
+    rows: Encoded
+    reading: Reading
+    prepared: Prepared
+
+    def under(self, config: ConfigDict, seed: int) -> "Setup":
+        problem = dataclasses.replace(self.problem, config=config, seed=seed)
+        return dataclasses.replace(self, problem=problem)
+
+
+def set_up(
+    prepared: Prepared,
+    views: Views,
+    config: ConfigDict,
+    seed: int,
+    workspace: Workspace,
+    *,
+    held_out: str = "",
+    **given: Any,
+) -> Setup:
+    """Refuses what no method can do, and hides from the sources what the target lacks.
+
+    Args:
+        held_out: The source that is the target here, if one is.
+        given: The user's own parts of a `Problem`.
+    """
+    # A backbone that was tuned on a domain's labels must not see it as the target.
+    extractors = {n: own for n, own in prepared.reading.extractors.items() if n != held_out}
+    reading = dataclasses.replace(
+        prepared.reading, extractors=extractors, per_source=None not in views
+    )
+    rows = encode_views(reading, views, workspace)
+    target, others = rows.target, [s for s in prepared.sources if s.name != held_out]
+    if prepared.sources and not others:
+        raise InputError(f"{target.name}: no other domain is left as a source.")
+    if len(target.x) < 2:
+        raise InputError(f"{target.name}: adapting needs several target rows, not one.")
+    sources = tuple(s.without(target.absent) if isinstance(s, Source) else s for s in others)
+    problem = Problem(sources, target, config, seed, **given)
+    if len(problem.classes) == 1:
+        raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
+    return Setup(problem, rows, dataclasses.replace(reading, imputer=rows.imputer), prepared)
+
+
+def with_validation(
+    setup: Setup, data: Data, classes: Sequence[str], workspace: Workspace
+) -> Setup:
+    if data is None:
+        return setup
+    reading = setup.reading
+    rows = encode_views(reading, read_views(data, [], reading.options, reading.schema), workspace)
+    domain, x = labelled_rows(rows.domain), rows.target.x[rows.domain.y != MISSING]
+    if not classes:
+        given = as_source(domain.name, domain, x, None)
+    elif (y := class_indices(domain.y, classes)).min() < 0:
+        row = int(y.argmin())
+        raise InputError(f"{domain.place(row)}: no source has the class {domain.y[row]!r}.")
+    else:
+        given = Source(domain.name, x, y, tuple(classes))
+    return dataclasses.replace(setup, problem=dataclasses.replace(setup.problem, validation=given))

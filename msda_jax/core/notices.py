@@ -1,0 +1,115 @@
+"""Warnings, as records. They become text where they are shown or written."""
+
+import dataclasses
+import enum
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from msda_jax.core.labels import some
+from msda_jax.core.records import stored
+
+
+@stored("Notice", "kind facts")
+@dataclasses.dataclass(frozen=True)
+class Notice:
+    """A warning: the `kind` of its cause, such as "label_shift", and the `facts` in its text."""
+
+    kind: str
+    facts: Mapping[str, Any]
+
+    @property
+    def cause(self) -> "Cause":
+        return Cause[self.kind.upper()]
+
+    def __str__(self) -> str:
+        shown = {k: some(v) if isinstance(v, list) else v for k, v in self.facts.items()}
+        return self.cause.value.format(**shown)
+
+
+class Cause(enum.Enum):
+    """Calling one with the facts that its text needs gives a `Notice`."""
+
+    OTHER = "{text}"
+
+    GUESSED_LABEL = "{origin} has no header, so column {column} was read as the label."
+    LAST_COLUMN = "{origin} has no array of labels, so its last column was read as the label."
+    UNLABELLED_ROWS = "{source}: left out {count} rows with no label."
+    NUMBERED_CLASSES = (
+        "The labels are {count} different numbers, taken as classes. If they are quantities, pass "
+        "--task regression."
+    )
+    ABSENT_COLUMNS = "{origin} lacks the column {columns}, which counts as missing."
+    EXTRA_COLUMNS = "{origin} has the extra column {columns}, which is ignored."
+    UNUSED_COLUMNS = (
+        "Left out as ids, free text or empty: {columns}. To keep ids in the predictions, pass "
+        "--id-column."
+    )
+    OUTLIERS = (
+        "{place}, column {column!r}: {value:g} lies far beyond the rest of its column, so it "
+        "counts as missing. Such cells in all: {count}."
+    )
+    UNIT = "{column} is {factor:g} times every source's. Check its unit."
+    DRIFT = (
+        "These rows have drifted from the target that the model was adapted to, most in {columns}. "
+        "The estimate may not hold. Check their units, or adapt again."
+    )
+
+    UNLEARNABLE = "{source} cannot predict its own held-out rows. Check its labels."
+    UNLEARNABLE_LEFT_OUT = "{source} cannot predict its own held-out rows, so it gets no weight."
+    DISAGREES = (
+        "{source} disagrees with the other sources. It may be mislabelled, or unlike the target."
+    )
+    DISAGREES_LEFT_OUT = (
+        "{source} disagrees with the other sources, so it gets no weight. It may be mislabelled."
+    )
+    NO_AGREEMENT = "No two sources agree. Check that their labels mean the same."
+    NO_CONFIDENCE = "No source is confident on any target row, so all have equal weights."
+    TINY_CLASS = "{source}: the Gaussian of a tiny class reveals its rows' embeddings: {classes}."
+    MISSING_CLASSES = "{source} lacks {count} of {total} classes: {classes}."
+    UNKNOWN_LABELS = "No source has these target labels, which count as wrong: {labels}."
+    LABEL_SHIFT = (
+        "Label shift: the predicted class shares differ from the sources'. {label!r} is "
+        "{target:.0%} of the target and {sources:.0%} of the sources."
+    )
+    UNCOVERED = (
+        "{share:.0%} of the target rows lie in groups that fit no source's classes. They may be of "
+        "a class that no source covers, or of one that has shifted far."
+    )
+    FAR_TARGET = (
+        "The target lies {ratio:.1f} times as far from the sources as any rehearsed source did, so "
+        "the rehearsal may not hold for it."
+    )
+
+    UNCONVERGED_SINKHORN = (
+        "{source}: Sinkhorn did not converge in {share:.0%} of the steps. Raise "
+        "adapt.sinkhorn_epsilon or adapt.sinkhorn_iterations."
+    )
+    UNCONVERGED_TRANSPORT = (
+        "{source}: the transport solver did not converge, so its plan was rounded onto the "
+        "marginals. Raise transport.epsilon or transport.max_iterations."
+    )
+    UNCONVERGED_MATCH = "{source}: matching its classes to the clusters did not converge."
+    WEAK_PSEUDO_LABELS = (
+        "The sources often disagree on the clusters' classes, so the pseudo-labels are weak. A few "
+        "labelled target rows (--validation) would replace them."
+    )
+    ZERO_SCORES = "Every client scored zero in round {round}: equal weights."
+    SITE_LOST = "{source} stopped answering in {phase}; the run went on without it."
+    SITE_ABSENT = "{source} never joined."
+
+    def __call__(self, **facts: Any) -> Notice:
+        return Notice(self.name.lower(), facts)
+
+
+UNCONVERGED = (Cause.UNCONVERGED_SINKHORN, Cause.UNCONVERGED_TRANSPORT, Cause.UNCONVERGED_MATCH)
+
+
+def as_notice(warning: Notice | str) -> Notice:
+    """A user's method may warn in plain text."""
+    return warning if isinstance(warning, Notice) else Cause.OTHER(text=str(warning))
+
+
+def warn(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        warnings.warn(str(notice), stacklevel=3)

@@ -1,0 +1,30 @@
+"""Rows of any rank, in memory or on disk."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+_BLOCK_BYTES = 2**24
+
+
+class Rows(Protocol):
+    """What a NumPy array, a memory map and a folder of images have in common."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+def blocks(rows: Rows) -> Iterator[np.ndarray]:
+    """Yields all the rows in order, a few megabytes at a time."""
+    size = _BLOCK_BYTES // (math.prod(rows.shape[1:]) * rows.dtype.itemsize or 1) + 1
+    for start in range(0, len(rows), size):
+        yield rows[np.arange(start, min(start + size, len(rows)))]

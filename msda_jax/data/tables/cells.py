@@ -1,0 +1,180 @@
+"""Decides each column's kind, and turns its cells into numbers or category codes."""
+
+import functools
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from msda_jax.core.columns import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    NUMBER,
+    UNUSED,
+    Column,
+    if_typed,
+    level_key,
+)
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import BLANKS, MISSING, label_name
+from msda_jax.data.tables.dates import are_dates, days, parse_dates
+from msda_jax.data.tables.numbers import (
+    NO_NUMBER,
+    are_numbers,
+    doubtful_point,
+    parse_numbers,
+    plain_numbers,
+)
+
+_MOST_CODES = 20  # More distinct numbers than this are quantities, whatever words stand among them.
+_MOST_LEVELS = 10_000
+_WORD_SHARE = 0.05
+
+
+class Typed(NamedTuple):
+    """[n] numbers or codes, NaN where missing. `wrote_na` tells how its file marks a gap."""
+
+    values: np.ndarray
+    column: Column
+    wrote_na: bool = False
+
+
+class CellError(Exception):
+    """Carries a row and what is wrong with it to the reader, which knows the file and column."""
+
+
+def as_text(cells: Any) -> Any:
+    if pa.types.is_floating(cells.type) or pa.types.is_nested(cells.type):
+        texts = ["" if cell is None else label_name(cell) for cell in cells.to_pylist()]
+        return pa.chunked_array([texts], pa.string())
+    return pc.utf8_trim_whitespace(pc.cast(cells, pa.string()).fill_null(""))
+
+
+def typed(cells: Any, categorical: bool, decimal: str | None, delimiter: str) -> Typed:
+    """Reads one Arrow column."""
+    kind, types = cells.type, pa.types
+    if categorical or types.is_dictionary(kind):
+        return _from_text(as_text(cells), decimal, categorical=True)
+    if types.is_date(kind) or types.is_timestamp(kind):
+        return Typed(days(cells), Column(DATE))
+    if types.is_duration(kind) or types.is_time(kind):
+        cells = pc.cast(cells, pa.int64() if kind.bit_width == 64 else pa.int32())
+    if types.is_primitive(cells.type) or types.is_decimal(kind) or types.is_null(kind):
+        values = pc.cast(cells, pa.float64(), safe=False).to_numpy()
+        return Typed(values, Column(BOOLEAN if types.is_boolean(kind) else NUMBER))
+    cells = pc.cast(cells, pa.string()).fill_null("")
+    if decimal is None and delimiter and (row := doubtful_point(cells, delimiter)) is not None:
+        raise CellError(
+            row,
+            f"in {cells[row].as_py()!r} the point may separate thousands. Pass --decimal comma if "
+            "it does, or --decimal point.",
+        )
+    seems_plain = plain_numbers(cells[:20], decimal) is not None
+    if seems_plain and (values := plain_numbers(cells, decimal)) is not None:
+        return Typed(values, Column(), pc.index(cells, "NA").as_py() >= 0)
+    return _from_text(cells, decimal, categorical=False)
+
+
+def _from_text(cells: Any, decimal: str | None, *, categorical: bool) -> Typed:
+    encoded = pc.dictionary_encode(cells).combine_chunks()
+    texts, codes = pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
+    blank = np.asarray(pc.is_in(texts, pa.array(NO_NUMBER)))
+    rows = np.bincount(codes, minlength=len(texts)) * ~blank
+
+    def finished(values: np.ndarray, kind: str, fault: Callable[[str], str]) -> Typed:
+        if (stray := np.isnan(values) & ~blank).any():
+            at = int(stray.argmax())
+            raise CellError(int(np.argmax(codes == at)), fault(texts[at].as_py()))
+        return Typed(values[codes], Column(kind), pc.index(texts, "NA").as_py() >= 0)
+
+    if not categorical:
+        truth = pc.index_in(
+            pc.utf8_lower(texts), pa.array(["0", "1", "false", "true", "no", "yes"])
+        )
+        # Beside yes and no, "None" is a third answer.
+        gaps = np.asarray(pc.is_in(texts, pa.array([*BLANKS, "NA"])))
+        if not np.isnan(values := np.asarray(pc.cast(truth, pa.float64())) % 2)[~gaps].any():
+            return finished(values, BOOLEAN, str)
+        numeric = are_numbers(texts)
+        words = rows[~numeric].sum()
+        coded = numeric.sum() <= _MOST_CODES and words > max(2, _WORD_SHARE * rows.sum())
+        if words <= rows.sum() / 2 and not coded:
+            fault = functools.partial(_not_a_number, decimal)
+            return finished(parse_numbers(texts, decimal), NUMBER, fault)
+        if rows[are_dates(texts)].sum() > rows.sum() / 2:
+            values = np.full(len(texts), np.nan)
+            values[~blank], unsure = parse_dates(texts.filter(~blank))
+            if unsure is not None:
+                at = int(np.flatnonzero(~blank)[unsure])
+                raise CellError(
+                    int(np.argmax(codes == at)),
+                    f"{texts[at].as_py()!r} may be day first or month first. Write dates as "
+                    "2024-12-31, or drop the column.",
+                )
+            return finished(values, DATE, "{!r} is not a date. Correct it, or empty it.".format)
+    if len(texts) > _MOST_LEVELS and len(texts) > len(codes) / 2:
+        return Typed(np.zeros(len(codes)), Column(UNUSED))
+    return _categories(texts.to_pylist(), codes)
+
+
+def _categories(texts: Sequence[str], codes: np.ndarray) -> Typed:
+    keys = list(map(level_key, texts))
+    spelling: dict[str, str] = {}
+    for key, text in zip(keys, texts, strict=True):
+        spelling.setdefault(key, label_name(text))
+    order = sorted(spelling.keys() - {MISSING})
+    place = {key: float(i) for i, key in enumerate(order)}
+    values = np.array([place.get(key, np.nan) for key in keys])
+    return Typed(values[codes], Column(CATEGORY, tuple(spelling[key] for key in order)))
+
+
+def _not_a_number(decimal: str | None, cell: str) -> str:
+    if not are_numbers(pa.array([cell]))[0]:
+        return (
+            f"{cell!r} is not a number. Correct it or empty it, or pass the column's name to "
+            "--categorical, --drop-column or --id-column."
+        )
+    if decimal is None:
+        return f"{cell!r} is ambiguous. Pass --decimal comma or --decimal point."
+    return f"{cell!r} does not use the decimal {decimal} like the other cells. Use one mark."
+
+
+def na_is_a_gap(others: Iterable[str]) -> bool:
+    """In a file that writes NA for missing numbers it is a gap, unless among codes such as EU."""
+    return not all(re.fullmatch(r"[A-Z][A-Za-z]?|[A-Z]{3,5}", name) for name in others if name)
+
+
+def typed_matrix(
+    columns: list[Any],
+    categorical: Collection[int],
+    place: Callable[[int, int], str],
+    decimal: str | None,
+    delimiter: str = "",
+    wrote_na: bool = False,
+) -> tuple[np.ndarray, tuple[Column, ...] | None, bool]:
+    """Returns the [n, d] values, their kinds, and whether the table writes NA for a gap.
+
+    It empties `columns` as it goes, to free their memory.
+    """
+    x = np.empty((len(columns[0]), len(columns)), order="F")
+
+    def fill(j: int) -> tuple[Column, bool]:
+        try:
+            x[:, j], column, na = typed(columns[j], j in categorical, decimal, delimiter)
+        except CellError as error:
+            raise InputError(f"{place(error.args[0], j)}: {error.args[1]}") from None
+        columns[j] = None
+        return column, na
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        kinds, marks = zip(*pool.map(fill, range(len(columns))), strict=True)
+    wrote_na = wrote_na or any(marks)
+    for j, column in enumerate(kinds):
+        if wrote_na and "NA" in column.levels and na_is_a_gap(column.levels):
+            x[x[:, j] == column.levels.index("NA"), j] = np.nan
+    return x, if_typed(kinds), wrote_na

@@ -1,0 +1,242 @@
+"""Turns a sheet or a frame into domains."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from msda_jax.core.columns import CATEGORY, UNUSED, Schema, plain_name
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING, label_names, shared_spellings
+from msda_jax.core.notices import Cause, Notice
+from msda_jax.data.domain import Domain
+from msda_jax.data.limits import check_limit, check_shape
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.tables.cells import as_text, na_is_a_gap, typed_matrix
+from msda_jax.data.tables.frames import Frame
+from msda_jax.data.tables.header import (
+    Roles,
+    assign_roles,
+    is_counting,
+    split_header,
+    unnamed_label,
+)
+from msda_jax.data.tables.numbers import NO_NUMBER, are_numbers, decimal_mark, plain_numbers
+from msda_jax.data.tables.sheets import Grid, Plan, Sheet, filled
+
+_ROW_INDEX = ("", "Unnamed: 0")  # What pandas and R call the first column.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Table:
+    origin: str
+    name: str
+    names: list[str]
+    columns: list[Any]
+    lines: np.ndarray
+    has_header: bool
+    delimiter: str = ""
+    wrote_na: bool = False
+    ids: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    def place(self, row: int, column: int) -> str:
+        return f"{self.origin}: row {self.lines[row]}, column {self.names[column]!r}"
+
+
+def read_sheet(
+    path: Path, name: str, sheet: Sheet, options: ReadOptions, expect: Schema | None
+) -> list[Domain]:
+    header, rows = split_header(path, sheet.head, options, expect)
+    if not rows:
+        raise InputError(f"{path}: the file has a header and no rows.")
+    if header is None:
+        width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+        names = [str(i + 1) for i in range(width)]
+    else:
+        names = [cell.strip() for cell in header[: filled(header)[-1] + 1]]
+        names[0] = names[0].lstrip("# ") or names[0]
+    keys = (options.label_column or "label", options.id_column or "", options.domain_column or "")
+    verbatim = {i for i, own in enumerate(names) if plain_name(own) in map(plain_name, keys)}
+    if header is None:
+        verbatim.add(len(names) - 1)
+    verbatim |= _categorical(names, header is not None, options, expect)
+    padded = ([*cells, *[""] * len(names)][: len(names)] for _, cells in rows)
+    head = [pa.chunked_array([cells]) for cells in zip(*padded, strict=True)]
+    decimal = options.decimal or decimal_mark(head)
+    # Until a point is seen to be the decimal mark, only whole numbers can be left to Arrow.
+    kind = pa.float64() if decimal == "point" else pa.int64()
+    numbers = {
+        i: kind
+        for i, cells in enumerate(head)
+        if i not in verbatim and plain_numbers(cells, decimal) is not None
+    }
+    wrote_na = any(cells[i] == "NA" for _, cells in rows for i in numbers if i < len(cells))
+    gaps = [word for word in NO_NUMBER if word != "NA" or wrote_na]
+    columns, lines = _filled_rows(sheet.body(Plan(rows[0][0], len(names), verbatim, numbers, gaps)))
+    table = _Table(
+        str(path), name, names, columns, lines, header is not None, sheet.delimiter, wrote_na
+    )
+    return _domains(table, dataclasses.replace(options, decimal=decimal), expect)
+
+
+def read_frame(
+    origin: str, name: str, frame: Frame, options: ReadOptions, expect: Schema | None
+) -> list[Domain]:
+    if not frame.columns or not len(frame.columns[0]):
+        raise InputError(f"{origin}: need rows and columns, but it is empty.")
+    names, columns, ids = list(frame.names), list(frame.columns), dict(frame.ids)
+    for key in (options.domain_column, options.label_column):
+        if key in ids:
+            names.append(key)
+            columns.append(pa.chunked_array([ids.pop(key)]))
+    lines = np.arange(len(columns[0])) + 1
+    return _domains(_Table(origin, name, names, columns, lines, True, ids=ids), options, expect)
+
+
+def _is_blank(cells: Any) -> np.ndarray:
+    return np.asarray(
+        pc.equal(as_text(cells), "") if cells.type == pa.string() else cells.is_null()
+    )
+
+
+def _is_blank_or_rule(cells: Any) -> np.ndarray:
+    if cells.type != pa.string():
+        return _is_blank(cells)
+    return np.asarray(pc.equal(pc.utf8_ltrim(as_text(cells), "-"), ""))
+
+
+def _filled_rows(grid: Grid) -> Grid:
+    """Leaves out rows that are empty, or only dashes."""
+    blank = np.flatnonzero(_is_blank_or_rule(grid.columns[0]))
+    for column in grid.columns[1:]:
+        if not len(blank):
+            return grid
+        blank = blank[_is_blank_or_rule(column.take(blank))]
+    kept = ~np.isin(np.arange(len(grid.lines)), blank)
+    for j, column in enumerate(grid.columns):
+        grid.columns[j] = column.filter(kept)
+    return Grid(grid.columns, grid.lines[kept])
+
+
+def _free_columns(table: _Table, expect: Schema | None) -> list[int]:
+    """Leaves out margins, and the row index."""
+    free = list(range(len(table.names)))
+    if table.has_header:
+        free = [i for i in free if table.names[i] or not _is_blank(table.columns[i]).all()]
+        return free[1:] if table.names[free[0]] in _ROW_INDEX else free
+    for end in (0, -1):
+        while (
+            len(free) > (expect.width if expect else 1)
+            and _is_blank(table.columns[free[end]]).all()
+        ):
+            free.pop(end)
+    return free
+
+
+def _roles(
+    table: _Table, options: ReadOptions, expect: Schema | None
+) -> tuple[Roles, bool, list[Notice]]:
+    """Returns the columns' roles, whether the features have names, and notes."""
+    free = _free_columns(table, expect)
+    named = table.has_header and not is_counting([table.names[i] for i in free])
+    roles = assign_roles(table.origin, table.names, free, options, expect)
+    spare = expect is None or len(roles.features) == expect.width + 1
+    if roles.label is None and not named and spare and (expect or not options.label_column):
+        label = unnamed_label(table.origin, roles.features, table.columns)
+        roles = roles._replace(label=label, features=[i for i in roles.features if i != label])
+        note = Cause.GUESSED_LABEL(origin=table.origin, column=table.names[label])
+        return roles, named, [note]
+    if roles.label is None and expect is None:
+        names = table.names
+        shown = ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
+        raise InputError(
+            f"{table.origin}: no label column {options.label_column or 'label'!r} among {shown}. "
+            "Name it with --label-column."
+        )
+    return roles, named, []
+
+
+def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list[Domain]:
+    roles, named, notes = _roles(table, options, expect)
+    if not roles.features:
+        raise InputError(f"{table.origin}: no feature columns are left.")
+    check_shape(table.origin, len(table.lines), len(roles.features))
+    label, identifier, domain = (None if i is None else table.columns[i] for i in roles[1:4])
+    features, names = (
+        [table.columns[i] for i in roles.features],
+        [table.names[i] for i in roles.features],
+    )
+    table.columns.clear()
+    decimal = options.decimal or decimal_mark(
+        [c for c in (*features, label) if c is not None and c.type == pa.string()]
+    )
+    x, kinds, wrote_na = typed_matrix(
+        features,
+        _categorical(names, named, options, expect),
+        lambda row, j: table.place(row, roles.features[j]),
+        decimal,
+        table.delimiter,
+        table.wrote_na,
+    )
+    ids = dict(table.ids)
+    if roles.id is not None:
+        ids[table.names[roles.id]] = np.asarray(as_text(identifier))
+    whole = Domain(
+        table.name,
+        x,
+        None if roles.label is None else _labels(table, roles.label, label, decimal, wrote_na),
+        names if named else None,
+        columns=kinds,
+        ids=ids,
+        origin=table.origin,
+        lines=table.lines,
+        dropped=roles.dropped,
+        notes=tuple(notes),
+    )
+    return [whole] if domain is None else _split(whole, label_names(np.asarray(as_text(domain))))
+
+
+def _categorical(
+    names: Sequence[str], named: bool, options: ReadOptions, expect: Schema | None
+) -> set[int]:
+    """The columns that the user marked, and those that were not quantities in the sources."""
+    marked = set(map(plain_name, options.categorical))
+    if expect and expect.columns:
+        coded = [column.kind in (CATEGORY, UNUSED) for column in expect.columns]
+        own = expect.features if named and expect.features else names
+        marked |= set(map(plain_name, itertools.compress(own, coded)))
+    return {j for j, name in enumerate(names) if plain_name(name) in marked}
+
+
+def _labels(table: _Table, at: int, cells: Any, decimal: str | None, wrote_na: bool) -> np.ndarray:
+    if pa.types.is_boolean(cells.type):
+        return np.array(cells.to_pylist(), object)
+    cells = as_text(cells)
+    distinct = pc.unique(cells)
+    given = distinct.filter(pc.invert(pc.is_in(distinct, pa.array(NO_NUMBER))))
+    marks = "[^0-9-]" if decimal == "comma" else r"[^0-9.eE+-]" if decimal else r"[^0-9eE+-]"
+    if are_numbers(given).all() and pc.any(pc.match_substring_regex(given, marks)).as_py():
+        x, *_ = typed_matrix(
+            [cells], (), lambda row, _: table.place(row, at), decimal, table.delimiter
+        )
+        return x[:, 0]
+    labels = np.array(distinct.to_pylist(), object)
+    if wrote_na and na_is_a_gap(labels):
+        labels[labels == "NA"] = MISSING
+    return labels[np.asarray(pc.index_in(cells, distinct))]
+
+
+def _split(whole: Domain, names: np.ndarray) -> list[Domain]:
+    if (names == MISSING).any():
+        raise InputError(f"{whole.place(int(np.argmax(names == MISSING)))}: the domain is missing.")
+    spelling = shared_spellings([list(dict.fromkeys(names))])
+    names = np.array([spelling[name] for name in names], object)
+    check_limit(whole.origin, "domains", len(set(spelling.values())), " Check --domain-column.")
+    whole = dataclasses.replace(whole, split=True)
+    return [whole.subset(np.flatnonzero(names == name), name) for name in dict.fromkeys(names)]

@@ -1,0 +1,72 @@
+"""Opens the rows to predict: one set, or one for each source."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
+from msda_jax.core.paths import VIEW
+from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.read import read
+from msda_jax.data.tables.domains import read_frame
+from msda_jax.data.tables.frames import frame_of, is_frame
+
+Data = Any  # A path, a Domain, or anything that a Domain takes as `x`.
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def read_views(
+    data: Data, sources: Sequence[str], options: ReadOptions, expect: Schema
+) -> dict[str | None, Domain | Images]:
+    """Reads one set of rows under the key None or, if the path has `{source}`, one for each."""
+    if isinstance(data, Domain | Images):
+        return {None: data}
+    if is_frame(data):
+        first, *others = read_frame("target", "target", frame_of("target", data), options, expect)
+        if others:
+            raise InputError(
+                f"target: holds several domains by {options.domain_column!r}. Choose one."
+            )
+        return {None: first}
+    if not is_path(data):
+        if np.ndim(data[:1] if isinstance(data, list) else data) != 1:
+            return {None: Domain("target", data)}
+        names = list(data.index) if hasattr(data, "iloc") else None  # One row of a DataFrame.
+        return {None: Domain("target", np.asarray(data)[None], features=names)}
+
+    def one(spec: str) -> Domain | Images:
+        first, *others = read(spec, options, expect)
+        if others:
+            raise InputError(f"{spec}: holds several domains. Choose one, as {spec}:{first.name}.")
+        return first
+
+    if VIEW not in str(data):
+        return {None: one(str(data))}
+    return {name: one(str(data).replace(VIEW, _undoubled(name))) for name in sources}
+
+
+def check_columns_found(data: Sequence[Domain | Images], options: ReadOptions) -> None:
+    """A column that a flag names may be missing from some tables, but not from all."""
+    tables = [table for table in data if isinstance(table, Domain)]
+    lacking = [n for n in options.drop_columns if not any(n in table.dropped for table in tables)]
+    if options.id_column and not any(table.ids for table in tables):
+        lacking.append(options.id_column)
+    if tables and lacking:
+        raise InputError(f"{tables[-1].origin}: no column {lacking[0]!r}. Check its spelling.")
+
+
+def _undoubled(name: str) -> str:
+    """The source in `amazon_amazon.csv` sees the target in `amazon_<target>.csv`."""
+    half = name[: len(name) // 2]
+    return half if name == f"{half}_{half}" else name
+
+
+Views = Mapping[str | None, Domain | Images]

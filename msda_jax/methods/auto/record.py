@@ -1,0 +1,158 @@
+"""Evidence from a rehearsal: each candidate's record on the folds, and what the blend gains."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from msda_jax.diagnostics.metrics import points
+from msda_jax.diagnostics.rehearsal import Fold, Rehearsal
+from msda_jax.diagnostics.verdict import Verdict
+from msda_jax.methods.auto.blend import (
+    POINTS_PER_TEMPERATURE,
+    Assessment,
+    Blend,
+    Choice,
+    Scores,
+    mixed,
+    smooth,
+)
+from msda_jax.methods.auto.folds import Folds
+from msda_jax.methods.auto.trial import Candidate, Trial
+
+_LEADERS = 8
+_ALONE = "One sound source is left, too few to rehearse. The unadapted model was kept."
+
+Pair = tuple[np.ndarray, np.ndarray]  # Predictions without adapting, and with it.
+
+
+class Record:
+    """Scores candidates by their points on the folds, and their consistency on the target."""
+
+    worth = 30
+
+    def __init__(self, folds: Folds, candidates: Sequence[Candidate], metric: str) -> None:
+        self.whole, self.real, self.folds, self.metric = folds, folds.real, folds.folds, metric
+        self.names, self.settings = [c.name for c in candidates], folds.real.problem.config.auto
+        self.points = self._table(self.folds, lambda trial, p: points(metric, p, trial.truth))
+        self.consistency = self._table([*self.folds, self.real], _consistency)
+        self.twins = self._twins()
+        temperature = self.settings.temperature * POINTS_PER_TEMPERATURE
+        self.blend = Blend(candidates, math.hypot(temperature, self._noise()))
+        self.scores, self.slope = self._scores(range(len(self.folds)), -1)
+
+    def _table(
+        self, trials: Sequence[Trial], score: Callable[[Trial, np.ndarray], float]
+    ) -> np.ndarray:
+        rows = [[score(t, t.p[n]) if n in t.p else np.nan for n in self.names] for t in trials]
+        return np.array(rows).reshape(len(trials), len(self.names))
+
+    def _twins(self) -> np.ndarray:
+        """For each candidate, the one that predicts most like it among those of every fold."""
+        p = [self.real.p[name] for name in self.names]
+        always = np.flatnonzero(~np.isnan(self.points).any(axis=0))
+        return np.array(
+            [
+                i if i in always else min(always, key=lambda j: np.sum((p[j] - p[i]) ** 2))
+                for i in range(len(p))
+            ]
+        )
+
+    def _noise(self) -> float:
+        """The standard error of a gap between leading candidates. Noisy folds soften the blend."""
+        if len(self.points) < 2:
+            return 0.0
+        record = self.points[:, np.unique(self.twins)]
+        record = record[:, np.argsort(-record.mean(axis=0), kind="stable")[:_LEADERS]]
+        gaps = record - record.mean(axis=1, keepdims=True)
+        return math.sqrt(2 * gaps.var(axis=0, ddof=1).mean() / len(record))
+
+    def _scores(self, folds: Sequence[int], on: int) -> tuple[Scores, float]:
+        """Predicts each candidate's points on the trial `on`, from some `folds`.
+
+        Neighbour consistency sees that trial, which the folds do not. They show how far to believe
+        it: the slope of points on consistency, between the candidates of a fold.
+        """
+        if not folds:
+            return Scores(*np.zeros((2, len(self.names)))), 0.0
+        always = ~np.isnan(self.points).any(axis=0)
+        record, consistency = (
+            a[folds] - a[folds][:, always].mean(axis=1, keepdims=True)
+            for a in (self.points, self.consistency)
+        )
+        slope = np.nansum(record * consistency) / (np.nansum(consistency**2) + 1e-9)
+        seen = np.sum(~np.isnan(record), axis=0)
+
+        def scores(slope: float) -> np.ndarray:
+            merit = record - slope * consistency
+            # A method that played only some folds is measured from its twin, which played all.
+            lead = np.nansum(merit - merit[:, self.twins], axis=0) / np.maximum(seen, 1)
+            found = merit[:, self.twins].mean(axis=0) + lead + slope * self.consistency[on]
+            return np.where((seen > 0) & ~np.isnan(found), found, -np.inf)
+
+        slope = float(np.clip(slope, 0, 1))
+        return Scores(scores(slope), scores(0)), slope
+
+    def _held_out(self, fold: int) -> Pair:
+        """Returns a fold's predictions, with weights from the other folds."""
+        others, p = [i for i in range(len(self.folds)) if i != fold], self.folds[fold].p
+        shares, baseline, _ = self.blend.choose(self._scores(others, fold)[0])
+        return mixed(p, baseline), mixed(p, shares)
+
+    def _gains(self, pairs: Sequence[Pair]) -> np.ndarray:
+        score = functools.partial(points, self.metric)
+        own = zip(self.folds, pairs, strict=True)
+        return np.array([score(a, f.truth) - score(b, f.truth) for f, (b, a) in own])
+
+    def assess(self, choice: Choice) -> Assessment:
+        if not self.folds:
+            return Assessment(False, 0.0, Verdict("unclear", _ALONE))
+        pairs, smoothing = list(map(self._held_out, range(len(self.folds)))), 0.0
+        if self.real.classes and self.settings.smoothing:
+            smoothed = [
+                (before, smooth(fold, after, self.settings.smoothing)[0])
+                for fold, (before, after) in zip(self.folds, pairs, strict=True)
+            ]
+            if self._gains(smoothed).mean() > self._gains(pairs).mean():
+                pairs, smoothing = smoothed, self.settings.smoothing
+        before = mixed(self.real.p, choice.baseline)
+        after = smooth(self.real, mixed(self.real.p, choice.shares), smoothing)[0]
+        gain, error = self._expected_gain(pairs, (before, after))
+        if labels := choice.labels:
+            found = labels.points(choice.shares) - labels.points(choice.baseline)
+            gain, error = gain + labels.belief * (found - gain), (1 - labels.belief) * error
+        own = zip(self.folds, pairs, strict=True)
+        rehearsal = Rehearsal(
+            self.metric,
+            tuple(Fold(f.name, f.truth, *pair, f.distance) for f, pair in own),
+            gain,
+            error,
+            _changed(before, after),
+            self.real.distance,
+            self.whole.rows,
+            self.whole.resampled,
+        )
+        return Assessment(rehearsal.adapts, smoothing, rehearsal.verdict(), rehearsal)
+
+    def _expected_gain(self, pairs: Sequence[Pair], real: Pair) -> tuple[float, float]:
+        """Returns the points that adapting should gain on the target, and their standard error."""
+        own = zip([*self.folds, self.real], [*pairs, real], strict=True)
+        rise = np.array([_consistency(t, a) - _consistency(t, b) for t, (b, a) in own])
+        # The blend was chosen for its consistency, so only half of that difference is believed.
+        gains = self._gains(pairs) + self.slope / 2 * (rise[-1] - rise[:-1])
+        if not self.real.classes:  # Nothing checks values on the target, so a fold's spread counts.
+            return float(gains.mean()), float(gains.std(ddof=1))
+        # A few folds can agree by luck, so their spread is at least that of drawing their rows.
+        luck = np.mean([100**2 * _changed(b, a) / len(a) for b, a in pairs])
+        return float(gains.mean()), math.sqrt(max(gains.var(ddof=1), luck) / len(gains))
+
+
+def _consistency(trial: Trial, p: np.ndarray) -> float:
+    return 100 * trial.graph.consistency(p) if p.shape[1] > 1 else 0.0
+
+
+def _changed(before: np.ndarray, after: np.ndarray) -> float:
+    if before.shape[1] == 1:
+        return min(1.0, float(np.mean(abs(after - before)) / (before.std() + 1e-30)))
+    return float(np.mean(before.argmax(axis=1) != after.argmax(axis=1)))

@@ -1,0 +1,1 @@
+"""The fitted parts of a model. They are arrays that NumPy applies, so predicting needs no JAX."""

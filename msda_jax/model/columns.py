@@ -1,0 +1,174 @@
+"""Agrees one typed list of columns among sources that may each lack some."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+
+from msda_jax.core.columns import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    NUMBER,
+    UNUSED,
+    Column,
+    Schema,
+    if_typed,
+    level_key,
+    plain_name,
+)
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import label_name, some
+from msda_jax.core.notices import Cause, Notice
+from msda_jax.data.domain import Domain
+
+_MOST_LEVELS = 100
+_LEAST_COVERED = 0.2  # If common values cover fewer rows, the column is ids or free text.
+_MOST_CODES = 20
+_ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID|index|uuid)$|[a-z](Id|ID)$")
+
+
+def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Schema:
+    """Describes a source as it may be shared: a category of under `least` rows goes unnamed."""
+    schema, marked = domain.schema, set(map(plain_name, categorical))
+    empty = np.isnan(np.fmax.reduce(domain.x, axis=0).astype(float))
+    columns = list(schema.kinds)
+    for j, (name, column) in enumerate(zip(schema.names, columns, strict=True)):
+        if empty[j] or column.kind == UNUSED:
+            columns[j] = Column(UNUSED)
+        elif column.kind == CATEGORY or (marked and plain_name(name) in marked):
+            codes, levels = as_categories(domain.x[:, j], column)
+            columns[j] = _common_levels(codes[codes >= 0], levels, least)
+        elif domain.features and not domain.sparse and _is_id(name, domain.x[:, j], column):
+            columns[j] = Column(UNUSED)
+    return dataclasses.replace(schema, columns=if_typed(columns))
+
+
+def as_categories(values: np.ndarray, column: Column) -> tuple[np.ndarray, Sequence[str]]:
+    """Returns codes, -1 where missing, and their names. Numbers name themselves."""
+    gaps = np.isnan(values)
+    if column.kind == CATEGORY:
+        return np.where(gaps, -1, values).astype(int), column.levels
+    distinct, codes = np.unique(values[~gaps].astype(float), return_inverse=True)
+    all_codes = np.full(len(values), -1)
+    all_codes[~gaps] = codes
+    return all_codes, list(map(label_name, distinct.tolist()))
+
+
+def _common_levels(codes: np.ndarray, levels: Sequence[str], least: int) -> Column:
+    counts = np.bincount(codes, minlength=len(levels))
+    kept = [
+        i for i in np.argsort(-counts, kind="stable")[:_MOST_LEVELS] if counts[i] >= max(least, 1)
+    ]
+    if counts[kept].sum() < _LEAST_COVERED * len(codes):
+        return Column(UNUSED)
+    return Column(CATEGORY, tuple(sorted((levels[i] for i in kept), key=level_key)))
+
+
+def _is_id(name: str, values: np.ndarray, column: Column) -> bool:
+    """Whole numbers that count the rows, or that are many and named as ids."""
+    if column.kind != NUMBER or len(values) <= _MOST_CODES or np.any(values[:_MOST_CODES] % 1):
+        return False
+    distinct = np.unique(values).astype(float)
+    counter = len(distinct) == len(values) and bool((np.diff(distinct) == 1).all())
+    return counter or (len(distinct) > _MOST_CODES and bool(_ID_NAME.search(name)))
+
+
+def coded_columns(domains: Sequence[Domain], others: Iterable[Schema]) -> set[str]:
+    """Names the columns that are categories at some source, and so must be at all."""
+    coded = {
+        plain_name(name): domain
+        for domain in domains
+        for name, column in zip(domain.schema.names, domain.schema.kinds, strict=True)
+        if column.kind == CATEGORY
+    }
+    for domain in domains if coded else ():
+        for j, name in enumerate(map(plain_name, domain.schema.names)):
+            quantity = name in coded and domain.schema.kinds[j].kind != CATEGORY
+            if quantity and len(np.unique(domain.x[:, j])) > _MOST_CODES:
+                del coded[name]  # Its words are strays, which encoding will point to.
+    return set(coded) | {
+        plain_name(name)
+        for schema in others
+        for name, column in zip(schema.names, schema.kinds, strict=True)
+        if column.kind == CATEGORY
+    }
+
+
+def common_layout(dense: Sequence[Schema], sparse: Sequence[Schema] = ()) -> Schema:
+    """Returns the order that most inputs have. svmlight files give only a least width."""
+    if not dense:
+        indices = [int(name) for schema in sparse for name in schema.features or ()]
+        names = tuple(map(str, range(min(indices), max(indices) + 1)))
+        return Schema(len(names), names)
+    voters = [schema for schema in dense if schema.features] or dense
+    votes = Counter((s.width, *map(plain_name, s.features or ())) for s in voters)
+    return max(voters, key=lambda s: votes[s.width, *map(plain_name, s.features or ())])
+
+
+def united(layout: Schema, schemas: Mapping[str, Schema]) -> Schema:
+    """Returns `layout` with every column and category that any of the `schemas` has."""
+    if layout.features:
+        known = set(map(plain_name, layout.features))
+        more = {plain_name(n): n for s in schemas.values() for n in s.features or ()}
+        names = (*layout.features, *(name for key, name in more.items() if key not in known))
+        layout = Schema(len(names), names)
+    found: list[dict[str, Column]] = [{} for _ in range(layout.width)]
+    for origin, schema in schemas.items():
+        kinds = schema.kinds
+        for j, at in enumerate(column_places(origin, schema, layout).tolist()):
+            if at >= 0 and kinds[at].kind != UNUSED:
+                found[j][origin] = kinds[at]
+    columns = [_merged(own) for own in found]
+    return Schema(layout.width, layout.features, if_typed(columns))
+
+
+def _merged(columns: Mapping[str, Column]) -> Column:
+    kinds = {column.kind for column in columns.values()}
+    if CATEGORY not in kinds or kinds & {NUMBER, DATE}:
+        return Column(next((kind for kind in (DATE, BOOLEAN, NUMBER) if kind in kinds), UNUSED))
+    levels = {"1": "yes"} if BOOLEAN in kinds else {}
+    for column in list(columns.values())[::-1]:
+        levels |= {level_key(level): level for level in column.levels}
+    return Column(CATEGORY, tuple(levels[key] for key in sorted(levels)))
+
+
+def column_places(origin: str, found: Schema, wanted: Schema) -> np.ndarray:
+    """Returns where each wanted column stands in `found`, or -1."""
+    if found.features is None or wanted.features is None:
+        if found.width != wanted.width:
+            raise InputError(
+                f"{origin}: has {found.width} feature columns where {wanted.width} are expected. "
+                "Give every file the same features; --drop-column ignores one."
+            )
+        return np.arange(wanted.width)
+    exact = {name: i for i, name in enumerate(found.features)}
+    if exact.keys() == set(wanted.features):
+        return np.array([exact[name] for name in wanted.features])
+    loose = {plain_name(name): i for name, i in exact.items()}
+    places = np.array([exact.get(n, loose.get(plain_name(n), -1)) for n in wanted.features])
+    if len(set(places[places >= 0])) < np.sum(places >= 0):
+        raise InputError(f"{origin}: has columns that differ only in case. Rename them.")
+    return places
+
+
+def check_names(origin: str, found: Schema, wanted: Schema, *, strict: bool) -> list[Notice]:
+    """Returns warnings of absent and unknown columns.
+
+    If `strict`, one of each is refused, since it is more likely a column with two names.
+    """
+    places = column_places(origin, found, wanted)
+    used = [(n, at) for n, c, at in zip(wanted.names, wanted.kinds, places, strict=True) if c.width]
+    lacking = [name for name, at in used if at < 0]
+    extra = [found.names[i] for i in np.setdiff1d(np.arange(found.width), places)]
+    faults = [f"lacks the column {some(lacking)}"] * bool(lacking)
+    faults += [f"has the extra column {some(extra)}"] * bool(extra)
+    if (strict and lacking and extra) or 3 * len(lacking) > 2 * len(used):
+        raise InputError(
+            f"{origin}: {' and '.join(faults)}. Rename columns to match the sources', or pass them "
+            "to --drop-column or --id-column."
+        )
+    notices = [Cause.ABSENT_COLUMNS(origin=origin, columns=lacking)] * bool(lacking)
+    return notices + [Cause.EXTRA_COLUMNS(origin=origin, columns=extra)] * bool(extra)

@@ -1,0 +1,172 @@
+"""One trained classifier with its preprocessing."""
+
+import dataclasses
+import importlib
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from msda_jax.core.architecture import Architecture, Variables
+from msda_jax.core.arrays import pad_rows, positions, sample_rows, widened
+from msda_jax.core.errors import InputError
+from msda_jax.core.problem import Target
+from msda_jax.core.records import stored
+from msda_jax.model.forward import forward
+from msda_jax.model.learners import probabilities_of
+from msda_jax.model.parts import Batch, Predictor
+from msda_jax.model.scaling import Scaler, fit_scaler
+
+BLOCK_ROWS = 512  # One shape serves every input, and a row's result is the same in any company.
+_CALIBRATION_ROWS = 2048
+
+
+@stored("Member", "source classes architecture scaler variables", optional="label")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Member(Predictor):
+    """A classifier over `classes`. `source` names the view of the target that it reads.
+
+    A regressor has no classes. It has one output, and `label` holds the centre and the spread that
+    bring that output to the label's units.
+    """
+
+    source: str
+    classes: tuple[str, ...]
+    architecture: Architecture
+    scaler: Scaler
+    variables: Variables
+    label: tuple[float, float] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.source
+
+    def transform(self, z: np.ndarray, batch: Batch) -> np.ndarray:
+        return self.outputs(batch.view(self.source))[1]
+
+    def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the embeddings of unscaled rows, and their probabilities or [n, 1] values."""
+        embeddings, logits = [], []
+        for start in range(0, len(x), BLOCK_ROWS):
+            block = self.scaler(x[start : start + BLOCK_ROWS])
+            z, raw = self._forward(pad_rows(block, BLOCK_ROWS))
+            embeddings.append(np.asarray(z)[: len(block)])
+            logits.append(np.asarray(raw)[: len(block)])
+        z, raw = np.concatenate(embeddings), np.concatenate(logits)
+        if self.label:
+            return z, self.label[0] + self.label[1] * raw.astype(float)
+        return z, probabilities_of(raw)
+
+    def _forward(self, x: np.ndarray) -> tuple[Any, Any]:
+        if self.architecture.encoder is None:
+            return forward(self.variables, x)[:2]
+        return _with_jax().outputs(self.architecture, self.variables, x)
+
+    def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """Returns probabilities over a wider list of classes, zero on those it does not know."""
+        p = self.outputs(x)[1]
+        return p if self.label else widened(p, self.classes, classes)
+
+    def embeddings(self, x: np.ndarray) -> np.ndarray:
+        return self.outputs(x)[0]
+
+    def calibrated(self, x: np.ndarray) -> "Member":
+        """Returns this member with the batch-norm statistics of the unscaled rows `x`."""
+        if not self.architecture.widths:
+            return self
+        x = self.scaler(x, sample_rows(len(x), _CALIBRATION_ROWS))
+        if self.architecture.encoder:
+            repeated = np.resize(x, (_CALIBRATION_ROWS, x.shape[1]))
+            stats = _with_jax().batch_stats(self.architecture, self.variables, repeated)
+        else:
+            stats = forward(self.variables, x, own_stats=True)[2]
+        return dataclasses.replace(self, variables={**self.variables, "batch_stats": stats})
+
+    def shaped_as(self, architecture: Architecture) -> Self:
+        """Gives a member from a checkpoint its encoder's code back."""
+        return dataclasses.replace(self, architecture=architecture)
+
+    def bound(self, module: Any, origin: object) -> Self:
+        if self.architecture.encoder is None:
+            return self
+        return self.shaped_as(_with_jax().bound(self.architecture, self.variables, module, origin))
+
+    def apply(self, encoder: Variables, frozen: Variables, x: Any) -> tuple[Any, Any]:
+        """Maps the two parts of `split`, and a scaled batch, to embeddings and logits, in JAX."""
+        from msda_jax.nn.network import Network, batch_forward
+
+        return batch_forward(Network(self.architecture), encoder, frozen, x)
+
+    def with_params(self, changed: Variables) -> "Member":
+        """Returns this member with some of its layers replaced."""
+        params = {**self.variables["params"], **changed}
+        return dataclasses.replace(self, variables={**self.variables, "params": params})
+
+    def split(self) -> tuple[Variables, Variables]:
+        """Returns the encoder's weights, and the parts that adaptation leaves frozen."""
+        encoder = dict(self.variables["params"])
+        return encoder, {"head": encoder.pop("head"), "stats": self.variables["batch_stats"]}
+
+    def restricted(self, classes: tuple[str, ...]) -> "Member":
+        """Returns the classifier over some of its classes."""
+        if self.label:
+            return self
+        kept, params = positions(classes, self.classes), self.variables["params"]
+        head = {name: values[..., kept] for name, values in params["head"].items()}
+        return dataclasses.replace(
+            self.with_params({"head": head}),
+            classes=classes,
+            architecture=dataclasses.replace(self.architecture, classes=len(classes)),
+        )
+
+    def reading(self, slots: np.ndarray, width: int) -> "Member":
+        """Returns the same model for rows of `width`, in which its columns stand at `slots`."""
+        if np.array_equal(slots, np.arange(width)):
+            return self
+        if len(slots) < width or self.architecture.encoder:
+            return dataclasses.replace(self, scaler=dataclasses.replace(self.scaler, columns=slots))
+        # Moving the weights saves picking the columns of every row.
+        order, first = np.argsort(slots), self.variables["params"]["dense0"]
+        moved = self.with_params({"dense0": {"kernel": first["kernel"][order]}})
+        return dataclasses.replace(moved, scaler=self.scaler.reordered(order))
+
+
+def _with_jax() -> Any:
+    return importlib.import_module("msda_jax.nn.own_encoder")
+
+
+def linear_member(
+    source: str,
+    classes: Sequence[str],
+    kernel: np.ndarray,
+    bias: np.ndarray,
+    scaler: Scaler | None = None,
+) -> Member:
+    """Returns the classifier softmax(scaler(x) @ kernel + bias), for a [d, C] `kernel`."""
+    head = {"kernel": np.asarray(kernel, np.float32), "bias": np.asarray(bias, np.float32)}
+    if not head["kernel"].shape[1:] == head["bias"].shape == (len(classes),):
+        raise InputError("The kernel needs a column for each class, and the bias an entry.")
+    zeros = np.zeros(len(kernel), np.float32)
+    return Member(
+        source,
+        tuple(classes),
+        Architecture(len(kernel), (), len(classes)),
+        scaler or Scaler(zeros, zeros + 1, zeros, 1.0, "none"),
+        {"params": {"head": head}, "batch_stats": {}},
+    )
+
+
+def rescaled(member: Member, target: Target) -> Member:
+    """Returns the member with its scaling refitted on the target."""
+    if member.scaler.kind == "none":
+        return member
+    scaler = fit_scaler(member.scaler.picked(target.view(member.source)), member.scaler.kind)
+    # The model has learnt nothing about a column that was constant at its source.
+    used = member.scaler.factor > 0
+    scaler = dataclasses.replace(
+        scaler,
+        factor=scaler.factor * used,
+        offset=scaler.offset * used,
+        columns=member.scaler.columns,
+    )
+    return dataclasses.replace(member, scaler=scaler)

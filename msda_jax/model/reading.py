@@ -1,0 +1,68 @@
+"""The first parts of a model: from a user's columns to encoded rows with nothing missing."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from msda_jax.core.columns import Extractor, Schema
+from msda_jax.core.notices import Notice
+from msda_jax.core.problem import Target
+from msda_jax.core.records import stored
+from msda_jax.data.domain import Domain
+from msda_jax.data.options import ReadOptions
+from msda_jax.model.columns import check_names
+from msda_jax.model.encoding import encoded
+from msda_jax.model.filling import Imputer, fit_imputer, missing_counts, outlier_notices
+
+
+@stored("Reading", "schema extractors options per_source imputer")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Reading:
+    """How a run's rows were read, so that later rows are read alike.
+
+    Attributes:
+        extractors: Each source's backbone, if the sources are made of images.
+        per_source: Whether the target came as one file for each source.
+        imputer: Fills missing cells as the target's were. Without one, rows fill their own.
+        typical: The sources' mean of each encoded column, for one that the rows lack.
+    """
+
+    schema: Schema
+    extractors: Mapping[str, Extractor]
+    options: ReadOptions
+    per_source: bool = False
+    imputer: Imputer | None = None
+    typical: np.ndarray | None = None
+
+    @property
+    def has_views(self) -> bool:
+        """Whether each source sees rows in a space of its own."""
+        extractors = self.extractors.values()
+        apart = len({e.backbone for e in extractors}) > 1 or any(e.tuned for e in extractors)
+        return self.per_source or apart
+
+    def encode(self, domain: Domain) -> "Encoded":
+        schema = self.schema
+        notices = (
+            [] if domain.sparse else check_names(domain.origin, domain.schema, schema, strict=True)
+        )
+        x = encoded(domain, schema)
+        slots = np.arange(x.shape[1])
+        absent = tuple(np.flatnonzero(np.isnan(np.fmax.reduce(x, axis=0).astype(float))).tolist())
+        typical = np.zeros(len(slots)) if self.typical is None else self.typical
+        imputer = self.imputer or fit_imputer(x, typical, find_outliers=domain.backbone is None)
+        notices += outlier_notices(domain, schema, x, imputer, slots)
+        target = Target(domain.name, imputer(x), absent=absent)
+        return Encoded(target, domain, imputer, tuple(notices), missing_counts(schema, x, slots))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoded:
+    """The unlabelled `target`, kept apart from the `domain` that holds its labels and ids."""
+
+    target: Target
+    domain: Domain
+    imputer: Imputer | None = None
+    notices: tuple[Notice, ...] = ()
+    filled: Mapping[str, int] = dataclasses.field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""What a source does at home, and all that leaves it."""

@@ -1,0 +1,273 @@
+"""The source's side of CMDA-OT. The same functions serve a local run and a remote site."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.core.architecture import Architecture, Encoder, Variables
+from msda_jax.core.arrays import positions, sample_rows, shuffled
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.problem import SAMPLE_ROWS, Source
+from msda_jax.engine.loop import Job, train
+from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.supervised import Supervised
+from msda_jax.model.member import Member
+from msda_jax.model.scaling import Scaler
+from msda_jax.nn.network import Network, initial_variables, lane_bytes
+from msda_jax.ops.hierarchical import match_groups
+from msda_jax.sites.training import training_labels
+from msda_jax.sites.transport import Move, Moved, transport
+
+_GROUP_ROWS = 32
+_PROBE_ROUNDS = 2  # A probe trains for as long as this many rounds.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ServerMessage:
+    """What the target's side tells every source.
+
+    Attributes:
+        rows: The target's rows, scaled.
+        validation: Its validation rows, scaled.
+        groups: Each validation row's cluster at first; after the vote, its class. In
+            regression, its label on the `label` scale.
+        label: The centre and spread of all the sources' labels, in regression.
+        digest: Stands for `scaler` and `rows` in fingerprints.
+    """
+
+    classes: tuple[str, ...]
+    scaler: Scaler
+    rows: np.ndarray
+    validation: np.ndarray
+    groups: np.ndarray
+    config: ConfigDict
+    seed: int
+    digest: str
+    encoder: Encoder | None = None
+    label: tuple[float, float] | None = None
+
+    @property
+    def architecture(self) -> Architecture:
+        widths = (self.encoder.width,) if self.encoder else self.config.client.widths
+        return Architecture(
+            self.rows.shape[1], widths, len(self.classes) or 1, encoder=self.encoder
+        )
+
+    @property
+    def start(self) -> Variables:
+        return initial_variables(self.architecture, key_for(self.seed, "shared start"))
+
+    def score(self, variables: Variables, classes: Sequence[str]) -> float:
+        """Returns a model's accuracy on the validation rows, if it may predict only `classes`."""
+        member = Member("", self.classes, self.architecture, self.scaler.identity(), variables)
+        if self.label:  # Like an accuracy, this lies between 0 and 1.
+            found = dataclasses.replace(member, label=(0.0, 1.0)).outputs(self.validation)[1]
+            return float(1 / (1 + np.mean((found[:, 0] - self.groups) ** 2)))
+        p = member.outputs(self.validation)[1] * np.isin(self.classes, classes)
+        return float(np.mean(p.argmax(axis=1) == self.groups))
+
+    def slot(self, source: Source, phase: str, *settings: Any) -> Slot:
+        shared = (self.digest, self.classes, self.validation, self.groups, self.seed)
+        own = filter(None, [self.encoder and self.encoder.digest, self.label])
+        return Slot(source.name, phase, fingerprint(source.digest, shared, settings, *own))
+
+
+class Task(NamedTuple):
+    source: Source
+    message: ServerMessage
+    payload: dict[str, Any]
+
+    @property
+    def labels(self) -> np.ndarray:
+        if self.message.label:
+            return training_labels(self.source, self.message.label)
+        return positions(self.source.classes, self.message.classes)[self.source.y]
+
+
+def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Names the target's clusters after each source's classes."""
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        for index, task in enumerate(tasks[i] for i in missing):
+            source, message, _ = task
+            count = len(message.classes)
+            own = _groups(source.x, task.labels, count, message.scaler)
+            clusters = _groups(message.validation, message.groups, count, message.scaler.identity())
+            chosen, distance, converged = jax.device_get(match_groups(*own, *clusters))
+            yield (
+                index,
+                {"classes": chosen, "distance": float(distance), "converged": bool(converged)},
+            )
+
+    return workspace.run([task.message.slot(task.source, "match") for task in tasks], compute)
+
+
+def guess(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Labels the validation rows for a regression: a ridge, with both domains centred."""
+    from sklearn.linear_model import RidgeCV
+
+    def one(task: Task) -> dict[str, Any]:
+        message, rows = task.message, sample_rows(len(task.source.x), SAMPLE_ROWS)
+        x = message.scaler(task.source.x, rows)
+        ridge = RidgeCV(np.logspace(-2, 4, 7)).fit(x - x.mean(axis=0), task.labels[rows])
+        return {"values": ridge.predict(message.validation - message.rows.mean(axis=0))}
+
+    slots = [task.message.slot(task.source, "guess") for task in tasks]
+    return workspace.run(slots, lambda missing: enumerate(one(tasks[i]) for i in missing))
+
+
+def _groups(
+    x: np.ndarray, labels: np.ndarray, count: int, scaler: Scaler
+) -> tuple[np.ndarray, np.ndarray]:
+    size = int(np.clip(2048 // count, 8, _GROUP_ROWS))
+    groups, mask = np.zeros((count, size, x.shape[1]), np.float32), np.zeros((count, size), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        rows = rows[sample_rows(len(rows), size)]
+        groups[label, : len(rows)], mask[label, : len(rows)] = scaler(x, rows), True
+    return groups, mask
+
+
+def choose_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Transports each source and reports whether it keeps the result. The rows stay behind."""
+    return [result["reply"] for result in _chosen_rows(tasks, workspace)]
+
+
+def _chosen_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    slots = [
+        message.slot(
+            source,
+            "transport",
+            message.config.transport,
+            message.config.client,
+            message.config.compute.matmul,
+        )
+        for source, message, _ in tasks
+    ]
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        wanted = [tasks[i] for i in missing]
+        grids = [_moves(task) for task in wanted]
+        moved = iter(transport(list(itertools.chain(*grids)), workspace))
+        options: list[list[Moved | None]] = [[None, *(next(moved) for _ in g)] for g in grids]
+        jobs = [
+            client_job(task, option and option.x, task.message.start, "probe")
+            for task, own in zip(wanted, options, strict=True)
+            for option in own
+        ]
+        models = iter(_trained(jobs, workspace, "Scoring transports"))
+        for i, (task, grid, own) in enumerate(zip(wanted, grids, options, strict=True)):
+            result = _decide(task, grid, own, [next(models)["variables"] for _ in own])
+            result["reply"]["fingerprint"] = slots[missing[i]].fingerprint
+            yield i, result
+
+    return workspace.run(slots, compute)
+
+
+def _moves(task: Task) -> list[Move]:
+    source, message, _ = task
+    settings = message.config.transport
+    if settings.keep == "never":
+        return []
+    counts = np.bincount(source.y)
+    found = counts + 0.0
+    if message.classes:
+        found = np.bincount(message.groups, minlength=len(message.classes)) + 0.5
+        found = found[positions(source.classes, message.classes)]
+    mix = settings.estimate_prior
+    mass = (mix * found / found.sum() + (1 - mix) * counts / counts.sum()) / counts
+    key = key_for(message.seed, source.name, "blocks")
+    return [
+        Move(source, message.scaler, message.rows, mass, epsilon, eta, settings, key)
+        for epsilon, eta in itertools.product(settings.epsilon, settings.eta)
+    ]
+
+
+def _decide(
+    task: Task, grid: Sequence[Move], options: Sequence[Any], models: Sequence[Variables]
+) -> dict[str, Any]:
+    """Picks among the original rows, which come first, and each transport of the grid."""
+    original, *scores = (task.message.score(model, task.source.classes) for model in models)
+    tried = [
+        {"epsilon": move.epsilon, "eta": move.eta, "score": score, **moved.solver}
+        for move, score, moved in zip(grid, scores, options[1:], strict=True)
+    ]
+    report: dict[str, Any] = {"kept": False, "score_original": original, "score_transported": None}
+    rows = None
+    if tried:
+        best = int(np.argmax(scores))
+        kept = task.message.config.transport.keep == "always" or scores[best] > original
+        report |= {"kept": kept, "score_transported": scores[best], "solver": tried[best]}
+        rows = options[1 + best].x if kept else None
+    return {"rows": rows, "reply": {"report": report | {"grid": tried}, "unadapted": models[0]}}
+
+
+def train_round(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Trains each client from the model in its payload."""
+    jobs = [
+        client_job(task, chosen["rows"], task.payload["variables"], task.payload["round"])
+        for task, chosen in zip(tasks, _chosen_rows(tasks, workspace), strict=True)
+    ]
+    return _trained(jobs, workspace, f"Round {tasks[0].payload['round']}")
+
+
+def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict[str, Any]]:
+    done = dict(train(jobs, workspace, label))
+    return [
+        {
+            "variables": {"params": params, **carry},
+            "loss": float(next(iter(curves.values())).mean()),
+        }
+        for params, carry, curves in (done[i] for i in range(len(jobs)))
+    ]
+
+
+def client_job(task: Task, moved: np.ndarray | None, start: Variables, turn: int | str) -> Job:
+    """Builds a round's training, or the probe's, on the transported rows or else the originals."""
+    source, message, _ = task
+    settings, architecture = message.config.client, message.architecture
+    key = key_for(message.seed, source.name, "client", turn)
+    gradient_only = turn != "probe" and message.config.federation.algorithm == "fedsgd"
+    steps = settings.steps * _PROBE_ROUNDS if turn == "probe" else settings.steps
+    steps, batch = (1, 8 * settings.batch) if gradient_only else (steps, settings.batch)
+
+    def data() -> dict[str, Any]:
+        # Rows beyond those that the steps can draw need not reach the device.
+        rows = shuffled(key, len(source.x))[: steps * batch]
+        x = message.scaler(source.x, rows) if moved is None else moved[rows]
+        return {"x": x, "y": task.labels[rows], "known": np.isin(message.classes, source.classes)}
+
+    numbers = {name: settings[name] for name in Supervised.SETTINGS}
+    network = Network(architecture, settings.dropout, message.config.compute.matmul)
+    return Job(
+        source=source.name,
+        phase="probe" if turn == "probe" else f"round{turn}",
+        recipe=Supervised(network, batch, "gradient" if gradient_only else "cosine"),
+        steps=steps,
+        key=key,
+        params=start["params"],
+        carry={"batch_stats": start["batch_stats"]},
+        settings=numbers | {"learning_rate": learning_rate(message)},
+        data=data,
+        rows=dict.fromkeys("xy", min(len(source.x), steps * batch)),
+        row_bytes=4 * architecture.features,
+        model_bytes=lane_bytes(architecture, batch),
+    )
+
+
+def learning_rate(message: ServerMessage) -> float:
+    """Adam moves every weight alike, so a wider input needs a smaller step for the same effect."""
+    return message.config.client.learning_rate / message.architecture.features**0.5
+
+
+ANSWERS: dict[str, Callable[[Sequence[Task], Workspace], list[dict[str, Any]]]] = {
+    "match": match,
+    "guess": guess,
+    "transport": choose_rows,
+    "train": train_round,
+}

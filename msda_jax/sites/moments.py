@@ -1,0 +1,91 @@
+"""A source's class Gaussians in the input space, from which stand-in rows can be drawn."""
+
+import dataclasses
+
+import numpy as np
+
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.fingerprints import key_for
+from msda_jax.core.problem import Source, Summarised
+from msda_jax.core.records import stored
+from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
+
+_MOST_RANK = 32
+_ROWS_PER_DIRECTION = 4  # Directions as many as the rows would span those rows.
+_MOST_NUMBERS = 2**24
+_FIT_ROWS = 2048
+_LEAST_DRAWN, _MOST_DRAWN = 400, 4096
+
+
+@stored("Moments", "scaler label means own shared noise slots")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Moments:
+    """Gaussians of the scaled columns. In regression the scaled label is one more column.
+
+    Attributes:
+        means, noise: [C, d] each class's mean, and its spread beyond the factors.
+        own, shared: [C, r, d] and [s, d] factors of each class's covariance, and of all classes'.
+        slots: Where its columns stand among those that all domains share.
+    """
+
+    scaler: Scaler
+    label: tuple[float, float] | None
+    means: np.ndarray
+    own: np.ndarray
+    shared: np.ndarray
+    noise: np.ndarray
+    slots: np.ndarray | None = None
+
+
+def _factors(z: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the [r, d] leading factors of centred rows, and the rows without them."""
+    from sklearn.utils.extmath import randomized_svd
+
+    if not (rank := min(most, z.shape[1], len(z) // _ROWS_PER_DIRECTION)):
+        return z[:0], z
+    _, singular, directions = randomized_svd(z, rank, random_state=0)
+    return directions * singular[:, None] / len(z) ** 0.5, z - z @ directions.T @ directions
+
+
+def fit_moments(source: Source) -> Moments:
+    scaler, groups = fit_scaler(source.own.x, "robust"), len(source.counts)
+    label = None if source.values is None else label_scale(source.values)
+    width = len(scaler.centre) + bool(label)
+    rank = min(_MOST_RANK, width, _MOST_NUMBERS // (groups * width))
+    means, own, rests = np.zeros((groups, width), "f"), np.zeros((groups, rank, width), "f"), []
+    for group in range(groups):
+        rows = np.flatnonzero(source.y == group)
+        rows = rows[sample_rows(len(rows), _FIT_ROWS)]
+        z = scaler(source.own.x, rows)
+        if source.values is not None and label:
+            z = np.c_[z, (source.values[rows] - label[0]) / label[1]]
+        means[group] = z.mean(axis=0)
+        factors, rest = _factors(z - means[group], rank)
+        own[group, : len(factors)] = factors
+        rests.append(rest)
+    shared, rest = _factors(np.vstack(rests), 2 * _MOST_RANK)
+    parts = np.split(rest, np.cumsum(list(map(len, rests)))[:-1])
+    noise = np.array([part.std(axis=0) for part in parts], "f")
+    return Moments(scaler, label, means, own, shared.astype("f"), noise, source.columns)
+
+
+def drawn_source(
+    source: Source | Summarised, moments: Moments, fill: np.ndarray, seed: int
+) -> Source:
+    """Draws rows in the source's class shares. Columns that it lacks hold `fill`."""
+    rng, counts = np.random.default_rng(key_for(seed, source.name, "moments")), source.counts
+    total = np.clip(counts.sum(), _LEAST_DRAWN, _MOST_DRAWN)
+    parts = []
+    for group, count in enumerate(np.ceil(counts * total / counts.sum()).astype(int)):
+        factors = np.vstack([moments.own[group], moments.shared])
+        z = rng.normal(size=(count, len(factors))) @ factors
+        z += rng.normal(size=z.shape) * moments.noise[group]
+        parts.append(z - z.mean(axis=0) + moments.means[group])
+    y, z = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))), np.vstack(parts)
+    scaler, label = moments.scaler, moments.label
+    x = np.tile(fill.astype(float), (len(z), 1))
+    spread = np.divide(1, scaler.factor, out=np.zeros(len(scaler.factor)), where=scaler.factor > 0)
+    unscaled = np.sinh(z[:, : len(spread)] / scaler.gain + scaler.offset) * spread + scaler.centre
+    x[:, slice(None) if moments.slots is None else moments.slots] = unscaled
+    values = label[0] + label[1] * z[:, -1] if label else None
+    return Source(source.name, x, y, source.classes, values)

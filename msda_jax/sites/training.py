@@ -1,0 +1,194 @@
+"""The source's side of the source-free methods: train a model, then fit its GMM."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from msda_jax.core.architecture import Architecture
+from msda_jax.core.arrays import bucket, pad_rows, sample_rows, shuffled
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.gaussians import GMM
+from msda_jax.core.problem import Problem, Source
+from msda_jax.engine.compilation import compilation_cache
+from msda_jax.engine.loop import Job, train
+from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
+from msda_jax.model.member import Member
+from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
+from msda_jax.nn.network import Network, architecture_for, initial_variables, lane_bytes
+from msda_jax.ops.gmm import fit_gmm
+from msda_jax.sites.guards import is_unlearnable
+from msda_jax.sites.site import Site
+
+_DISTANCE_ROWS = 1024
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SiteRequest:
+    source: Source
+    config: ConfigDict
+    seed: int
+    encoder: Any = None
+
+    @functools.cached_property
+    def architecture(self) -> Architecture:
+        source, network = self.source, self.config.network
+        return architecture_for(
+            source.x.shape[1],
+            network.widths,
+            len(source.classes) or 1,
+            network.weight_norm,
+            self.encoder,
+        )
+
+    @functools.cached_property
+    def slot(self) -> Slot:
+        c, encoder = self.config, self.architecture.encoder
+        parts = (self.source.digest, self.seed, c.scaling, c.network, c.source, c.compute.matmul)
+        own = [encoder.digest] if encoder else []
+        return Slot(self.source.name, "train", fingerprint(*parts, *own))
+
+
+def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Site]]:
+    """Returns each problem's sites. A source that several problems share is trained once."""
+    requests = [
+        SiteRequest(source.own, problem.config, problem.seed, problem.encoder)
+        for problem in problems
+        for source in problem.sources
+        if isinstance(source, Source)
+    ]
+    trained = iter(train_sites(requests, workspace))
+
+    def placed(source: Any, width: int) -> Site:
+        site = source if isinstance(source, Site) else next(trained)
+        if site is source or source.columns is None:
+            return site
+        return dataclasses.replace(site, member=site.member.reading(source.columns, width))
+
+    return [[placed(s, p.target.x.shape[1]) for s in p.sources] for p in problems]
+
+
+@compilation_cache()
+def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
+    def fit_models(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        wanted = [requests[i] for i in missing]
+        scalers = [fit_scaler(r.source.x, r.config.scaling) for r in wanted]
+        jobs = [source_job(r, scaler) for r, scaler in zip(wanted, scalers, strict=True)]
+        for i, (params, carry, curves) in train(jobs, workspace, "Training sources"):
+            source, shape = wanted[i].source, wanted[i].architecture
+            variables = {"params": carry.get("best", params), "batch_stats": carry["batch_stats"]}
+            member = Member(
+                source.name, source.classes, shape, scalers[i], variables, _label(source)
+            )
+            yield i, {"member": member.calibrated(source.x), "curves": curves}
+
+    def fit_gmms(missing: list[int]) -> Iterator[tuple[int, Any]]:
+        for index, i in enumerate(missing):
+            yield index, _summarise(requests[i], models[i]["member"])
+
+    slots = [request.slot for request in requests]
+    models = [
+        model | {"member": model["member"].shaped_as(request.architecture)}
+        for model, request in zip(workspace.run(slots, fit_models), requests, strict=True)
+    ]
+    gmm_slots = [
+        Slot(slot.source, "gmm", fingerprint(slot, request.config.gmm))
+        for slot, request in zip(slots, requests, strict=True)
+    ]
+    summaries = workspace.run(gmm_slots, fit_gmms)
+    sources = {request.source.digest: request.source for request in requests}
+    noise = {digest: is_unlearnable(source) or None for digest, source in sources.items()}
+    return [
+        Site(**model, **summary, unlearnable=noise[request.source.digest])
+        for model, summary, request in zip(models, summaries, requests, strict=True)
+    ]
+
+
+def _label(source: Source) -> tuple[float, float] | None:
+    return None if source.values is None else label_scale(source.values)
+
+
+def training_labels(source: Source, label: tuple[float, float] | None) -> np.ndarray:
+    return source.y if source.values is None or not label else (source.values - label[0]) / label[1]
+
+
+def source_job(request: SiteRequest, scaler: Scaler) -> Job:
+    source, config, seed = request.source, request.config, request.seed
+    settings, architecture = config.source, request.architecture
+    key = key_for(seed, source.name, "train")
+    held, rows = np.split(shuffled(key, len(source.x)), [int(settings.holdout * len(source.x))])
+    network = Network(architecture, settings.dropout, config.compute.matmul)
+    variables = initial_variables(architecture, key_for(seed, source.name, "start"))
+
+    def data() -> dict[str, Any]:
+        y = training_labels(source, _label(source))
+        known = np.ones(architecture.classes, bool)
+        arrays = {"x": scaler(source.x, rows), "y": y[rows], "known": known}
+        if len(held):
+            repeated = np.resize(held, HOLDOUT_ROWS)
+            arrays |= {"held_x": scaler(source.x, repeated), "held_y": y[repeated]}
+        return arrays
+
+    job = Job(
+        source=source.name,
+        phase="train",
+        recipe=Supervised(network, settings.batch, settings.schedule, keep_best=len(held) > 0),
+        steps=settings.steps,
+        key=key,
+        params=variables["params"],
+        carry={"batch_stats": variables["batch_stats"]},
+        settings={name: settings[name] for name in Supervised.SETTINGS},
+        data=data,
+        rows={"x": len(rows), "y": len(rows)},
+        row_bytes=4 * architecture.features,
+        model_bytes=lane_bytes(architecture, settings.batch),
+        slot=request.slot,
+    )
+    best = {"best": job.params, "best_score": 0.0} if len(held) else {}
+    return dataclasses.replace(job, carry=job.carry | best)
+
+
+def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
+    """Fits the GMM to the embeddings of the rows that the model gets right (SMUDA Eq. 1)."""
+    source, settings = request.source, request.config.gmm
+    z, p = member.outputs(source.x)
+    if source.values is None:
+        correct = p.argmax(axis=1) == source.y
+        error = 1 - correct.mean()
+    else:  # The Gaussians are those of the label's quantile groups.
+        correct, error = np.ones(len(z), bool), np.sqrt(np.mean((p[:, 0] - source.values) ** 2))
+    # A Gaussian of few rows would reveal them, so such a class uses its wrong rows too.
+    scarce = np.bincount(source.y, correct, len(source.counts)) < settings.min_rows
+    padded = (pad_rows(a, bucket(len(z))) for a in (z, source.y, correct | scarce[source.y]))
+    fitted = fit_gmm(*padded, num_classes=len(source.counts), shrinkage=settings.shrinkage)
+    gmm = jax.device_get(fitted)
+    return {
+        "gmm": gmm,
+        "trained_as": source.name,
+        "counts": source.counts,
+        "error": float(error),
+        "gmm_distance": distance_to_gmm(z, gmm),
+    }
+
+
+def distance_to_gmm(z: np.ndarray, gmm: GMM) -> float:
+    """Estimates the sliced 2-Wasserstein distance from embeddings to a GMM.
+
+    It is so small a job that NumPy has finished before XLA would have compiled it.
+    """
+    rng, width = np.random.default_rng(0), z.shape[1]
+    edges = np.round(np.cumsum(gmm.prior) / np.sum(gmm.prior) * _DISTANCE_ROWS).astype(int)
+    noise = np.split(rng.standard_normal((_DISTANCE_ROWS, width), np.float32), edges[:-1])
+    samples = np.vstack(
+        [m + own @ c.T for m, c, own in zip(gmm.mean, gmm.chol, noise, strict=True)]
+    )
+    directions = rng.standard_normal((200, width), np.float32)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    rows = np.resize(sample_rows(len(z), _DISTANCE_ROWS), _DISTANCE_ROWS)
+    ours, theirs = (np.sort(directions @ points.T) for points in (z[rows], samples))
+    return float(np.sqrt(np.mean((ours - theirs) ** 2)))

@@ -1,0 +1,98 @@
+"""Turns what earlier releases stored into today's records. No other code knows the old forms."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
+from msda_jax.core.records import rebuilt
+from msda_jax.data.options import ReadOptions
+from msda_jax.model.decision import DEFAULT_COVERAGE, Decision
+from msda_jax.model.ensemble import Ensemble, networks_in
+from msda_jax.model.filling import Imputer, constant_imputer
+from msda_jax.model.parts import Part, Pipeline, Predictor, followed
+from msda_jax.model.reading import Reading
+from msda_jax.model.refinement import Temperature
+from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
+from msda_jax.storage import trees
+
+VERSION = 3
+
+
+def check_version(found: int, origin: object) -> None:
+    if found > VERSION:
+        raise InputError(
+            f"{origin}: format version {found} is newer than this release reads ({VERSION}). "
+            "Upgrade msda_jax."
+        )
+
+
+def opened(kind: str, version: int, outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Returns the contents of a model, a bundle or a phase of any version."""
+    if version == VERSION:
+        return trees.join(outline, arrays)
+    contents = trees.join(outline, arrays, _record)
+    return _model(**contents) if kind == "model" else contents
+
+
+def _record(name: str, fields: Mapping[str, Any]) -> Any:
+    return _CHANGED[name](**fields) if name in _CHANGED else rebuilt(name, fields)
+
+
+def _ensemble(classes: Any, members: Any, weights: Any, smoother: Any) -> Predictor:
+    ensemble = Ensemble(classes, members, weights)
+    return followed(ensemble, smoother) if smoother else ensemble
+
+
+def _frame(scaler: Scaler, cuts: Any, levels: Any, basis: Any) -> tuple[Part, ...]:
+    steps = [] if cuts is None else [RankSteps(cuts, levels)]
+    return scaler, *steps, *([] if basis is None else [Projection(basis)])
+
+
+def _pooled(
+    name: str, classes: Any, frame: Any, learners: Any, votes: Any, shares: Any, label: Any
+) -> Ensemble:
+    units = [LabelScale(*label)] if label else []
+    each = [Pipeline(f"pooled/{name}", classes, (*frame, own, *units)) for own in learners]
+    members = []
+    for vote in votes:
+        used = vote["mix"] > 0
+        mean = Ensemble(classes, tuple(itertools.compress(each, used)), vote["mix"][used])
+        members.append(followed(mean, vote["refinement"]))
+    return Ensemble(classes, tuple(members), shares if len(shares) else np.ones(len(members)))
+
+
+_CHANGED: dict[str, Callable[..., Any]] = {
+    "Ensemble": _ensemble,
+    "Frame": _frame,
+    "Vote": dict,
+    "Pooled": _pooled,
+    "Calibration": dict,
+}
+
+
+def _model(
+    ensemble: Predictor, reading: Any, notes: Any, calibration: Any = None
+) -> dict[str, Any]:
+    imputer = reading.get("imputer") or _imputer(ensemble, reading["schema"])
+    options = ReadOptions(**reading["options"])
+    found: Any = calibration or dict.fromkeys(("correction", "cutoffs", "estimator", "profile"))
+    temperature = Temperature(found["power"]) if found.get("power", 1) != 1 else None
+    return {
+        "predictor": followed(ensemble, temperature, found["correction"]),
+        "reading": Reading(**reading | {"options": options, "imputer": imputer}),
+        "notes": notes,
+        "decision": Decision(found["cutoffs"], found.get("coverage", DEFAULT_COVERAGE)),
+        "estimator": found["estimator"],
+        "profile": found["profile"],
+    }
+
+
+def _imputer(model: Predictor, schema: Schema) -> Imputer:
+    """Version 1 stored none, so a missing cell takes the value on which a network centres."""
+    centres = [m.scaler.centre for m in networks_in(model) if m.scaler.columns is None]
+    fitting = [centre for centre in centres if len(centre) == schema.encoded_width]
+    return constant_imputer(fitting[0] if fitting else np.zeros(schema.encoded_width))
