@@ -10,11 +10,13 @@ from ml_collections import ConfigDict
 
 from msda_jax.api.extractors import Entry, choose_extractors
 from msda_jax.api.tasks import as_source, choose_task, classes_of, labelled_rows
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Extractor, Schema, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.core.problem import CLASSIFICATION, Source
+from msda_jax.core.problem import CLASSIFICATION, SAMPLE_ROWS, Source
+from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.limits import check_limit
@@ -29,10 +31,12 @@ from msda_jax.model.columns import (
     own_schema,
     united,
 )
-from msda_jax.model.encoding import check_index_base, encoded, slots_of
-from msda_jax.model.filling import fit_imputer, missing_counts, outlier_notices
+from msda_jax.model.encoding import check_index_base, encoded, slots_of, without_rare_levels
+from msda_jax.model.filling import fit_imputer, missing_counts, outlier_limits, outlier_notices
 from msda_jax.model.reading import Reading
 from msda_jax.sites.site import Bundle, Site
+
+_POOLED_CELLS = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,8 +72,13 @@ def prepare(
     seed: int,
     workspace: Workspace,
     task: str | None = None,
+    *,
+    leaving: bool = False,
 ) -> Prepared:
-    """Embeds images, and aligns columns and classes. `targets` have a say in the columns' order."""
+    """Embeds images, and aligns columns and classes. `targets` have a say in the columns' order.
+
+    Sources that are `leaving` their site lose their rare values before anything is filled.
+    """
     _check_entries(entries, targets, options)
     extractors = choose_extractors(entries, targets, options, config, seed, workspace)
     given = {
@@ -102,16 +111,31 @@ def prepare(
 
     sources: dict[str, Source | Site] = {}
     filled: Counter[str] = Counter()
+    release = Release(config.gmm.min_rows)
     for name, bundle in bundles.items():
         sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
+    wanted = {name: schemas[name] if apart else schema for name in tables}
+    rows = {name: encoded(domain, wanted[name]) for name, domain in tables.items()}
+    reach = np.inf if extractors else _reach(list(rows.values()), release, leaving)
     for name, domain in tables.items():
-        wanted = schemas[name] if apart else schema
-        x, own, missing = source_rows(domain, schemas[name], wanted, notices)
-        sources[name] = dataclasses.replace(as_source(name, domain, x, spelling), columns=own)
-        filled += missing
+        x, own = rows.pop(name), _own_slots(domain, schemas[name], wanted[name])
+        x = without_rare_levels(wanted[name], x, release) if leaving else x
+        slots = np.arange(x.shape[1]) if own is None else own
+        home = x if own is None else np.take(x, own, axis=1)
+        safe = release.rows(home) if leaving else home
+        limit = reach[slots] if isinstance(reach, np.ndarray) else reach
+        imputer = fit_imputer(safe, np.zeros(len(slots)), release, limit)
+        notices += outlier_notices(domain, wanted[name], home, imputer, slots)
+        filled += missing_counts(wanted[name], home, slots)
+        if own is None:
+            x = imputer(safe)
+        else:
+            x[:, own] = imputer(safe)
+        source = as_source(name, domain, x, spelling)
+        sources[name] = dataclasses.replace(source, columns=own, release=release)
     ordered = tuple(sources[name] for name in given)
     typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)
-    reading = Reading(schema, extractors, options, typical=typical)
+    reading = Reading(schema, extractors, options, typical=typical, reach=reach)
     return Prepared(ordered, reading, notices, filled, unlabelled)
 
 
@@ -121,28 +145,22 @@ def _embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Dom
     return embedded(images, extractor, workspace)
 
 
-def source_rows(
-    domain: Domain, own: Schema, schema: Schema, notices: list[Notice]
-) -> tuple[np.ndarray, np.ndarray | None, Counter[str]]:
-    """Returns a source's encoded rows, its own columns among them, and the gaps that were filled.
-
-    The other columns may still hold NaN.
-    """
-    x = encoded(domain, schema)
-    slots = (
-        np.arange(x.shape[1]) if domain.sparse else np.sort(slots_of(domain.origin, own, schema))
-    )
-    if not len(slots):
+def _own_slots(domain: Domain, own: Schema, schema: Schema) -> np.ndarray | None:
+    """Returns the encoded columns that a source has data for, unless that is all of them."""
+    if domain.sparse:
+        return None
+    if not len(slots := np.sort(slots_of(domain.origin, own, schema))):
         raise InputError(f"{domain.origin}: every column is empty, ids or free text.")
-    every = len(slots) == x.shape[1]
-    home = x if every else np.take(x, slots, axis=1)
-    imputer = fit_imputer(home, np.zeros(len(slots)), find_outliers=domain.backbone is None)
-    notices += outlier_notices(domain, schema, home, imputer, slots)
-    missing = missing_counts(schema, home, slots)
-    if every:
-        return imputer(x), None, missing
-    x[:, slots] = imputer(home)
-    return x, slots, missing
+    return None if len(slots) == schema.encoded_width else slots
+
+
+def _reach(sources: Sequence[np.ndarray], release: Release, alone: bool) -> np.ndarray | float:
+    """Large values that are rare in each source may be ordinary in all of them together."""
+    if alone or not sources:
+        return 0.0
+    most = _POOLED_CELLS // (len(sources) * sources[0].shape[1]) + 1
+    limits = outlier_limits(np.vstack([x[sample_rows(len(x), most)] for x in sources]), release)
+    return np.where(np.isfinite(limits), limits, 0.0)
 
 
 def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.ndarray:
@@ -150,7 +168,7 @@ def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.nda
     total, count = np.zeros(width), np.zeros(width)
     for source in sources:
         if isinstance(source, Source):
-            columns, centre = source.columns, source.own.x.mean(axis=0, dtype=float)
+            columns, centre = source.columns, _typical(source.own)
         else:
             columns, centre = source.member.scaler.columns, source.member.scaler.centre
         own = slice(None) if columns is None else columns
@@ -161,6 +179,11 @@ def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.nda
         if isinstance(source, Source) and source.columns is not None:
             np.copyto(source.x, typical, where=np.isnan(source.x))
     return typical
+
+
+def _typical(source: Source) -> np.ndarray:
+    sample = source.release.sample(source.x, SAMPLE_ROWS)
+    return np.nan_to_num(source.release.censored(sample)).mean(axis=0, dtype=float)
 
 
 def _layout(entries: Mapping[str, Entry], targets: Sequence[Domain | Images]) -> Schema:

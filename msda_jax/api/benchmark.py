@@ -15,7 +15,7 @@ from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.peers import peer_predictions
 from msda_jax.api.results import verdict_of
 from msda_jax.api.runner import open_workspace
-from msda_jax.api.setups import Setup, set_up
+from msda_jax.api.setups import Setup, run_method, set_up
 from msda_jax.api.standings import standings
 from msda_jax.api.tasks import labelled_rows, values_of
 from msda_jax.api.trust_scores import LABELLED, few_label_scores, trust_scores
@@ -117,7 +117,9 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
             return [x[other] for other in others], y, x[problem.target.name]
 
         for method in map(get_method, methods or _METHODS):
-            outcomes = method(problems, workspace) if problems[0].task in method.tasks else ()
+            outcomes = (
+                run_method(method, setups, workspace) if problems[0].task in method.tasks else ()
+            )
             for setup, outcome in zip(setups, outcomes, strict=False):
                 problem = setup.problem
                 truth = _truth(domains[problem.target.name], problem)

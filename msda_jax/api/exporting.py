@@ -19,8 +19,9 @@ from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import read
 from msda_jax.engine.features import embedded
 from msda_jax.engine.phases import Workspace
+from msda_jax.sites.distillation import hiding_members
 from msda_jax.sites.guards import guard_small_classes
-from msda_jax.sites.moments import fit_moments
+from msda_jax.sites.moments import fit_moments, released_by_class
 from msda_jax.sites.site import Bundle
 from msda_jax.sites.training import SiteRequest, train_sites
 from msda_jax.storage import container
@@ -71,14 +72,17 @@ def export(
             f"{source}: holds several domains. Choose one, as {source}:{min(entries)}."
         )
     with open_workspace(None, settings, progress, callback) as workspace:
-        prepared = prepare(entries, [], options, settings, seed, workspace, task)
+        prepared = prepare(entries, [], options, settings, seed, workspace, task, leaving=True)
         (rows,) = prepared.sources
         if not isinstance(rows, Source):
             raise InputError(f"{source}: is a bundle already.")
         warn(prepared.notices)
         origin = source.origin if isinstance(source, Domain) else str(source)
         rows = guard_small_classes(rows, origin, settings.gmm.min_rows, small)
-        (site,) = train_sites([SiteRequest(rows, settings, seed, encoder)], workspace)
+        # All in one file must rest on the same rows, or their difference would show one.
+        rows = released_by_class(rows) if moments else rows.released
+        request = hiding_members(SiteRequest(rows, settings, seed, encoder), workspace)
+        (site,) = train_sites([request], workspace)
     if moments:
         site = dataclasses.replace(site, moments=fit_moments(rows))
     with uploaded(url) as path:

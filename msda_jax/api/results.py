@@ -14,8 +14,8 @@ from msda_jax.api.setups import Setup
 from msda_jax.api.shifts import shift_facts
 from msda_jax.api.tasks import values_of
 from msda_jax.core.columns import NUMBER, Schema
-from msda_jax.core.labels import MISSING, class_indices, natural_order
-from msda_jax.core.notices import Cause, Notice, as_notice
+from msda_jax.core.labels import MISSING, class_indices, natural_order, some
+from msda_jax.core.notices import UNGATED, Cause, Notice, as_notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given, Problem, Target
 from msda_jax.data.domain import Domain
 from msda_jax.diagnostics.calibration import fit_calibration
@@ -67,10 +67,12 @@ def calibrated(
     p = checked_outputs(outcome.model, setup.rows)
     spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
     parts, decision, estimator = fit_calibration(
-        target, p, outcome.rehearsal, given, coverage, spread
+        setup.problem.target, p, outcome.rehearsal, given, coverage, spread
     )
     predictor = followed(outcome.model, *parts)
-    model = Model(predictor, setup.reading, {}, decision, estimator, fit_profile(target.x))
+    model = Model(
+        predictor, setup.reading, {}, decision, estimator, fit_profile(setup.problem.target)
+    )
     return model, model.decided(setup.rows, applied(parts, p, target), decision)
 
 
@@ -87,6 +89,8 @@ def conclude(
     weights = {name: float(weight) for name, weight in outcome.weights.items()}
     model, predictions = calibrated(setup, outcome, given, coverage)
     model.notes.update(method=method, weights=weights)
+    if any(as_notice(w).cause in UNGATED for w in outcome.warnings):
+        model.notes["ungated"] = True
     scores, sources = _scores(outcome, predictions, rows, given), _sources(problem, outcome)
     notices = [*setup.prepared.notices, *rows.domain.notes, *rows.notices, *outcome.warnings]
     if model.classes:
@@ -95,14 +99,18 @@ def conclude(
         )
     for name, facts in sources.items():
         if lacking := facts.get("missing_classes"):
-            counts = {"count": len(lacking), "total": len(model.classes)}
+            counts: dict[str, Any] = {"count": len(lacking), "total": len(model.classes)}
             notices.append(Cause.MISSING_CLASSES(source=name, classes=lacking, **counts))
-    if scores and scores.get("unknown_classes"):
-        notices.append(Cause.UNKNOWN_LABELS(labels=scores["unknown_classes"]))
+    if scores and (unknown := scores.get("unknown_classes")):
+        notices.append(
+            Cause.UNKNOWN_LABELS(count=len(unknown), private=f"They are {some(unknown)}.")
+        )
+        held = Counter(rows.domain.y)
+        scores["unknown_classes"] = [c for c in unknown if held[c] >= rows.target.release.least]
     shift = None
     if tables and not reading.extractors and not reading.per_source:
         labels = predictions.labels if model.classes else None
-        shift = shift_facts(reading.schema, tables, rows.domain, labels)
+        shift = shift_facts(reading.schema, tables, rows.domain, labels, rows.target.release)[0]
         shift |= {} if model.classes else {"class_shares": None}
         units = [
             Cause.UNIT(column=c["name"], factor=c["factor"])

@@ -5,6 +5,7 @@ import dataclasses
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import VIEW
 from msda_jax.core.problem import Target
+from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.views import Views
@@ -12,16 +13,18 @@ from msda_jax.engine.phases import Workspace
 from msda_jax.model.reading import Encoded, Reading
 
 
-def encode_views(reading: Reading, views: Views, workspace: Workspace) -> Encoded:
+def encode_views(
+    reading: Reading, views: Views, workspace: Workspace, release: Release = Release()
+) -> Encoded:
     first = next(iter(views.values()))
     if isinstance(first, Images):
         seen = _features(reading, first, workspace)
         domain = next(iter(seen.values()))
         others = {name: d.x for name, d in seen.items() if d is not domain}
-        return Encoded(Target(first.name, domain.x, others), domain)
+        return Encoded(Target(first.name, domain.x, others, release=release), domain)
     if None in views:
         _check_one_view(reading, first)
-        return reading.encode(first)
+        return reading.encode(first, release)
     tables = {name: view for name, view in views.items() if name and isinstance(view, Domain)}
     for view in tables.values():
         if len(view.x) != len(first.x):
@@ -29,9 +32,10 @@ def encode_views(reading: Reading, views: Views, workspace: Workspace) -> Encode
                 f"{view.origin}: has {len(view.x)} rows, but {first.origin} has {len(first.x)}. "
                 "Views must hold the same rows in the same order."
             )
-    each = {name: reading.encode(view) for name, view in tables.items()}
+    each = {name: reading.encode(view, release) for name, view in tables.items()}
     one = next(iter(each.values()))
-    target = Target(first.name, one.target.x, {name: own.target.x for name, own in each.items()})
+    seen_by = {name: own.target.x for name, own in each.items()}
+    target = dataclasses.replace(one.target, views=seen_by, absent=())
     return dataclasses.replace(one, target=target, imputer=None)
 
 

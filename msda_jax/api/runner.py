@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import Result, conclude, save_result
-from msda_jax.api.setups import set_up, with_validation
+from msda_jax.api.setups import run_method, set_up, with_validation
 from msda_jax.core.config import ConfigLike, check_coverage, whole_number
 from msda_jax.core.events import Callback
 from msda_jax.core.problem import Discrepancy
@@ -94,10 +94,10 @@ def adapt(
         setup = with_validation(setup, validation, classes, workspace)
         if target_labels is not None:
             given = read_labels(target_labels, domain, classes, options)
-        (outcome,) = run([setup.problem], workspace)
+        (outcome,) = run_method(run, [setup], workspace)
         tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
         result = conclude(run.name, setup, outcome, given, coverage, tables)
-        save_result(result, setup.rows.target, workspace, out, all_probabilities)
+        save_result(result, setup.problem.target, workspace, out, all_probabilities)
     return result
 
 

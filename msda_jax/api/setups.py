@@ -11,9 +11,12 @@ from msda_jax.api.rows import encode_views
 from msda_jax.api.tasks import as_source, labelled_rows
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
+from msda_jax.core.notices import Cause
 from msda_jax.core.problem import Problem, Source
+from msda_jax.core.release import Release
 from msda_jax.data.views import Data, Views, read_views
 from msda_jax.engine.phases import Workspace
+from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.model.reading import Encoded, Reading
 
 
@@ -52,7 +55,7 @@ def set_up(
     reading = dataclasses.replace(
         prepared.reading, extractors=extractors, per_source=None not in views
     )
-    rows = encode_views(reading, views, workspace)
+    rows = encode_views(reading, views, workspace, Release(config.gmm.min_rows))
     target, others = rows.target, [s for s in prepared.sources if s.name != held_out]
     if prepared.sources and not others:
         raise InputError(f"{target.name}: no other domain is left as a source.")
@@ -81,3 +84,18 @@ def with_validation(
     else:
         given = Source(domain.name, x, y, tuple(classes))
     return dataclasses.replace(setup, problem=dataclasses.replace(setup.problem, validation=given))
+
+
+def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) -> list[Outcome]:
+    """Runs a method, and keeps from its outcomes what would give rows away."""
+    outcomes = method([setup.problem for setup in setups], workspace)
+    for i, setup in enumerate(setups):
+        problem, outcome = setup.problem, outcomes[i]
+        old = [s.name for s in problem.sources if getattr(s, "ungated", None)]
+        notices = [*outcome.warnings, *(Cause.UNGATED_BUNDLE(source=name) for name in old)]
+        notices += [Cause.UNGATED_PHASES()] * workspace.store.inherited
+        if problem.target.too_few:
+            notices.append(Cause.TOO_FEW_ROWS(least=problem.target.release.least))
+            outcome = dataclasses.replace(outcome, model=outcome.unadapted)
+        outcomes[i] = dataclasses.replace(outcome, warnings=notices)
+    return outcomes

@@ -14,8 +14,9 @@ from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import CATEGORY, Schema, level_key
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError
-from msda_jax.core.labels import MISSING, natural_order
-from msda_jax.core.notices import warn
+from msda_jax.core.labels import MISSING, natural_order, some
+from msda_jax.core.notices import Cause, Notice, warn
+from msda_jax.core.release import LEAST_ROWS, Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
@@ -30,45 +31,62 @@ _MOST_ROWS, _MOST_CELLS = 5000, 2**21
 
 
 def shift_facts(
-    schema: Schema, sources: Mapping[str, Domain], target: Domain, labels: np.ndarray | None
-) -> dict[str, Any]:
-    """Returns the ranked columns and, given the target's `labels`, each domain's class shares."""
+    schema: Schema,
+    sources: Mapping[str, Domain],
+    target: Domain,
+    labels: np.ndarray | None,
+    release: Release,
+) -> tuple[dict[str, Any], list[Notice]]:
+    """Returns the ranked columns and, given the target's `labels`, each domain's class shares.
+
+    The notices name the rare values that those facts only count.
+    """
 
     def rows(domain: Domain) -> np.ndarray:
         most = max(500, min(_MOST_ROWS, _MOST_CELLS // schema.encoded_width))
         few = domain.subset(sample_rows(len(domain.x), most)) if len(domain.x) > most else domain
         return encoded(few, schema)
 
-    known = [_categories(domain, schema) for domain in sources.values()]
-    new = {
-        name: [
-            level for key, level in own.items() if not any(key in k.get(name, ()) for k in known)
-        ][:100]
-        for name, own in _categories(target, schema).items()
+    known = {
+        (name, level_key(level))
+        for domain in sources.values()
+        for name, own in _categories(domain, schema).items()
+        for level in own
     }
-    columns = column_shifts(schema, {n: rows(d) for n, d in sources.items()}, rows(target), new)
-    shares = {name: _shares(domain.y) for name, domain in sources.items()}
-    classes = {"sources": shares, "target": _shares(labels)} if any(shares.values()) else None
-    return {"columns": [dict(vars(column)) for column in columns], "class_shares": classes}
+    new, notices = {}, []
+    for name, own in _categories(target, schema).items():
+        new[name] = unseen = {v: n for v, n in own.items() if (name, level_key(v)) not in known}
+        if rare := [level for level, count in unseen.items() if count < release.least]:
+            private = f"They are {some(rare)}."
+            notices.append(Cause.RARE_NEW_CATEGORIES(column=name, count=len(rare), private=private))
+    each = {name: rows(domain) for name, domain in sources.items()}
+    columns = column_shifts(schema, each, rows(target), new, release)
+    shares = {name: _shares(domain.y, release) for name, domain in sources.items()}
+    classes = (
+        {"sources": shares, "target": _shares(labels, release)} if any(shares.values()) else None
+    )
+    return {"columns": [dict(vars(column)) for column in columns], "class_shares": classes}, notices
 
 
-def _categories(domain: Domain, schema: Schema) -> dict[str, dict[str, str]]:
+def _categories(domain: Domain, schema: Schema) -> dict[str, dict[str, int]]:
+    """Counts the rows of each level of each category."""
     if domain.sparse or schema.columns is None:
         return {}
     found, places = {}, column_places(domain.origin, domain.schema, schema)
     for name, column, at in zip(schema.names, schema.kinds, places, strict=True):
         if column.kind == CATEGORY and at >= 0:
             codes, levels = as_categories(domain.x[:, at], domain.schema.kinds[at])
-            present = [levels[code] for code in np.unique(codes[codes >= 0])]
-            found[name] = {level_key(level): level for level in present if level_key(level) != "na"}
+            counts = zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=False)
+            found[name] = {level: n for level, n in counts if n and level_key(level) != "na"}
     return found
 
 
-def _shares(labels: np.ndarray | None) -> dict[str, float] | None:
+def _shares(labels: np.ndarray | None, release: Release) -> dict[str, float] | None:
     counts = Counter(() if labels is None else labels[labels != MISSING].tolist())
     if not counts or len(counts) > 50:
         return None
-    return {name: counts[name] / counts.total() for name in sorted(counts, key=natural_order)}
+    named = sorted((name for name in counts if counts[name] >= release.least), key=natural_order)
+    return {name: counts[name] / counts.total() for name in named}
 
 
 def _tables(
@@ -86,10 +104,12 @@ def _tables(
 
 def measure_shift(sources: Sources, target: Data, options: ReadOptions) -> dict[str, Any]:
     tables, own = _tables(sources, target, options)
-    schema = table_schema(tables, own, options, load_config().gmm.min_rows)
+    schema = table_schema(tables, own, options, LEAST_ROWS)
     if not own.sparse:
         warn(check_names(own.origin, own.schema, schema, strict=True))
-    return {"target": own.name} | shift_facts(schema, tables, own, own.y)
+    facts, notices = shift_facts(schema, tables, own, own.y, Release())
+    warn(notices)
+    return {"target": own.name} | facts
 
 
 def write_harmonised(

@@ -11,7 +11,7 @@ from msda_jax.api.extractors import Entry
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import conclude
 from msda_jax.api.runner import open_workspace
-from msda_jax.api.setups import Setup, set_up
+from msda_jax.api.setups import Setup, run_method, set_up
 from msda_jax.core.config import ConfigLike, flatten, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
@@ -74,7 +74,9 @@ def sweep(
     if not (runs and configs and len(seeds)):
         raise InputError("A sweep needs at least one method, seed and setting.")
     if fixed := [
-        k for k in keys if k.startswith(("finetune.", "compute.")) and k != "compute.matmul"
+        k
+        for k in keys
+        if k.startswith(("finetune.", "compute.", "gmm.min_rows")) and k != "compute.matmul"
     ]:
         raise InputError(f"{fixed[0]} cannot vary within a sweep.")
     if out is not None:
@@ -98,7 +100,7 @@ def sweep(
                 [
                     _row(run.name, name, setup, outcome, keys)
                     for (name, setup), outcome in zip(
-                        own, run([setup.problem for _, setup in own], workspace), strict=True
+                        own, run_method(run, [setup for _, setup in own], workspace), strict=True
                     )
                 ]
                 for run in runs

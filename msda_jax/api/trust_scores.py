@@ -60,7 +60,7 @@ def few_label_scores(
     pooled: tuple[list[np.ndarray], np.ndarray, np.ndarray],
 ) -> dict[str, float]:
     """Returns accuracies on the rows whose labels were not given, by the names in `LABELLED`."""
-    problem, target, (sources, y, x) = setup.problem, setup.rows.target, pooled
+    problem, target, (sources, y, x) = setup.problem, setup.problem.target, pooled
     unusable = np.flatnonzero(truth < 0)
 
     def predicted(rows: np.ndarray | None) -> np.ndarray:

@@ -48,7 +48,7 @@ def _jobs() -> dict[str, Job]:
     )
     request, scaler = SiteRequest(source, config, 0), fit_scaler(x, config.scaling)
     (site,) = train_sites([request], Workspace())
-    message = ServerMessage(source.classes, scaler, x, x, source.y, config, 0, "")
+    message = ServerMessage(source.classes, scaler, x, config, 0)
     return {
         "smuda: source training": source_job(request, scaler),
         "smuda: adaptation": adapt_job(AdaptRequest(site, Target("target", x), config, 0)),

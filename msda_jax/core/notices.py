@@ -13,14 +13,22 @@ from msda_jax.core.records import stored
 @stored("Notice", "kind facts")
 @dataclasses.dataclass(frozen=True)
 class Notice:
-    """A warning: the `kind` of its cause, such as "label_shift", and the `facts` in its text."""
+    """A warning: the `kind` of its cause, such as "label_shift", and the `facts` in its text.
+
+    `private` names cells. A terminal shows it, and no file holds it.
+    """
 
     kind: str
     facts: Mapping[str, Any]
+    private: str = ""
 
     @property
     def cause(self) -> "Cause":
         return Cause[self.kind.upper()]
+
+    @property
+    def in_full(self) -> str:
+        return f"{self} {self.private}".strip()
 
     def __str__(self) -> str:
         shown = {k: some(v) if isinstance(v, list) else v for k, v in self.facts.items()}
@@ -46,9 +54,10 @@ class Cause(enum.Enum):
         "--id-column."
     )
     OUTLIERS = (
-        "{place}, column {column!r}: {value:g} lies far beyond the rest of its column, so it "
-        "counts as missing. Such cells in all: {count}."
+        "{origin}: {count} cell(s), the first in {column!r}, lie far beyond the rest of their "
+        "column, and count as missing."
     )
+    RARE_NEW_CATEGORIES = "{column} has {count} rare value(s) that no source has."
     UNIT = "{column} is {factor:g} times every source's. Check its unit."
     DRIFT = (
         "These rows have drifted from the target that the model was adapted to, most in {columns}. "
@@ -67,7 +76,7 @@ class Cause(enum.Enum):
     NO_CONFIDENCE = "No source is confident on any target row, so all have equal weights."
     TINY_CLASS = "{source}: the Gaussian of a tiny class reveals its rows' embeddings: {classes}."
     MISSING_CLASSES = "{source} lacks {count} of {total} classes: {classes}."
-    UNKNOWN_LABELS = "No source has these target labels, which count as wrong: {labels}."
+    UNKNOWN_LABELS = "No source has {count} of the target's labels, which count as wrong."
     LABEL_SHIFT = (
         "Label shift: the predicted class shares differ from the sources'. {label!r} is "
         "{target:.0%} of the target and {sources:.0%} of the sources."
@@ -79,6 +88,19 @@ class Cause(enum.Enum):
     FAR_TARGET = (
         "The target lies {ratio:.1f} times as far from the sources as any rehearsed source did, so "
         "the rehearsal may not hold for it."
+    )
+
+    TOO_FEW_ROWS = (
+        "A model adapted to fewer than {least} rows would give them away, so the unadapted model "
+        "was kept. gmm.min_rows sets that number."
+    )
+    UNGATED_BUNDLE = (
+        "{source} was exported by an earlier release, and a row with a rare value can be read back "
+        "from it. Export it again."
+    )
+    UNGATED_PHASES = (
+        "This run reuses training by an earlier release, so a row with a rare value can be read "
+        "back from its model. Before you share the model, adapt again with a new --out."
     )
 
     UNCONVERGED_SINKHORN = (
@@ -98,11 +120,12 @@ class Cause(enum.Enum):
     SITE_LOST = "{source} stopped answering in {phase}; the run went on without it."
     SITE_ABSENT = "{source} never joined."
 
-    def __call__(self, **facts: Any) -> Notice:
-        return Notice(self.name.lower(), facts)
+    def __call__(self, *, private: str = "", **facts: Any) -> Notice:
+        return Notice(self.name.lower(), facts, private)
 
 
 UNCONVERGED = (Cause.UNCONVERGED_SINKHORN, Cause.UNCONVERGED_TRANSPORT, Cause.UNCONVERGED_MATCH)
+UNGATED = (Cause.UNGATED_BUNDLE, Cause.UNGATED_PHASES)
 
 
 def as_notice(warning: Notice | str) -> Notice:
@@ -112,4 +135,4 @@ def as_notice(warning: Notice | str) -> Notice:
 
 def warn(notices: Iterable[Notice]) -> None:
     for notice in notices:
-        warnings.warn(str(notice), stacklevel=3)
+        warnings.warn(notice.in_full, stacklevel=3)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.release import Release
 
 SAMPLE_ROWS = 4096  # Enough of a target to judge a model on.
 
@@ -28,6 +28,7 @@ class Source:
         classes: The names of its classes; none in regression.
         values: [n] labels, in regression.
         columns: The columns that it has data of its own for, if not all.
+        release: The gate for what may be stored of it.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Source:
     classes: tuple[str, ...]
     values: np.ndarray | None = None
     columns: np.ndarray | None = None
+    release: Release = Release()
 
     @property
     def counts(self) -> np.ndarray:
@@ -44,7 +46,7 @@ class Source:
     @functools.cached_property
     def digest(self) -> str:
         values = [] if self.values is None else [self.values]
-        return fingerprint(self.name, self.x, self.y, self.classes, *values)
+        return fingerprint(self.name, self.x, self.y, self.classes, *values, *self.release.digest)
 
     @functools.cached_property
     def own(self) -> "Source":
@@ -52,6 +54,19 @@ class Source:
         if self.columns is None:
             return self
         return dataclasses.replace(self, x=np.take(self.x, self.columns, axis=1), columns=None)
+
+    @functools.cached_property
+    def released(self) -> "Source":
+        """The source without its rare values: all that may leave its site."""
+        values = None if self.values is None else self.release.censored(self.values[:, None])[:, 0]
+        x = self.release.rows(self.x, self.y)
+        if len(x) < self.release.least:
+            x, values = np.zeros_like(x), None if values is None else np.zeros(len(x))
+        return dataclasses.replace(self, x=x, values=values)
+
+    def subset(self, rows: np.ndarray) -> "Source":
+        values = None if self.values is None else self.values[rows]
+        return dataclasses.replace(self, x=self.x[rows], y=self.y[rows], values=values)
 
     def without(self, absent: Sequence[int]) -> "Source":
         """Disowns the columns that the target lacks, unless none would be left."""
@@ -64,13 +79,15 @@ class Source:
 class Target:
     """Unlabelled rows. A source with its own backbone sees them through its entry in `views`.
 
-    `absent` lists the columns that it has no data for, which hold a constant.
+    `absent` lists the columns that it has no data for, which hold a constant. Any statistic of
+    its rows that a model stores must pass the gate `release`.
     """
 
     name: str
     x: np.ndarray
     views: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     absent: tuple[int, ...] = ()
+    release: Release = Release()
 
     def view(self, source: str) -> np.ndarray:
         return self.views.get(source, self.x)
@@ -79,15 +96,20 @@ class Target:
         return self._digests.get(source) or self._digests[None]
 
     @functools.cached_property
-    def _digests(self) -> dict[str | None, str]:
-        return {None: fingerprint(self.x)} | {s: fingerprint(x) for s, x in self.views.items()}
+    def _digests(self) -> Mapping[str | None, str]:
+        each = [(None, self.x), *self.views.items()]
+        return {name: fingerprint(x, *self.release.digest) for name, x in each}
+
+    @property
+    def too_few(self) -> bool:
+        """Whether anything fitted to these rows would give them away."""
+        return len(self.x) < self.release.least
 
     def sample(self, limit: int) -> "Target":
         """Returns at most `limit` rows, the same ones each time."""
-        rows = sample_rows(len(self.x), limit)
-        return Target(
-            self.name, self.x[rows], {s: x[rows] for s, x in self.views.items()}, self.absent
-        )
+        rows = self.release.sample(np.arange(len(self.x)), limit)
+        views = {source: x[rows] for source, x in self.views.items()}
+        return dataclasses.replace(self, x=self.x[rows], views=views)
 
 
 class Summarised(Protocol):

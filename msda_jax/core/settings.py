@@ -90,6 +90,12 @@ SETTINGS: dict[str, Setting] = {
         "Peer-to-peer is a ring, in one process",
         choices=("fedavg", "fedsgd", "peer-to-peer"),
     ),
+    "federation.send": Setting(
+        "default",
+        "What the sources see of the target. By default, rows in one process and a summary between "
+        "machines; `--send-rows` sets rows",
+        choices=("default", "summary", "rows"),
+    ),
     "federation.rounds": Setting(3, "Of training and averaging", above=0),
     "federation.weighting": Setting(
         "accuracy", "Of the clients' models", choices=("accuracy", "samples", "equal")

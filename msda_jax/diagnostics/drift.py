@@ -7,6 +7,7 @@ import numpy as np
 
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
 from msda_jax.model.scaling import Scaler, fit_scaler
 
@@ -41,7 +42,9 @@ class Profile:
         return [Cause.DRIFT(columns=list(dict.fromkeys(names[j] for j in worst)))]
 
 
-def fit_profile(x: np.ndarray) -> Profile:
-    sample = x[sample_rows(len(x), _ROWS)]
-    scaler = fit_scaler(sample, "robust")
-    return Profile(scaler, scaler(sample).std(axis=0), len(sample))
+def fit_profile(target: Target) -> Profile:
+    sample = target.release.sample(target.x, _ROWS)
+    scaler = fit_scaler(sample, "robust", target.release)
+    if target.too_few:
+        return Profile(scaler, scaler.offset, len(sample))
+    return Profile(scaler, scaler(target.release.rows(sample)).std(axis=0), len(sample))

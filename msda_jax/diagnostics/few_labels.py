@@ -6,33 +6,58 @@ import numpy as np
 
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.problem import Given, Target
+from msda_jax.core.release import centres
 from msda_jax.diagnostics.graph import graph_of
-from msda_jax.model.correction import Correction, corrected, doubt
+from msda_jax.model.correction import (
+    ALIKE,
+    Correction,
+    common_error,
+    corrected,
+    doubt,
+    dual_correction,
+)
+from msda_jax.model.learners import nystrom_whitening, similarities
 
+_MOST_CENTRES = 400
 _POOL_ROWS = 700
 _MOST_SUGGESTED = 100
 
 
-def _process(
-    target: Target, p: np.ndarray, rows: np.ndarray
-) -> tuple[Correction, np.ndarray, np.ndarray]:
-    """Returns the process at `rows`, their covariance, and their labels' noise."""
-    graph = graph_of(target)
-    scaler, basis = graph.neighbourhood.scaler, graph.neighbourhood.basis
-    z, own = (scaler(target.x, rows) @ basis).astype(float), p[rows].astype(float)
-    gamma = 1 / (float(graph.projected.var(axis=0).sum()) or 1.0)
-    process = Correction(scaler, basis, gamma, z, own, 0 * own)
-    return process, process.covariance(z, own), doubt(own) ** 2 * (1 if p.shape[1] > 1 else 2)
+class _Process:
+    """A Gaussian process on the model's errors. Nearness is measured through the target's centres,
+    so that what it learns can be stored without the labelled rows.
+    """
+
+    def __init__(self, target: Target) -> None:
+        graph = graph_of(target)
+        self.target, self.scaler, self.basis = target, graph.neighbourhood.scaler, graph.basis
+        z = graph.projected[:, : self.basis.shape[1]]
+        self.gamma = 1 / (float(z.var(axis=0).sum()) or 1.0)
+        self.centres = centres(z, target.release.groups(z, _MOST_CENTRES))
+        self.whitening = nystrom_whitening(self.centres, self.gamma)
+
+    def features(self, rows: np.ndarray) -> np.ndarray:
+        z = self.scaler(self.target.x, rows) @ self.basis
+        return similarities(z, self.centres, self.gamma) @ self.whitening
+
+    def covariance(self, rows: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns that of the errors at `rows`, predicted as `p`, and the labels' noise."""
+        features, classes = self.features(rows), p.shape[1] > 1
+        near = features @ features.T + common_error(p.shape[1]) + classes * ALIKE * p @ p.T
+        return doubt(p)[:, None] * near * doubt(p), doubt(p) ** 2 * (1 if classes else 2)
 
 
 def fit_correction(target: Target, p: np.ndarray, given: Given) -> tuple[Correction, np.ndarray]:
     """Also returns each labelled row's prediction by the model that has all labels but its own."""
-    process, covariance, noise = _process(target, p, given.rows)
-    own, inverse = process.predictions, np.linalg.inv(covariance + np.diag(noise))
+    process, own = _Process(target), p[given.rows].astype(float)
+    covariance, noise = process.covariance(given.rows, own)
+    inverse = np.linalg.inv(covariance + np.diag(noise))
     wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
-    weights = inverse @ (wanted - own)
-    held_out = corrected(own, wanted - own - weights / np.diag(inverse)[:, None])
-    return dataclasses.replace(process, weights=weights), held_out
+    dual = inverse @ (wanted - own)
+    held_out = corrected(own, wanted - own - dual / np.diag(inverse)[:, None])
+    part = dual_correction(process.scaler, process.basis, process.gamma, process.centres, own, dual)
+    weights = process.whitening @ process.features(given.rows).T @ part.weights
+    return dataclasses.replace(part, weights=weights), held_out
 
 
 def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[int]:
@@ -40,7 +65,7 @@ def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[
     free = np.setdiff1d(np.arange(len(p)), labelled)
     known = labelled[sample_rows(len(labelled), _POOL_ROWS)]
     pool = np.r_[known, free[sample_rows(len(free), _POOL_ROWS)]].astype(int)
-    _, covariance, noise = _process(target, p, pool)
+    covariance, noise = _Process(target).covariance(pool, p[pool].astype(float))
     covariance = covariance.astype("f")
     need = (1.001 - p[pool].max(axis=1) if p.shape[1] > 1 else np.ones(len(pool))).astype("f")
     picked: list[int] = []

@@ -7,9 +7,12 @@ import weakref
 import numpy as np
 
 from msda_jax.core.problem import SAMPLE_ROWS, Target
+from msda_jax.core.release import centres
 from msda_jax.diagnostics.criteria import neighbour_consistency
 from msda_jax.model.ensemble import Ensemble
-from msda_jax.model.smoothing import Links, Neighbourhood, fit_neighbourhood
+from msda_jax.model.smoothing import Links, Neighbourhood, Smoother, fit_neighbourhood
+
+_SWEEPS = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,6 +28,28 @@ class NeighbourGraph:
     def links(self) -> Links:
         return self.neighbourhood.links(self.sample.x)
 
+    @property
+    def basis(self) -> np.ndarray:
+        """Those of its principal directions that may be stored."""
+        whole = self.neighbourhood.basis
+        return whole[:, : self.sample.release.rank(self.sample.x.shape, whole.shape[1])]
+
+    def smoother(self, p: np.ndarray, strength: float) -> Smoother | None:
+        """Spreads `p` along the links, and keeps the result at the centres of groups of rows."""
+        spread = Smoother(self.neighbourhood, p, strength)
+        for _ in range(_SWEEPS):
+            spread = dataclasses.replace(spread, probabilities=spread.mix(self.links, p))
+        p, around = spread.probabilities, self.neighbourhood
+        groups = self.sample.release.groups(around.anchors, len(p), p.argmax(axis=1))
+        if len(groups) < 2:
+            return None
+        around = dataclasses.replace(around, basis=self.basis)
+        anchors = centres(around.points(self.sample.x), groups)
+        anchors /= np.linalg.norm(anchors, axis=1, keepdims=True)
+        # No anchor reaches out, so a row links to its own nearest alone.
+        around = dataclasses.replace(around, anchors=anchors, reach=np.ones(len(anchors), "f"))
+        return Smoother(around, centres(p, groups), strength)
+
     def votes(self, model: Ensemble) -> np.ndarray:
         return np.concatenate(list(model.votes(self.sample)), axis=1)
 
@@ -39,6 +64,6 @@ def graph_of(target: Target) -> NeighbourGraph:
     """Returns the target's graph, which all the problems on it share."""
     if target not in _GRAPHS:
         sample = target.sample(SAMPLE_ROWS)
-        neighbourhood = fit_neighbourhood(sample.x)
+        neighbourhood = fit_neighbourhood(sample.x, sample.release)
         _GRAPHS[target] = NeighbourGraph(sample, neighbourhood)
     return _GRAPHS[target]

@@ -27,11 +27,11 @@ def measure(metric: str, p: np.ndarray, truth: np.ndarray) -> float:
     if metric == "balanced-accuracy":
         return float(np.mean([correct[truth == c].mean() for c in present]))
     if metric == "auc":
-        return float(np.mean([_auc(p[:, c], truth == c) for c in present if c >= 0] or [0.5]))
+        return float(np.mean([auc(p[:, c], truth == c) for c in present if c >= 0] or [0.5]))
     return float(correct.mean())
 
 
-def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
+def auc(scores: np.ndarray, positive: np.ndarray) -> float:
     if not len(others := np.sort(scores[~positive])):
         return 0.5
     below = [np.searchsorted(others, scores[positive], side) for side in ("left", "right")]  # type: ignore[call-overload]

@@ -60,7 +60,7 @@ class Rehearsal:
 
     @property
     def adapts(self) -> bool:
-        return self.gain > self._clear and self.changed >= _FEWEST_CHANGES
+        return self.gain > self._clear / 2 and self.changed >= _FEWEST_CHANGES
 
     @property
     def farther(self) -> float:
@@ -96,7 +96,9 @@ class Rehearsal:
         harms = self.gain < -self._clear and self.changed >= _FEWEST_CHANGES
         evidence = {"gains": gains, "gain": self.gain, "error": self.error, "changed": self.changed}
         return Verdict(
-            "helped" if self.adapts else "hurt" if harms else "unclear", reason, evidence
+            "helped" if self.adapts and self.gain > self._clear else "hurt" if harms else "unclear",
+            reason,
+            evidence,
         )
 
     def notices(self) -> list[Notice]:

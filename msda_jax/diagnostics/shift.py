@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msda_jax.core.columns import CATEGORY, DATE, NUMBER, Column, Schema
+from msda_jax.core.release import Release
 
 _LEVELS = (np.arange(200) + 0.5) / 200
 _LEAST_FACTOR, _LEAST_NONZERO = 1.5, 8
@@ -25,6 +26,8 @@ class ColumnShift:
             For a category, twice the share of rows that would have to change.
         target, sources: The `missing` share; and the `median`, `low` and `high` deciles, or the
             `commonest` category and its `share`.
+        new_categories: Values that no source has. Those of few rows are only counted, in
+            `rare_new_categories`.
         factor: The target's values over the sources', if that looks like a mix-up of units.
     """
 
@@ -35,6 +38,7 @@ class ColumnShift:
     target: dict[str, Any]
     sources: dict[str, dict[str, Any]]
     new_categories: list[str]
+    rare_new_categories: int
     factor: float | None
     notes: list[str]
 
@@ -44,6 +48,7 @@ class _Summary(NamedTuple):
     nonzero: np.ndarray  # The same without zeros, which no unit changes; NaN if they are few.
     means: np.ndarray
     missing: np.ndarray
+    marks: np.ndarray  # [columns, 3] the low decile, the median and the high one.
 
 
 def _quantiles(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -51,23 +56,26 @@ def _quantiles(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.take_along_axis(ordered, (counts[:, None] * _LEVELS).astype(int), axis=1), counts
 
 
-def _summary(x: np.ndarray) -> _Summary:
+def _summary(x: np.ndarray, release: Release) -> _Summary:
+    missing, x = np.isnan(x).mean(axis=0), release.censored(x)
     (quantiles, counts), (nonzero, held) = _quantiles(x), _quantiles(np.where(x == 0, np.nan, x))
     nonzero[held < _LEAST_NONZERO] = np.nan
     means = np.nansum(x, axis=0, dtype=float) / np.where(counts, counts, np.nan)
-    return _Summary(quantiles, nonzero, means, 1 - counts / len(x))
+    marks = release.quantiles(x.astype(float), [0.1, 0.5, 0.9]).T
+    return _Summary(quantiles, nonzero, means, missing, marks)
 
 
 def column_shifts(
     schema: Schema,
     sources: Mapping[str, np.ndarray],
     target: np.ndarray,
-    new_categories: Mapping[str, list[str]],
+    new_categories: Mapping[str, Mapping[str, int]],
+    release: Release,
 ) -> list[ColumnShift]:
     """Ranks the columns, most shifted first. Rows are encoded, and NaN where missing."""
-    own, others = _summary(target), {name: _summary(x) for name, x in sources.items()}
+    own, others = _summary(target, release), {n: _summary(x, release) for n, x in sources.items()}
     found = [
-        _shift(name, column, start, own, others, new_categories.get(name, []))
+        _shift(name, column, start, own, others, new_categories.get(name, {}), release)
         for name, column, start in zip(schema.names, schema.kinds, schema.starts, strict=False)
         if column.width
     ]
@@ -82,7 +90,8 @@ def _shift(
     at: int,
     own: _Summary,
     others: Mapping[str, _Summary],
-    new: list[str],
+    unseen: Mapping[str, int],
+    release: Release,
 ) -> ColumnShift:
     def values(summary: _Summary) -> np.ndarray:
         if column.kind != CATEGORY:
@@ -92,18 +101,18 @@ def _shift(
 
     def facts(summary: _Summary) -> dict[str, Any]:
         gaps, found = {"missing": float(summary.missing[at])}, values(summary)
-        if gaps["missing"] == 1:
+        if np.isnan(summary.means[at]):
             return gaps
         if column.kind == CATEGORY:
             commonest = (*column.levels, "(new or rare)")[found.argmax()]
             return gaps | {"commonest": commonest, "share": float(found.max())}
-        marks = found[[20, 100, 179]]
-        shown = marks.astype("M8[D]").astype(str) if column.kind == DATE else marks
+        marks = summary.marks[at]
+        shown = marks.astype("M8[D]").astype("M8[M]").astype(str) if column.kind == DATE else marks
         return gaps | dict(zip(("low", "median", "high"), shown.tolist(), strict=True))
 
-    held = {source: s for source, s in others.items() if s.missing[at] < 1}
+    held = {source: s for source, s in others.items() if not np.isnan(s.means[at])}
     distances, factor, score = np.zeros(0), None, 0.0
-    if held and own.missing[at] < 1:
+    if held and not np.isnan(own.means[at]):
         mine, theirs = values(own), np.array([values(s) for s in held.values()])
         unit = theirs.std(axis=1).mean() or np.r_[mine, theirs.ravel()].std() or 1.0
         unit = 1 / len(mine) if column.kind == CATEGORY else unit
@@ -119,6 +128,7 @@ def _shift(
     if change > 0.2:
         span = " to ".join(dict.fromkeys(f"{share:.0%}" for share in (min(usual), max(usual))))
         notes.append(f"{name} is missing in {gaps:.0%} of the target, and {span} of the sources.")
+    new = [level for level, count in unseen.items() if count >= release.least]
     if new:
         notes.append(f"{name} has categories that no source has: {', '.join(new[:5])}.")
     return ColumnShift(
@@ -128,7 +138,8 @@ def _shift(
         dict(zip(held, distances.tolist(), strict=False)),
         facts(own),
         {source: facts(s) for source, s in others.items()},
-        new,
+        new[:100],
+        len(unseen) - len(new),
         factor,
         notes,
     )

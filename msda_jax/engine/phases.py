@@ -24,6 +24,8 @@ class Slot(NamedTuple):
 
 
 class Store(Protocol):
+    inherited: bool  # Whether it has given out work of a release that had no gate.
+
     def load(self, slot: Slot) -> Any | None: ...
     def save(self, slot: Slot, result: Any) -> None: ...
     def discard(self, slot: Slot) -> None: ...
@@ -31,6 +33,8 @@ class Store(Protocol):
 
 class NoStore:
     """For runs that leave nothing on disk."""
+
+    inherited = False
 
     def load(self, slot: Slot) -> None:
         return None

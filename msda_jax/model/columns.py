@@ -22,6 +22,7 @@ from msda_jax.core.columns import (
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import label_name, some
 from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.rows import blocks
 from msda_jax.data.domain import Domain
 
 _MOST_LEVELS = 100
@@ -33,7 +34,8 @@ _ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID|index|uuid)$|[a-z](Id|ID)$")
 def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Schema:
     """Describes a source as it may be shared: a category of under `least` rows goes unnamed."""
     schema, marked = domain.schema, set(map(plain_name, categorical))
-    empty = np.isnan(np.fmax.reduce(domain.x, axis=0).astype(float))
+    held = np.sum([np.sum(~np.isnan(block), axis=0) for block in blocks(domain.x)], axis=0)
+    empty = held < (least if len(domain.x) >= 2 * least else 1)
     columns = list(schema.kinds)
     for j, (name, column) in enumerate(zip(schema.names, columns, strict=True)):
         if empty[j] or column.kind == UNUSED:

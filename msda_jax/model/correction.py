@@ -1,6 +1,7 @@
 """What a few labelled target rows teach a finished model: a Gaussian process on its residuals."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -24,28 +25,38 @@ def common_error(outputs: int) -> float:
     return 0.05 if outputs > 1 else 1.0
 
 
-@stored("Correction", "scaler basis gamma points predictions weights")
+@stored("Correction", "scaler basis gamma centres weights common alike")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Correction(Part):
-    """Holds the labelled rows as [m, r] `points`, with the model's [m, C] `predictions` there."""
+    """Moves a prediction by its doubt, times the sum of three terms.
+
+    Attributes:
+        centres, weights: [m, r] points in `basis`, and the [m, C] change near each.
+        common: [C] the change of every row.
+        alike: [C, C] the change that follows a row's own prediction.
+    """
 
     scaler: Scaler
     basis: np.ndarray
     gamma: float
-    points: np.ndarray
-    predictions: np.ndarray
+    centres: np.ndarray
     weights: np.ndarray
-
-    def covariance(self, z: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """Returns [n, m], for projected rows and their predictions."""
-        near = similarities(z, self.points, self.gamma) + common_error(p.shape[1])
-        if p.shape[1] > 1:
-            near += ALIKE * p @ self.predictions.T
-        return doubt(p)[:, None] * near * doubt(self.predictions)
+    common: np.ndarray
+    alike: np.ndarray
 
     def transform(self, z: np.ndarray, batch: Batch) -> np.ndarray:
-        change = self.covariance(batch.through(self.scaler) @ self.basis, z) @ self.weights
+        near = similarities(batch.through(self.scaler) @ self.basis, self.centres, self.gamma)
+        change = doubt(z)[:, None] * (near @ self.weights + self.common + z @ self.alike)
         return corrected(z, change).astype(z.dtype)
+
+
+def dual_correction(
+    scaler: Scaler, basis: np.ndarray, gamma: float, centres: np.ndarray, p: np.ndarray, dual: Any
+) -> Correction:
+    """Builds it from a process's [m, C] `dual` weights on rows whose predictions are `p`."""
+    weights, outputs = doubt(p)[:, None] * dual, p.shape[1]
+    common, alike = common_error(outputs) * weights.sum(axis=0), ALIKE * p.T @ weights
+    return Correction(scaler, basis, gamma, centres, weights, common, alike * (outputs > 1))
 
 
 def corrected(p: np.ndarray, change: np.ndarray) -> np.ndarray:

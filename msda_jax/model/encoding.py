@@ -5,6 +5,7 @@ import numpy as np
 from msda_jax.core.columns import CATEGORY, UNUSED, Column, Schema, level_key
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import label_values
+from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_shape
 from msda_jax.data.tables.numbers import NO_NUMBER
@@ -106,3 +107,16 @@ def check_index_base(domain: Domain, other: Schema) -> None:
             f"{domain.origin}: counts its columns from {own[0]}, and the sources count from "
             f"{theirs[0]}. Save every svmlight file with the same zero_based."
         )
+
+
+def without_rare_levels(schema: Schema, x: np.ndarray, release: Release) -> np.ndarray:
+    """Gives the commonest level to a few rows whose own is rare or has no name."""
+    x = x.copy() if schema.columns else x
+    for start, column in zip(schema.starts, schema.kinds, strict=False):
+        if column.kind == CATEGORY:
+            block = x[:, start : start + column.width]
+            counts = np.nansum(block, axis=0)
+            rare = np.sum(block[:, counts >= release.least], axis=1) == 0
+            if np.sum(rare := rare & ~np.isnan(block[:, 0])) < release.least <= counts.max():
+                block[rare] = np.eye(column.width)[counts.argmax()]
+    return x

@@ -9,10 +9,10 @@ from collections import Counter
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Schema
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.model.parts import Part
 
@@ -22,7 +22,7 @@ _WIDE = 512  # Above this, a domain with no gaps is not worth a decomposition.
 _FIT_ROUNDS = 3
 FILL_STEPS = 12
 FARTHEST = 3.0  # In asinh units; about ten standard deviations.
-_OUTLIER_SHARE, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE = 0.05, 50, 2000
+_CODE_SHARE, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE = 0.05, 50, 2000
 _BLOCK_CELLS = 2**22
 
 
@@ -78,21 +78,30 @@ def constant_imputer(centre: np.ndarray) -> Imputer:
     return Imputer(centre, zeros, zeros, none, none.T, zeros + np.inf)
 
 
-def fit_imputer(x: np.ndarray, typical: np.ndarray, *, find_outliers: bool = True) -> Imputer:
-    """A column with no value at all is filled from `typical`."""
+def fit_imputer(
+    x: np.ndarray,
+    typical: np.ndarray,
+    release: Release = Release(),
+    reach: np.ndarray | float = 0.0,
+) -> Imputer:
+    """A column with no value at all is filled from `typical`.
+
+    No value within `reach` of its column's centre is an outlier.
+    """
     from sklearn.utils.extmath import randomized_svd  # Slow to import; predicting needs none.
 
-    sample = x[sample_rows(len(x), _FIT_ROWS)].astype(float)
-    sample = np.where(np.isnan(sample).all(axis=0), typical, sample)
-    centre = np.nanmedian(sample, axis=0) if np.isnan(sample).any() else np.median(sample, axis=0)
+    sample = release.rows(release.sample(x, _FIT_ROWS)).astype(float)
+    (centre,) = release.quantiles(sample, [0.5])
+    empty = np.isnan(centre)
+    sample[:, empty] = centre[empty] = typical[empty]
     imputer = constant_imputer(centre)
-    if find_outliers:
-        imputer = dataclasses.replace(imputer, limit=_outlier_limits(x, centre))
+    if np.isfinite(reach).any():
+        imputer = dataclasses.replace(imputer, limit=np.maximum(outlier_limits(x, release), reach))
     missing = imputer.missing(sample)
     sample[missing] = np.nan
     imputer = dataclasses.replace(imputer, spread=np.nanstd(sample - centre, axis=0))
     imputer = dataclasses.replace(imputer, offset=np.nanmean(imputer.scaled(sample), axis=0))
-    rank = min(_MOST_RANK, x.shape[1] // 2, len(sample) // 5)
+    rank = release.rank(sample.shape, min(_MOST_RANK, x.shape[1] // 2))
     if not rank or (x.shape[1] > _WIDE and not missing.any()):
         return imputer
     scaled = imputer.scaled(sample)
@@ -105,18 +114,31 @@ def fit_imputer(x: np.ndarray, typical: np.ndarray, *, find_outliers: bool = Tru
     return imputer
 
 
-def _outlier_limits(x: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Finds values such as 999999, which a wide gap parts from all the rest of their column."""
-    limits, count = np.full(len(centre), np.inf), math.ceil(_OUTLIER_SHARE * len(x))
-    for start in range(0, len(centre) if len(x) >= 10 else 0, step := _BLOCK_CELLS // len(x) + 1):
-        own = slice(start, start + step)
-        distance = np.nan_to_num(abs(x[:, own] - centre[own]))
+def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
+    """Returns how far from its column's median a value must lie to be a slip or a code.
+
+    That is many times as far as any ordinary value. Far values that several rows hold are ordinary
+    too, unless they repeat one code, such as 999999.
+    """
+    limits, count = np.full(x.shape[1], np.inf), math.ceil(_CODE_SHARE * len(x)) + release.least
+    step = _BLOCK_CELLS // len(x) + 1
+    for start in range(0, x.shape[1] if len(x) >= max(2 * count, 20) else 0, step):
+        block = x[:, start : start + step].astype(float)
+        distance = np.nan_to_num(abs(block - release.quantiles(block, [0.5])))
         top = np.sort(np.partition(distance, -count - 1, axis=0)[-count - 1 :], axis=0)
         usual = np.count_nonzero(distance, axis=0) > len(x) / 2
-        bound = top[:-1] * np.where(usual, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE)
+        factor = np.where(usual, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE)
+        higher = np.vstack([top[1:], top[-1] + np.inf])
+        kinds_above = np.cumsum((higher > top)[::-1], axis=0)[::-1] - 1
         # In a mostly constant column, the gap must lie above several ordinary values.
-        wide = (top[1:] > bound) & (np.cumsum(top[:-1] > 0, axis=0) >= np.where(usual, 1, 3))
-        limits[own] = np.where(wide, bound, np.inf).min(axis=0)
+        ordinary = np.cumsum(top > 0, axis=0) >= np.where(usual, 1, 3)
+        below_gap = ordinary & (higher > top * factor) & (kinds_above < release.least)
+        # The limit rests on several ordinary values, and on none of the largest.
+        last = np.argmax(below_gap, axis=0)[None]
+        end = np.minimum(last, count + 1 - release.least)
+        window = np.take_along_axis(top, np.maximum(end - np.arange(release.least)[:, None], 0), 0)
+        found = window.mean(axis=0) * factor
+        limits[start : start + step] = np.where(below_gap.any(axis=0) & (found > 0), found, np.inf)
     return limits
 
 
@@ -129,8 +151,8 @@ def outlier_notices(
         return []
     row, slot = cells[0]
     name = schema.names[np.searchsorted(schema.starts, slots[slot], side="right") - 1]
-    value = float(x[row, slot])
-    return [Cause.OUTLIERS(place=domain.place(row), column=name, value=value, count=len(cells))]
+    first = f"The first is at {domain.place(row)}, column {name!r}: {x[row, slot]:g}."
+    return [Cause.OUTLIERS(origin=domain.origin, column=name, count=len(cells), private=first)]
 
 
 def missing_counts(schema: Schema, x: np.ndarray, slots: np.ndarray) -> Counter[str]:

@@ -82,3 +82,9 @@ class Forest(Part):
         for leaves in ~nodes.reshape(len(self.roots), -1):
             total += self.values[leaves]
         return total / len(self.roots)
+
+
+def nystrom_whitening(landmarks: np.ndarray, gamma: float) -> np.ndarray:
+    """Turns similarities to the landmarks into features whose products are near the kernel."""
+    values, vectors = np.linalg.eigh(similarities(landmarks, landmarks, gamma))
+    return vectors[:, values > 1e-4] / np.sqrt(values[values > 1e-4])

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from msda_jax.core.architecture import Architecture, Variables
-from msda_jax.core.arrays import pad_rows, positions, sample_rows, widened
+from msda_jax.core.arrays import pad_rows, positions, widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 from msda_jax.model.forward import forward
 from msda_jax.model.learners import probabilities_of
 from msda_jax.model.parts import Batch, Predictor
@@ -70,17 +71,21 @@ class Member(Predictor):
     def embeddings(self, x: np.ndarray) -> np.ndarray:
         return self.outputs(x)[0]
 
-    def calibrated(self, x: np.ndarray) -> "Member":
+    def calibrated(self, x: np.ndarray, release: Release = Release()) -> "Member":
         """Returns this member with the batch-norm statistics of the unscaled rows `x`."""
-        if not self.architecture.widths:
+        if not self.architecture.widths or len(x) < release.least:
             return self
-        x = self.scaler(x, sample_rows(len(x), _CALIBRATION_ROWS))
+        sample = self.scaler.picked(release.sample(x, _CALIBRATION_ROWS))
+        x = dataclasses.replace(self.scaler, columns=None)(release.rows(sample))
         if self.architecture.encoder:
             repeated = np.resize(x, (_CALIBRATION_ROWS, x.shape[1]))
             stats = _with_jax().batch_stats(self.architecture, self.variables, repeated)
         else:
             stats = forward(self.variables, x, own_stats=True)[2]
         return dataclasses.replace(self, variables={**self.variables, "batch_stats": stats})
+
+    def calibrated_to(self, target: Target) -> "Member":
+        return self.calibrated(target.view(self.source), target.release)
 
     def shaped_as(self, architecture: Architecture) -> Self:
         """Gives a member from a checkpoint its encoder's code back."""
@@ -160,7 +165,9 @@ def rescaled(member: Member, target: Target) -> Member:
     """Returns the member with its scaling refitted on the target."""
     if member.scaler.kind == "none":
         return member
-    scaler = fit_scaler(member.scaler.picked(target.view(member.source)), member.scaler.kind)
+    scaler = fit_scaler(
+        member.scaler.picked(target.view(member.source)), member.scaler.kind, target.release
+    )
     # The model has learnt nothing about a column that was constant at its source.
     used = member.scaler.factor > 0
     scaler = dataclasses.replace(

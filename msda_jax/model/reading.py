@@ -9,6 +9,7 @@ from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.notices import Notice
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.model.columns import check_names
@@ -26,6 +27,7 @@ class Reading:
         per_source: Whether the target came as one file for each source.
         imputer: Fills missing cells as the target's were. Without one, rows fill their own.
         typical: The sources' mean of each encoded column, for one that the rows lack.
+        reach: How far from a column's centre the sources show that values may lie.
     """
 
     schema: Schema
@@ -34,6 +36,7 @@ class Reading:
     per_source: bool = False
     imputer: Imputer | None = None
     typical: np.ndarray | None = None
+    reach: np.ndarray | float = 0.0
 
     @property
     def has_views(self) -> bool:
@@ -42,7 +45,7 @@ class Reading:
         apart = len({e.backbone for e in extractors}) > 1 or any(e.tuned for e in extractors)
         return self.per_source or apart
 
-    def encode(self, domain: Domain) -> "Encoded":
+    def encode(self, domain: Domain, release: Release = Release()) -> "Encoded":
         schema = self.schema
         notices = (
             [] if domain.sparse else check_names(domain.origin, domain.schema, schema, strict=True)
@@ -51,9 +54,11 @@ class Reading:
         slots = np.arange(x.shape[1])
         absent = tuple(np.flatnonzero(np.isnan(np.fmax.reduce(x, axis=0).astype(float))).tolist())
         typical = np.zeros(len(slots)) if self.typical is None else self.typical
-        imputer = self.imputer or fit_imputer(x, typical, find_outliers=domain.backbone is None)
+        imputer = self.imputer or fit_imputer(
+            x, typical, release, np.inf if domain.backbone else self.reach
+        )
         notices += outlier_notices(domain, schema, x, imputer, slots)
-        target = Target(domain.name, imputer(x), absent=absent)
+        target = Target(domain.name, imputer(x), absent=absent, release=release)
         return Encoded(target, domain, imputer, tuple(notices), missing_counts(schema, x, slots))
 
 

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 from msda_jax.model.parts import Part
 
 _FIT_ROWS = 16384
@@ -55,13 +55,15 @@ class Scaler(Part):
         return Scaler(*parts, self.gain, self.kind)
 
 
-def fit_scaler(x: np.ndarray, scaling: str) -> Scaler:
+def fit_scaler(x: np.ndarray, scaling: str, release: Release = Release()) -> Scaler:
     """Fits "robust", "standard" or "none" scaling. Constant columns become zero."""
-    sample = x[sample_rows(len(x), _FIT_ROWS)].astype(float)
     zeros = np.zeros(x.shape[1], np.float32)
+    if len(x) < release.least:
+        return Scaler(zeros, zeros, zeros, 1.0, scaling)
+    sample = release.rows(release.sample(x, _FIT_ROWS))
     if scaling == "none":
-        return Scaler(sample.mean(axis=0), np.ones(x.shape[1]), zeros, 1.0, scaling)
-    centre = np.median(sample, axis=0)
+        return Scaler(sample.mean(axis=0, dtype=float), np.ones(x.shape[1]), zeros, 1.0, scaling)
+    (centre,) = release.quantiles(sample, [0.5])
     spread = (sample - centre).std(axis=0)
     varies = spread > 1e-13 * np.abs(centre)
     factor = varies / np.where(varies, spread, 1.0)
@@ -71,7 +73,8 @@ def fit_scaler(x: np.ndarray, scaling: str) -> Scaler:
     return dataclasses.replace(scaler, offset=scaled.mean(axis=0), gain=gain)
 
 
-def label_scale(values: np.ndarray) -> tuple[float, float]:
+def label_scale(values: np.ndarray, release: Release = Release()) -> tuple[float, float]:
+    values = np.nan_to_num(release.censored(values[:, None]))
     return float(values.mean()), float(values.std()) or 1.0
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 from msda_jax.model.parts import Batch, Part
 from msda_jax.model.scaling import Scaler, fit_scaler
 
@@ -17,7 +18,6 @@ SAME_ROW = 1 - 5e-6  # A row is not its own neighbour, and nor are its copies.
 _TIE = 1e-6  # Copies of a row lie exactly at a reach, where rounding would decide their link.
 _BLOCK_ROWS = 1024
 SHARPNESS = 3  # Keeps neighbours from overruling a row that the model is sure of.
-_SWEEPS = 10
 
 
 @stored("Neighbourhood", "scaler basis height anchors reach")
@@ -28,7 +28,7 @@ class Neighbourhood:
     Attributes:
         basis: [d, r] principal directions of the scaled rows.
         height: How far rows are lifted before they are scaled to unit length.
-        anchors: [m, r + 1] the points.
+        anchors: [m, r + 1] the points. In a stored model, each is the centre of several rows.
         reach: [m] the similarity above which a row is one of an anchor's nearest.
     """
 
@@ -66,10 +66,10 @@ def _reach(similarity: np.ndarray) -> np.ndarray:
     return nearest[:, count - 1 : count + 1].mean(axis=1)
 
 
-def fit_neighbourhood(x: np.ndarray) -> Neighbourhood:
+def fit_neighbourhood(x: np.ndarray, release: Release) -> Neighbourhood:
     from sklearn.utils.extmath import randomized_svd  # Slow to import; predicting needs none.
 
-    scaler = fit_scaler(x, "robust")
+    scaler = fit_scaler(x, "robust", release)
     scaled = scaler(x)
     basis = randomized_svd(scaled, min(_DIRECTIONS, *x.shape), n_iter=4, random_state=0)[2].T
     height = 0.5 * float(np.linalg.norm(scaled)) / len(x) ** 0.5 or 1.0
@@ -95,13 +95,3 @@ class Smoother(Part):
         own = p**SHARPNESS
         mixed = own / own.sum(axis=1, keepdims=True) + self.strength * (links @ self.probabilities)
         return mixed / mixed.sum(axis=1, keepdims=True)
-
-
-def fit_smoother(
-    neighbourhood: Neighbourhood, links: Links, p: np.ndarray, strength: float
-) -> Smoother:
-    """Spreads the anchors' predictions `p` along their own `links`."""
-    smoother = Smoother(neighbourhood, p, strength)
-    for _ in range(_SWEEPS):
-        smoother = dataclasses.replace(smoother, probabilities=smoother.mix(links, p))
-    return smoother

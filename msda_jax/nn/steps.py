@@ -64,7 +64,8 @@ def cross_entropy(logits: Array, y: Array, known: Array, smoothing: Array | floa
     A client without a class thus leaves its score alone and does not learn to suppress it.
     """
     log_p = jnp.where(known, jax.nn.log_softmax(jnp.where(known, logits, -1e9)), 0.0)
-    wanted = (1 - smoothing) * jax.nn.one_hot(y, len(known)) + smoothing * known / known.sum()
+    y = jax.nn.one_hot(y, len(known)) if y.ndim == 1 else y
+    wanted = (1 - smoothing) * y + smoothing * known / known.sum()
     return -jnp.sum(wanted * log_p, axis=1).mean()
 
 
@@ -77,9 +78,9 @@ def supervised_step(
 ) -> Step:
     """Trains on labelled rows: SMUDA's source phase, and a CMDA-OT client.
 
-    `update(state, x, y)` takes [n, d] rows and [n] class indices. A fourth argument may give a
-    [C] mask of the classes that this source has. If `y` holds floats it is a regression, with one
-    logit and a squared error.
+    `update(state, x, y)` takes [n, d] rows, and [n] class indices or [n, C] probabilities. A fourth
+    argument may give a [C] mask of the classes that this source has. If `y` holds [n] floats it is
+    a regression, with one logit and a squared error.
 
     Args:
         apply: `(params, x) -> ([n, k] embeddings, [n, C] logits)`.
@@ -92,7 +93,7 @@ def supervised_step(
     def loss(params: Tree, carry: Tree, x: Array, y: Array, known: Array | None = None) -> Any:
         (_, logits), carry = apply(params, carry, x) if has_carry else (apply(params, x), carry)
         chex.assert_shape(logits, (len(y), None))
-        if jnp.issubdtype(y.dtype, jnp.floating):
+        if y.ndim == 1 and jnp.issubdtype(y.dtype, jnp.floating):
             chex.assert_shape(logits, (None, 1))
             value = jnp.mean((logits[:, 0] - y) ** 2)
             return value, (carry, {"squared_error": value})

@@ -1,6 +1,7 @@
 """The source's side of CMDA-OT. The same functions serve a local run and a remote site."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,6 @@ from msda_jax.core.problem import SAMPLE_ROWS, Source
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import Supervised
-from msda_jax.model.member import Member
 from msda_jax.model.scaling import Scaler
 from msda_jax.nn.network import Network, initial_variables, lane_bytes
 from msda_jax.ops.hierarchical import match_groups
@@ -32,49 +32,39 @@ class ServerMessage:
     """What the target's side tells every source.
 
     Attributes:
-        rows: The target's rows, scaled.
-        validation: Its validation rows, scaled.
-        groups: Each validation row's cluster at first; after the vote, its class. In
-            regression, its label on the `label` scale.
+        rows: The target's rows or the centres of groups of them, scaled.
         label: The centre and spread of all the sources' labels, in regression.
-        digest: Stands for `scaler` and `rows` in fingerprints.
+        clusters: The cluster of each of `rows`, or -1.
+        shares: The class shares of the validation rows.
     """
 
     classes: tuple[str, ...]
     scaler: Scaler
     rows: np.ndarray
-    validation: np.ndarray
-    groups: np.ndarray
     config: ConfigDict
     seed: int
-    digest: str
-    encoder: Encoder | None = None
     label: tuple[float, float] | None = None
+    clusters: np.ndarray | None = None
+    shares: np.ndarray | None = None
+    encoder: Encoder | None = None
 
     @property
     def architecture(self) -> Architecture:
         widths = (self.encoder.width,) if self.encoder else self.config.client.widths
-        return Architecture(
-            self.rows.shape[1], widths, len(self.classes) or 1, encoder=self.encoder
-        )
+        outputs = len(self.classes) or 1
+        return Architecture(self.rows.shape[1], widths, outputs, encoder=self.encoder)
 
     @property
     def start(self) -> Variables:
         return initial_variables(self.architecture, key_for(self.seed, "shared start"))
 
-    def score(self, variables: Variables, classes: Sequence[str]) -> float:
-        """Returns a model's accuracy on the validation rows, if it may predict only `classes`."""
-        member = Member("", self.classes, self.architecture, self.scaler.identity(), variables)
-        if self.label:  # Like an accuracy, this lies between 0 and 1.
-            found = dataclasses.replace(member, label=(0.0, 1.0)).outputs(self.validation)[1]
-            return float(1 / (1 + np.mean((found[:, 0] - self.groups) ** 2)))
-        p = member.outputs(self.validation)[1] * np.isin(self.classes, classes)
-        return float(np.mean(p.argmax(axis=1) == self.groups))
+    @functools.cached_property
+    def digest(self) -> str:
+        own = self.encoder and self.encoder.digest
+        return fingerprint(self.classes, self.scaler, self.rows, self.seed, self.label, own)
 
     def slot(self, source: Source, phase: str, *settings: Any) -> Slot:
-        shared = (self.digest, self.classes, self.validation, self.groups, self.seed)
-        own = filter(None, [self.encoder and self.encoder.digest, self.label])
-        return Slot(source.name, phase, fingerprint(source.digest, shared, settings, *own))
+        return Slot(source.name, phase, fingerprint(source.digest, self.digest, settings))
 
 
 class Task(NamedTuple):
@@ -97,25 +87,28 @@ def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
             source, message, _ = task
             count = len(message.classes)
             own = _groups(source.x, task.labels, count, message.scaler)
-            clusters = _groups(message.validation, message.groups, count, message.scaler.identity())
+            clusters = _groups(
+                message.rows, np.asarray(message.clusters), count, message.scaler.identity()
+            )
             chosen, distance, converged = jax.device_get(match_groups(*own, *clusters))
             yield (
                 index,
                 {"classes": chosen, "distance": float(distance), "converged": bool(converged)},
             )
 
-    return workspace.run([task.message.slot(task.source, "match") for task in tasks], compute)
+    slots = [message.slot(source, "match", message.clusters) for source, message, _ in tasks]
+    return workspace.run(slots, compute)
 
 
 def guess(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
-    """Labels the validation rows for a regression: a ridge, with both domains centred."""
+    """Fits a ridge to centred rows, with which the target labels its validation rows."""
     from sklearn.linear_model import RidgeCV
 
     def one(task: Task) -> dict[str, Any]:
         message, rows = task.message, sample_rows(len(task.source.x), SAMPLE_ROWS)
         x = message.scaler(task.source.x, rows)
         ridge = RidgeCV(np.logspace(-2, 4, 7)).fit(x - x.mean(axis=0), task.labels[rows])
-        return {"values": ridge.predict(message.validation - message.rows.mean(axis=0))}
+        return {"kernel": ridge.coef_, "bias": float(ridge.intercept_)}
 
     slots = [task.message.slot(task.source, "guess") for task in tasks]
     return workspace.run(slots, lambda missing: enumerate(one(tasks[i]) for i in missing))
@@ -126,19 +119,19 @@ def _groups(
 ) -> tuple[np.ndarray, np.ndarray]:
     size = int(np.clip(2048 // count, 8, _GROUP_ROWS))
     groups, mask = np.zeros((count, size, x.shape[1]), np.float32), np.zeros((count, size), bool)
-    for label in np.unique(labels):
+    for label in np.unique(labels[labels >= 0]):
         rows = np.flatnonzero(labels == label)
         rows = rows[sample_rows(len(rows), size)]
         groups[label, : len(rows)], mask[label, : len(rows)] = scaler(x, rows), True
     return groups, mask
 
 
-def choose_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
-    """Transports each source and reports whether it keeps the result. The rows stay behind."""
-    return [result["reply"] for result in _chosen_rows(tasks, workspace)]
+def probe(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+    """Returns a model of each source's own rows, and of each transport, for the target to score."""
+    return [result["reply"] for result in _transported(tasks, workspace)]
 
 
-def _chosen_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+def _transported(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
     slots = [
         message.slot(
             source,
@@ -146,6 +139,7 @@ def _chosen_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, 
             message.config.transport,
             message.config.client,
             message.config.compute.matmul,
+            message.shares,
         )
         for source, message, _ in tasks
     ]
@@ -161,10 +155,13 @@ def _chosen_rows(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, 
             for option in own
         ]
         models = iter(_trained(jobs, workspace, "Scoring transports"))
-        for i, (task, grid, own) in enumerate(zip(wanted, grids, options, strict=True)):
-            result = _decide(task, grid, own, [next(models)["variables"] for _ in own])
-            result["reply"]["fingerprint"] = slots[missing[i]].fingerprint
-            yield i, result
+        for i, (grid, (_, *own)) in enumerate(zip(grids, options, strict=True)):
+            pairs = [(move, done) for move, done in zip(grid, own, strict=True) if done]
+            reply = {
+                "models": [next(models)["variables"] for _ in range(1 + len(own))],
+                "grid": [{"epsilon": m.epsilon, "eta": m.eta, **done.solver} for m, done in pairs],
+            }
+            yield i, {"rows": [None, *(done.x for _, done in pairs)], "reply": reply}
 
     return workspace.run(slots, compute)
 
@@ -175,10 +172,8 @@ def _moves(task: Task) -> list[Move]:
     if settings.keep == "never":
         return []
     counts = np.bincount(source.y)
-    found = counts + 0.0
-    if message.classes:
-        found = np.bincount(message.groups, minlength=len(message.classes)) + 0.5
-        found = found[positions(source.classes, message.classes)]
+    shares = message.shares
+    found = counts if shares is None else shares[positions(source.classes, message.classes)]
     mix = settings.estimate_prior
     mass = (mix * found / found.sum() + (1 - mix) * counts / counts.sum()) / counts
     key = key_for(message.seed, source.name, "blocks")
@@ -188,30 +183,16 @@ def _moves(task: Task) -> list[Move]:
     ]
 
 
-def _decide(
-    task: Task, grid: Sequence[Move], options: Sequence[Any], models: Sequence[Variables]
-) -> dict[str, Any]:
-    """Picks among the original rows, which come first, and each transport of the grid."""
-    original, *scores = (task.message.score(model, task.source.classes) for model in models)
-    tried = [
-        {"epsilon": move.epsilon, "eta": move.eta, "score": score, **moved.solver}
-        for move, score, moved in zip(grid, scores, options[1:], strict=True)
-    ]
-    report: dict[str, Any] = {"kept": False, "score_original": original, "score_transported": None}
-    rows = None
-    if tried:
-        best = int(np.argmax(scores))
-        kept = task.message.config.transport.keep == "always" or scores[best] > original
-        report |= {"kept": kept, "score_transported": scores[best], "solver": tried[best]}
-        rows = options[1 + best].x if kept else None
-    return {"rows": rows, "reply": {"report": report | {"grid": tried}, "unadapted": models[0]}}
-
-
 def train_round(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
-    """Trains each client from the model in its payload."""
+    """Trains each client from the model in its payload, on the rows that the target chose."""
     jobs = [
-        client_job(task, chosen["rows"], task.payload["variables"], task.payload["round"])
-        for task, chosen in zip(tasks, _chosen_rows(tasks, workspace), strict=True)
+        client_job(
+            task,
+            own["rows"][task.payload["rows"]],
+            task.payload["variables"],
+            task.payload["round"],
+        )
+        for task, own in zip(tasks, _transported(tasks, workspace), strict=True)
     ]
     return _trained(jobs, workspace, f"Round {tasks[0].payload['round']}")
 
@@ -268,6 +249,6 @@ def learning_rate(message: ServerMessage) -> float:
 ANSWERS: dict[str, Callable[[Sequence[Task], Workspace], list[dict[str, Any]]]] = {
     "match": match,
     "guess": guess,
-    "transport": choose_rows,
+    "transport": probe,
     "train": train_round,
 }

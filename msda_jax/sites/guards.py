@@ -1,5 +1,6 @@
 """What a source checks about its own rows before anything made from them leaves it."""
 
+import dataclasses
 import itertools
 import math
 import warnings
@@ -55,7 +56,9 @@ def guard_small_classes(source: Source, origin: str, least: int, policy: str) ->
         return source
     kept, renumbered = large[source.y], np.cumsum(large, dtype=np.int32) - 1
     classes = tuple(name for name, stays in zip(source.classes, large, strict=True) if stays)
-    return Source(source.name, source.x[kept], renumbered[source.y[kept]], classes)
+    return dataclasses.replace(
+        source, x=source.x[kept], y=renumbered[source.y[kept]], classes=classes
+    )
 
 
 def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:

@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
+from msda_jax.core.arrays import group
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Source, Summarised
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
 
 _MOST_RANK = 32
-_ROWS_PER_DIRECTION = 4  # Directions as many as the rows would span those rows.
 _MOST_NUMBERS = 2**24
 _FIT_ROWS = 2048
 _LEAST_DRAWN, _MOST_DRAWN = 400, 4096
@@ -37,36 +37,47 @@ class Moments:
     slots: np.ndarray | None = None
 
 
-def _factors(z: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _factors(z: np.ndarray, most: int, release: Release) -> tuple[np.ndarray, np.ndarray]:
     """Returns the [r, d] leading factors of centred rows, and the rows without them."""
     from sklearn.utils.extmath import randomized_svd
 
-    if not (rank := min(most, z.shape[1], len(z) // _ROWS_PER_DIRECTION)):
+    if not (rank := release.rank(z.shape, most)):
         return z[:0], z
     _, singular, directions = randomized_svd(z, rank, random_state=0)
     return directions * singular[:, None] / len(z) ** 0.5, z - z @ directions.T @ directions
 
 
+def released_by_class(source: Source) -> Source:
+    """A value that is common in a source may be one row's within its class."""
+    source = source.released
+    x = source.x.copy()
+    for rows in map(np.array, group(source.y.tolist())):
+        if len(rows) >= source.release.least:
+            x[rows] = source.release.rows(x[rows])
+    return dataclasses.replace(source, x=x)
+
+
 def fit_moments(source: Source) -> Moments:
-    scaler, groups = fit_scaler(source.own.x, "robust"), len(source.counts)
+    slots, source, release = source.columns, released_by_class(source.own), source.release
+    scaler, groups = fit_scaler(source.x, "robust", release), len(source.counts)
     label = None if source.values is None else label_scale(source.values)
     width = len(scaler.centre) + bool(label)
     rank = min(_MOST_RANK, width, _MOST_NUMBERS // (groups * width))
     means, own, rests = np.zeros((groups, width), "f"), np.zeros((groups, rank, width), "f"), []
-    for group in range(groups):
-        rows = np.flatnonzero(source.y == group)
-        rows = rows[sample_rows(len(rows), _FIT_ROWS)]
-        z = scaler(source.own.x, rows)
+    for i in range(groups):
+        rows = np.flatnonzero(source.y == i)
+        rows = release.sample(rows, _FIT_ROWS)
+        z = scaler(source.x, rows)
         if source.values is not None and label:
             z = np.c_[z, (source.values[rows] - label[0]) / label[1]]
-        means[group] = z.mean(axis=0)
-        factors, rest = _factors(z - means[group], rank)
-        own[group, : len(factors)] = factors
+        means[i] = z.mean(axis=0)
+        factors, rest = _factors(z - means[i], rank, release)
+        own[i, : len(factors)] = factors
         rests.append(rest)
-    shared, rest = _factors(np.vstack(rests), 2 * _MOST_RANK)
+    shared, rest = _factors(np.vstack(rests), 2 * _MOST_RANK, release)
     parts = np.split(rest, np.cumsum(list(map(len, rests)))[:-1])
     noise = np.array([part.std(axis=0) for part in parts], "f")
-    return Moments(scaler, label, means, own, shared.astype("f"), noise, source.columns)
+    return Moments(scaler, label, means, own, shared.astype("f"), noise, slots)
 
 
 def drawn_source(
@@ -76,11 +87,11 @@ def drawn_source(
     rng, counts = np.random.default_rng(key_for(seed, source.name, "moments")), source.counts
     total = np.clip(counts.sum(), _LEAST_DRAWN, _MOST_DRAWN)
     parts = []
-    for group, count in enumerate(np.ceil(counts * total / counts.sum()).astype(int)):
-        factors = np.vstack([moments.own[group], moments.shared])
+    for i, count in enumerate(np.ceil(counts * total / counts.sum()).astype(int)):
+        factors = np.vstack([moments.own[i], moments.shared])
         z = rng.normal(size=(count, len(factors))) @ factors
-        z += rng.normal(size=z.shape) * moments.noise[group]
-        parts.append(z - z.mean(axis=0) + moments.means[group])
+        z += rng.normal(size=z.shape) * moments.noise[i]
+        parts.append(z - z.mean(axis=0) + moments.means[i])
     y, z = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))), np.vstack(parts)
     scaler, label = moments.scaler, moments.label
     x = np.tile(fill.astype(float), (len(z), 1))
@@ -88,4 +99,4 @@ def drawn_source(
     unscaled = np.sinh(z[:, : len(spread)] / scaler.gain + scaler.offset) * spread + scaler.centre
     x[:, slice(None) if moments.slots is None else moments.slots] = unscaled
     values = label[0] + label[1] * z[:, -1] if label else None
-    return Source(source.name, x, y, source.classes, values)
+    return Source(source.name, x, y, source.classes, values, release=Release(1))

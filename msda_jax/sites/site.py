@@ -17,7 +17,7 @@ from msda_jax.sites.moments import Moments
 @stored(
     "Site",
     "member gmm counts error gmm_distance curves trained_as",
-    optional="moments unlearnable",
+    optional="moments unlearnable ungated",
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Site:
@@ -30,6 +30,7 @@ class Site:
         trained_as: Its name when trained. Keys derive from it, so renaming a bundle is harmless.
         moments: Its class Gaussians in the input space, if it chose to share them.
         unlearnable: True if its labels follow no pattern in its rows.
+        ungated: True if a release that had no gate exported it.
     """
 
     member: Member
@@ -41,6 +42,7 @@ class Site:
     trained_as: str
     moments: Moments | None = None
     unlearnable: bool | None = None
+    ungated: bool | None = None
 
     @property
     def name(self) -> str:

@@ -30,10 +30,13 @@ _DISTANCE_ROWS = 1024
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SiteRequest:
+    """`soft_labels` [n, outputs] are trained on in place of the source's own."""
+
     source: Source
     config: ConfigDict
     seed: int
     encoder: Any = None
+    soft_labels: np.ndarray | None = None
 
     @functools.cached_property
     def architecture(self) -> Architecture:
@@ -51,6 +54,7 @@ class SiteRequest:
         c, encoder = self.config, self.architecture.encoder
         parts = (self.source.digest, self.seed, c.scaling, c.network, c.source, c.compute.matmul)
         own = [encoder.digest] if encoder else []
+        own += [] if self.soft_labels is None else [fingerprint(self.soft_labels)]
         return Slot(self.source.name, "train", fingerprint(*parts, *own))
 
 
@@ -74,28 +78,37 @@ def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Sit
 
 
 @compilation_cache()
-def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
-    def fit_models(missing: list[int]) -> Iterator[tuple[int, Any]]:
+def train_networks(requests: Sequence[SiteRequest], workspace: Workspace) -> list[dict[str, Any]]:
+    """Returns each request's `member` and its `curves`."""
+
+    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
         wanted = [requests[i] for i in missing]
-        scalers = [fit_scaler(r.source.x, r.config.scaling) for r in wanted]
-        jobs = [source_job(r, scaler) for r, scaler in zip(wanted, scalers, strict=True)]
+        sources = [request.source for request in wanted]
+        pairs = zip(wanted, sources, strict=True)
+        scalers = [fit_scaler(s.x, r.config.scaling, s.release) for r, s in pairs]
+        jobs = list(map(source_job, wanted, scalers))
         for i, (params, carry, curves) in train(jobs, workspace, "Training sources"):
-            source, shape = wanted[i].source, wanted[i].architecture
+            source, shape = sources[i], wanted[i].architecture
             variables = {"params": carry.get("best", params), "batch_stats": carry["batch_stats"]}
             member = Member(
                 source.name, source.classes, shape, scalers[i], variables, _label(source)
             )
-            yield i, {"member": member.calibrated(source.x), "curves": curves}
+            yield i, {"member": member.calibrated(source.x, source.release), "curves": curves}
 
+    models = workspace.run([request.slot for request in requests], compute)
+    return [
+        model | {"member": model["member"].shaped_as(request.architecture)}
+        for model, request in zip(models, requests, strict=True)
+    ]
+
+
+@compilation_cache()
+def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
     def fit_gmms(missing: list[int]) -> Iterator[tuple[int, Any]]:
         for index, i in enumerate(missing):
             yield index, _summarise(requests[i], models[i]["member"])
 
-    slots = [request.slot for request in requests]
-    models = [
-        model | {"member": model["member"].shaped_as(request.architecture)}
-        for model, request in zip(workspace.run(slots, fit_models), requests, strict=True)
-    ]
+    models, slots = train_networks(requests, workspace), [request.slot for request in requests]
     gmm_slots = [
         Slot(slot.source, "gmm", fingerprint(slot, request.config.gmm))
         for slot, request in zip(slots, requests, strict=True)
@@ -110,7 +123,7 @@ def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[S
 
 
 def _label(source: Source) -> tuple[float, float] | None:
-    return None if source.values is None else label_scale(source.values)
+    return None if source.values is None else label_scale(source.values, source.release)
 
 
 def training_labels(source: Source, label: tuple[float, float] | None) -> np.ndarray:
@@ -128,7 +141,8 @@ def source_job(request: SiteRequest, scaler: Scaler) -> Job:
     def data() -> dict[str, Any]:
         y = training_labels(source, _label(source))
         known = np.ones(architecture.classes, bool)
-        arrays = {"x": scaler(source.x, rows), "y": y[rows], "known": known}
+        wanted = y if request.soft_labels is None else request.soft_labels
+        arrays = {"x": scaler(source.x, rows), "y": wanted[rows], "known": known}
         if len(held):
             repeated = np.resize(held, HOLDOUT_ROWS)
             arrays |= {"held_x": scaler(source.x, repeated), "held_y": y[repeated]}

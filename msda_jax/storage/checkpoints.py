@@ -22,6 +22,7 @@ class Checkpoints:
 
     def __init__(self, run: Path, upload: Callable[[], None] = lambda: None) -> None:
         self.run, self.root, self.upload = run, run.resolve() / "checkpoints", upload
+        self.inherited = False
 
     def folder(self, source: str | None) -> Path:
         if source is None:
@@ -45,6 +46,7 @@ class Checkpoints:
         try:
             header = _orbax().metadata(path).custom_metadata
             version, arrays = header.get("version", 1), _orbax().restore(path)
+            self.inherited |= version < migrate.FIRST_GATED
             return migrate.opened("phase", version, header["contents"], arrays)
         except Exception as error:  # Orbax and its back ends share no error type.
             warnings.warn(f"{path} is unreadable and will be recomputed: {error}", stacklevel=2)

@@ -10,6 +10,7 @@ from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.records import rebuilt
 from msda_jax.data.options import ReadOptions
+from msda_jax.model.correction import Correction, dual_correction
 from msda_jax.model.decision import DEFAULT_COVERAGE, Decision
 from msda_jax.model.ensemble import Ensemble, networks_in
 from msda_jax.model.filling import Imputer, constant_imputer
@@ -17,9 +18,12 @@ from msda_jax.model.parts import Part, Pipeline, Predictor, followed
 from msda_jax.model.reading import Reading
 from msda_jax.model.refinement import Temperature
 from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
+from msda_jax.model.smoothing import Smoother
+from msda_jax.sites.site import Site
 from msda_jax.storage import trees
 
 VERSION = 3
+FIRST_GATED = 3
 
 
 def check_version(found: int, origin: object) -> None:
@@ -65,12 +69,20 @@ def _pooled(
     return Ensemble(classes, tuple(members), shares if len(shares) else np.ones(len(members)))
 
 
+def _correction(
+    scaler: Scaler, basis: Any, gamma: float, points: Any, predictions: Any, weights: Any
+) -> Correction:
+    return dual_correction(scaler, basis, gamma, points, predictions, weights)
+
+
 _CHANGED: dict[str, Callable[..., Any]] = {
     "Ensemble": _ensemble,
     "Frame": _frame,
     "Vote": dict,
     "Pooled": _pooled,
     "Calibration": dict,
+    "Correction": _correction,
+    "Site": lambda **fields: Site(**fields, ungated=True),
 }
 
 
@@ -81,10 +93,13 @@ def _model(
     options = ReadOptions(**reading["options"])
     found: Any = calibration or dict.fromkeys(("correction", "cutoffs", "estimator", "profile"))
     temperature = Temperature(found["power"]) if found.get("power", 1) != 1 else None
+    predictor = followed(ensemble, temperature, found["correction"])
+    held = [len(p.neighbourhood.anchors) for p in predictor.parts if isinstance(p, Smoother)]
+    held += [len(p.centres) for p in predictor.parts if isinstance(p, Correction)]
     return {
-        "predictor": followed(ensemble, temperature, found["correction"]),
+        "predictor": predictor,
         "reading": Reading(**reading | {"options": options, "imputer": imputer}),
-        "notes": notes,
+        "notes": {**notes, "ungated": True, "target_rows_held": max(held, default=0)},
         "decision": Decision(found["cutoffs"], found.get("coverage", DEFAULT_COVERAGE)),
         "estimator": found["estimator"],
         "profile": found["profile"],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from msda_jax.methods.cmda_ot import clusters
-from msda_jax.sites.transport import transport
+from msda_jax.sites import transport
 from tests import toy
 
 
@@ -14,7 +14,7 @@ def run(target=None, validation=None, **overrides):
 
 def test_each_source_accounts_for_its_vote_choice_and_weights():
     summary = run(toy.target(shift=8), transport__epsilon=(0.01, 0.1), transport__eta=(0, 0.1))
-    assert summary["accuracy"] == 1 > summary["unadapted_accuracy"]
+    assert summary["accuracy"] > 0.98 > summary["unadapted_accuracy"]
     assert any(facts["kept"] for facts in summary["sources"].values())
     for facts in summary["sources"].values():
         assert sorted(facts["vote"]) == list(toy.CLASSES)

@@ -28,11 +28,14 @@ def test_adapting_undoes_a_shift_and_the_run_resumes_and_predicts(method, msda, 
     assert toy.table(tmp_path / "new.csv") == rows
 
 
-def test_bundles_equal_rows_and_target_labels_change_nothing(tmp_path):
+def test_bundles_match_rows_and_target_labels_change_nothing(tmp_path):
     for source in SOURCES:
         msda_jax.export(source, tmp_path / f"{source.name}.msda", config="quick")
-    found = toy.adapt(sorted(tmp_path.iterdir()), toy.changed(TARGET, y=None)).predictions.labels
-    np.testing.assert_array_equal(found, toy.adapt(SOURCES, TARGET).predictions.labels)
+    bundles = sorted(tmp_path.iterdir())
+    found = toy.adapt(bundles, toy.changed(TARGET, y=None)).predictions.labels
+    np.testing.assert_array_equal(found, toy.adapt(bundles, TARGET).predictions.labels)
+    from_rows = toy.adapt(SOURCES, TARGET).predictions.labels
+    assert np.std(found - from_rows) < 0.1 * TRUTH.std()
     with pytest.raises(msda_jax.InputError, match="bundle is for regression"):
         toy.adapt(sorted(tmp_path.iterdir()), TARGET, task="classification")
 

@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 import msda_jax
 from msda_jax.core.problem import Source
+from msda_jax.core.release import Release
 from msda_jax.diagnostics.metrics import measure
 from msda_jax.methods.auto.learners import Effort, Labelled, fit_forest
 from msda_jax.model.learners import Forest
@@ -24,7 +25,7 @@ def test_the_stored_forest_is_scikit_learns():
     rng = np.random.default_rng(0)
     z, new = rng.normal(size=(2, 200, 5)).astype("f")
     y = (z[:, 0] > 0) + 2 * (z[:, 1] > 0.5)
-    forest = fit_forest([Labelled(z, y, np.ones(200))], 4, Effort(200, 200, 7), seed=3)
+    forest = fit_forest([Labelled(z, y, np.ones(200))], 4, Effort(200, 200, 7), 3, Release(1))
     theirs = ExtraTreesClassifier(7, min_samples_leaf=2, random_state=3).fit(z, y)
     np.testing.assert_allclose(forest(new), theirs.predict_proba(new), atol=1e-6)
 

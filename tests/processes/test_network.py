@@ -1,4 +1,6 @@
 import contextlib
+import json
+import re
 import socket
 import subprocess
 import threading
@@ -10,6 +12,7 @@ import pytest
 import msda_jax
 from msda_jax.apps.flower.server import _reading
 from msda_jax.core.columns import Schema
+from msda_jax.storage import container, trees
 from tests import toy
 
 
@@ -55,7 +58,7 @@ def test_three_sites_on_real_data_match_the_local_method(federation, real_data, 
         (tmp_path / path.name).write_text("\n".join(path.read_text().splitlines()[::3]))
     target, *sources = sorted(tmp_path.glob("*.csv"))
     federation.keygen(sources)
-    for process in [federation.serve(target), *map(federation.join, sources)]:
+    for process in [federation.serve(target, "--send-rows"), *map(federation.join, sources)]:
         toy.finish(process)
     local = msda_jax.adapt(sources, target, method="cmda-ot").summary
     assert toy.results(tmp_path / "run")["accuracy"] == pytest.approx(local["accuracy"], abs=0.01)
@@ -86,7 +89,8 @@ def test_a_stranger_a_restarted_server_and_a_killed_site(federation, msda, tmp_p
     results = toy.results(tmp_path / "run")
     assert results["weights"] == {"site0": 1, "site1": 0}
     assert results["accuracy"] > 0.95
-    local = toy.adapt(toy.sources(2), toy.target(), "cmda-ot").summary
+    config = toy.config(federation__send="summary")
+    local = toy.adapt(toy.sources(2), toy.target(), "cmda-ot", config=config).summary
     np.testing.assert_allclose(
         *(r["sources"]["site1"]["round_weights"][:2] for r in (results, local))
     )
@@ -172,3 +176,28 @@ def test_joining_guards_a_tiny_class_as_export_does(federation, msda, tmp_path):
     path = toy.write(tmp_path, toy.changed(site, y=["fox", *site.y[1:]]))
     status, _, message = msda(*federation.join_words(path))
     assert (status, "'fox' (1 row)" in message, "--small-classes" in message) == (2, True, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--send-rows"]])
+def test_no_message_holds_a_target_row_unless_asked(flags, federation, msda, tmp_path, monkeypatch):
+    source, target = toy.sources(1)[0], toy.target(shift=3)
+    path, packed, pack = toy.write(tmp_path, source), [], container.pack
+    monkeypatch.setattr(
+        container, "pack", lambda kind, tree: packed.append(tree) or pack(kind, tree)
+    )
+    heard, unpack = [], container.unpack
+    monkeypatch.setattr(
+        container, "unpack", lambda *given: heard.append(unpack(*given)) or heard[-1]
+    )
+    federation.keygen([path])
+    server = federation.serve(toy.write(tmp_path, target), "--config", "quick", *flags)
+    assert msda(*federation.join_words(path))[0] == 0
+    toy.finish(server)
+    assert toy.results(tmp_path / "run")["accuracy"] > 0.95
+    scaled = heard[1].contents["message"]["scaler"](target.x)
+    tables = [
+        a for m in heard for a in trees.split(m.contents).arrays.values() if a.shape[1:] == (6,)
+    ]
+    nearest = min(abs(scaled[:, None] - rows).max(axis=2).min() for rows in tables)
+    assert (nearest < 0.01) == bool(flags)
+    assert not re.search(r'"[0-9a-f]{16,}"', json.dumps(trees.split(packed).outline))

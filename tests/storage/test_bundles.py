@@ -28,7 +28,8 @@ def test_sites_export_and_a_new_process_adapts_without_their_rows(msda, tmp_path
             "adapt", *words, "--config", "quick", "--method", "smuda", "--out", tmp_path / "run"
         )
     )
-    direct = toy.adapt(toy.sources(), toy.target())
+    direct = toy.adapt(bundles, toy.target())
+    assert direct.summary["accuracy"] == toy.adapt(toy.sources(), toy.target()).summary["accuracy"]
     np.testing.assert_array_equal(
         toy.probabilities(tmp_path / "run"), direct.predictions.probabilities
     )

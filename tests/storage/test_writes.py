@@ -9,6 +9,7 @@ import fsspec
 import numpy as np
 import pytest
 
+import msda_jax
 from msda_jax.storage import checkpoints
 from tests import toy
 
@@ -99,7 +100,8 @@ def test_inputs_and_runs_live_in_an_object_store(msda, tmp_path):
     words += ["--method", "smuda", "--config", "quick", "--out"]
     assert f"{bucket}/run/report.html" in msda(*words, f"{bucket}/run")[1]
     assert "Phases: 0 computed" in msda(*words, f"{bucket}/run")[1]
-    expected = toy.adapt(toy.sources(2), toy.target()).predictions.probabilities
+    msda_jax.export(toy.sources(2)[1], bundle := tmp_path / "site1.msda", config="quick")
+    expected = toy.adapt([*toy.sources(1), bundle], toy.target()).predictions.probabilities
     np.testing.assert_array_equal(toy.probabilities(f"{bucket}/run"), expected)
     assert (
         msda("predict", f"{bucket}/run", f"{bucket}/target.csv", "--out", f"{bucket}/p.csv")[0] == 0

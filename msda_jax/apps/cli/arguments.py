@@ -148,7 +148,7 @@ def build_parser() -> Parser:
     )
     p.add_argument("--out", required=True, metavar="FOLDER")
 
-    p = command("serve", "run the target's side of cmda-ot; the sites will see the target's rows")
+    p = command("serve", "run the target's side of cmda-ot; the sites see a summary of the target")
     p.add_argument("--target", required=True, metavar="PATH")
     p.add_argument("--out", required=True, metavar="RUN", help="a new folder, or a run to resume")
     p.add_argument(
@@ -159,6 +159,11 @@ def build_parser() -> Parser:
     )
     p.add_argument("--listen", default=_LOOPBACK, metavar="HOST:PORT", help="default: %(default)s")
     p.add_argument("--validation", metavar="FILE", help="labelled target rows")
+    p.add_argument(
+        "--send-rows",
+        action="store_true",
+        help="show the sites the target's rows, as the paper does",
+    )
     _seconds(p, "--wait", 600, "for all sites to join, before starting with those that have")
     _seconds(p, "--timeout", 3600, "for a connected site's answer")
     _settings(p)

@@ -55,7 +55,7 @@ def demo(args: Namespace) -> None:
         out=args.out,
         progress=True,
     )
-    print(text.run_summary(result.summary, args.out))
+    print(text.run_summary(result.summary, args.out, result.notices))
     print(f"To try other commands on: {penguins}, and digits with a simulated shift in {digits}")
 
 
@@ -78,7 +78,7 @@ def adapt(args: Namespace) -> None:
         progress=True,
     )
     if is_writer():
-        print(text.run_summary(result.summary, args.out))
+        print(text.run_summary(result.summary, args.out, result.notices))
 
 
 def predict(args: Namespace) -> None:
@@ -213,7 +213,7 @@ def serve(args: Namespace) -> None:
         options=options_of(args),
         task=args.task,
     )
-    print(text.run_summary(result.summary, args.out))
+    print(text.run_summary(result.summary, args.out, result.notices))
 
 
 def join(args: Namespace) -> None:

@@ -35,6 +35,7 @@ def pairs_of(items: Sequence[str], flag: str) -> dict[str, str]:
 def config_of(args: Namespace) -> ConfigDict:
     flags = {f"auto.{name}": getattr(args, name, None) for name in ("metric", "budget")}
     flags["auto.pooling"] = False if getattr(args, "no_pooling", False) else None
+    flags["federation.send"] = "rows" if getattr(args, "send_rows", False) else None
     given = {key: value for key, value in flags.items() if value is not None}
     given = pairs_of(args.set, "--set") | given
     if len(method_names()) == len(METHODS):  # Only an installed method is worth a slow import.

@@ -12,6 +12,7 @@ import numpy as np
 
 from msda_jax.core.arrays import group
 from msda_jax.core.errors import InputError
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.records import fields_of
 from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.engine.processes import host_count
@@ -25,12 +26,15 @@ MOMENTS_REVEAL = (
 )
 
 
+_CHECKPOINTS = "Checkpoints (these can hold rows, so keep them to yourself):"
+
+
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
+def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[Notice] = ()) -> str:
     target, phases = summary["target"], summary["phases"]
     task = f"{len(summary['classes'])} classes" if summary["classes"] else "regression"
     lines = [f"{summary['method']} on {target['name']}: {target['rows']} rows, {task}"]
@@ -72,10 +76,15 @@ def run_summary(summary: Mapping[str, Any], out: str | Path) -> str:
     if summary["method"] == "cmda-ot":
         kept = [name for name, facts in summary["sources"].items() if facts.get("kept")]
         lines.append(f"Transported rows kept by: {', '.join(kept) or 'no source'}")
-        lines.append("Note: in cmda-ot every source sees the target's rows.")
+        seen = (
+            "the target's rows"
+            if summary.get("sent", "rows") == "rows"
+            else "centres of the target's rows"
+        )
+        lines.append(f"Note: every source saw {seen}.")
     if shift := summary.get("shift"):
         lines.append(f"Most shifted: {', '.join(c['name'] for c in shift['columns'][:3])}")
-    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    lines += [f"Warning: {text}" for text in [n.in_full for n in notices] or summary["warnings"]]
     lines.append(f"Phases: {phases['computed']} computed, {phases['reused']} reused")
     lines.append(f"Predictions: {os.path.join(out, 'predictions.csv')}")
     lines.append(f"Report: {os.path.join(out, 'report.html')}")
@@ -128,7 +137,19 @@ def describe(path: Path) -> str:
         lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
         lines += [MOMENTS_REVEAL] * (site.moments is not None)
     with container.intact(path):
+        lines += _rows_held(kind, contents)
         return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
+
+
+def _rows_held(kind: str, contents: Any) -> list[str]:
+    """Says what can be read back from a file that an earlier release made."""
+    if kind == "bundle":
+        site = contents["site"]
+        return [f"Warning: {Cause.UNGATED_BUNDLE(source=site.name)}"] if site.ungated else []
+    count = contents["notes"].get("target_rows_held")
+    held = f"holds {count} target rows" if count else "can give away rows that have a rare value"
+    text = f"Warning: made by an earlier release, this model {held}. Adapt again with a new --out."
+    return [text] if contents["notes"].get("ungated") else []
 
 
 def _describe_run(path: Path) -> str:
@@ -143,12 +164,17 @@ def _describe_run(path: Path) -> str:
         state = f"A sweep: {path / 'sweep.csv'}"
     else:
         state = "Unfinished. Run the same command again to resume."
+    if (model := path / run_folder.MODEL).exists():
+        with container.intact(model):
+            state = "\n".join(
+                [state, *_rows_held("model", container.read(model, "model").contents)]
+            )
     folders = [*sorted(path.glob("checkpoints/sources/*")), *path.glob("checkpoints/shared")]
     phases = [
         (f.name, ", ".join(sorted({p.name.partition("-")[0] for p in f.iterdir()})))
         for f in folders
     ]
-    return "\n".join([state, "Checkpoints:", *table(phases)])
+    return "\n".join([state, _CHECKPOINTS, *table(phases)])
 
 
 def _contents(value: Any, name: str) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,7 @@ from msda_jax.api.setups import set_up, with_validation
 from msda_jax.apps.flower.link import Link
 from msda_jax.apps.flower.node import LAST_QUESTION
 from msda_jax.core.columns import Schema, plain_name
-from msda_jax.core.config import flatten
+from msda_jax.core.config import flatten, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
 from msda_jax.core.notices import Cause
@@ -62,6 +62,8 @@ def serve(
 ) -> Result:
     if config.federation.algorithm == "peer-to-peer":
         raise InputError("peer-to-peer averaging runs in one process only: use msda adapt.")
+    if config.federation.send == "default":
+        config = load_config(config, {"federation.send": "summary"})
     # A bad file should fail before the sites are up.
     own = read_views(target, [], options, Schema(0)).get(None)
     link = Link(listening.keys)
@@ -90,7 +92,7 @@ def serve(
             Cause.SITE_ABSENT(source=name) for name in link.nodes if name not in clients
         )
         result = conclude("cmda-ot", setup, outcome)
-        save_result(result, setup.rows.target, workspace, out)
+        save_result(result, setup.problem.target, workspace, out)
         link.ask(LAST_QUESTION, {name: {} for name in link.online()}, _FAREWELL_SECONDS)
     return result
 
@@ -136,9 +138,10 @@ def _converse(
 ) -> Outcome:
     question, first = next(dialogue), True
     while True:
-        message = vars(question.message) | {
-            "config": dict(flatten(question.message.config.to_dict()))
+        message = {
+            f.name: getattr(question.message, f.name) for f in dataclasses.fields(question.message)
         }
+        message["config"] = dict(flatten(question.message.config.to_dict()))
         target_rows = message.pop("rows")
         del message["encoder"]  # No code travels.
         asked = {}
@@ -158,10 +161,10 @@ def _converse(
 def _is_sound(question: Question, answer: dict[str, Any]) -> bool:
     """One site's broken model must not spoil the average."""
     if question.kind == "guess":
-        values = answer["values"]
-        return values.shape == question.message.validation.shape[:1] and np.isfinite(values).all()
+        ridge = np.append(answer["kernel"], answer["bias"])
+        return len(ridge) == question.message.rows.shape[1] + 1 and bool(np.isfinite(ridge).all())
     if question.kind == "match":
         return True
-    model: Any = answer.get("variables", answer.get("unadapted"))
-    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(model))
-    return finite and fits(model, question.message.architecture)
+    models = answer.get("models") or [answer["variables"]]
+    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(models))
+    return finite and all(fits(model, question.message.architecture) for model in models)

@@ -76,10 +76,10 @@ def join(
 ) -> None:
     workspace = Workspace()
     entries = read_sources([source], options)
-    prepared = prepare(entries, [], options, load_config(), 0, workspace, task)
+    prepared = prepare(entries, [], options, load_config(), 0, workspace, task, leaving=True)
     own, *others = prepared.sources
     if others or not isinstance(own, Source):
         raise InputError(f"{source}: a site needs the rows of one domain.")
-    own = guard_small_classes(own, source, load_config().gmm.min_rows, small)
+    own = guard_small_classes(own, source, load_config().gmm.min_rows, small).released
     warn(prepared.notices)
     serve_questions(address, key, certificate, wait, _Site(prepared, own, workspace).answer)

@@ -125,8 +125,8 @@ def _from_text(cells: Any, decimal: str | None, *, categorical: bool) -> Typed:
 def _categories(texts: Sequence[str], codes: np.ndarray) -> Typed:
     keys = list(map(level_key, texts))
     spelling: dict[str, str] = {}
-    for key, text in zip(keys, texts, strict=True):
-        spelling.setdefault(key, label_name(text))
+    for i in np.argsort(-np.bincount(codes, minlength=len(texts)), kind="stable"):
+        spelling.setdefault(keys[i], label_name(texts[i]))
     order = sorted(spelling.keys() - {MISSING})
     place = {key: float(i) for i, key in enumerate(order)}
     values = np.array([place.get(key, np.nan) for key in keys])

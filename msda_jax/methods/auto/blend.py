@@ -12,7 +12,8 @@ from msda_jax.diagnostics.metrics import points
 from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.diagnostics.verdict import Verdict
 from msda_jax.methods.auto.trial import Candidate, Trial
-from msda_jax.model.smoothing import Smoother, fit_smoother
+from msda_jax.model.parts import applied
+from msda_jax.model.smoothing import Smoother
 
 POINTS_PER_TEMPERATURE = 75  # So the default of `auto.temperature`, 0.02, is 1.5 points.
 _METHOD_PRIOR = 3  # Whole methods are the least like the rest, so they add the most to a blend.
@@ -107,5 +108,5 @@ def smooth(trial: Trial, p: np.ndarray, smoothing: float) -> tuple[np.ndarray, S
     """Mixes each prediction with its neighbours', as far as those tend to share a class."""
     if not smoothing or (strength := smoothing * trial.graph.consistency(p)) <= 0:
         return p, None
-    smoother = fit_smoother(trial.graph.neighbourhood, trial.graph.links, p, strength)
-    return smoother.probabilities, smoother
+    smoother = trial.graph.smoother(p, strength)
+    return applied([smoother] if smoother else [], p, trial.graph.sample), smoother

@@ -24,7 +24,13 @@ def _learner(space: str, name: str, trial: Trial) -> Fitted | None:
     if (learner := trial.pool.learner(space, name)) is None:
         return None
     label = trial.pool.portfolio.label
-    parts = (*trial.normalisation(space), learner, *([LabelScale(*label)] if label else []))
+    narrowed = () if name == "linear" else trial.pool.portfolio.spaces[space].projection
+    parts = (
+        *trial.normalisation(space),
+        *narrowed,
+        learner,
+        *([LabelScale(*label)] if label else []),
+    )
     return Fitted(Pipeline(f"pooled/{space}", trial.classes, parts))
 
 

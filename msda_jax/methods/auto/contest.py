@@ -62,7 +62,7 @@ class Contest:
     def _methods_join(self) -> bool:
         """Whole methods take most of the time, and they need classes that form clusters."""
         problem, settings = self.problem, self.problem.config.auto
-        if self.rehearses and not self.folds.folds:
+        if problem.target.too_few or (self.rehearses and not self.folds.folds):
             return False
         if problem.candidates or problem.encoder is not None or problem.discrepancy is not None:
             return True
@@ -78,7 +78,8 @@ class Contest:
 
     def _decide(self) -> tuple[Evidence, Choice, Assessment]:
         if self._decided is None:
-            entered = [c for c in self.table if c.name in self.real.p]
+            few = self.problem.target.too_few
+            entered = [c for c in self.table if c.name in self.real.p and not (few and c.adapts)]
             evidence: Evidence = (
                 Record(self.folds, entered, self.metric)
                 if self.rehearses

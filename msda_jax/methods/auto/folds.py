@@ -67,7 +67,8 @@ def rehearse(problem: Problem, metric: str, workspace: Workspace) -> Folds:
         own = dataclasses.replace(
             problem,
             sources=tuple(s for s in sound if s.name != source.name),
-            target=targets.get(source.name) or Target(source.name, source.x[rows]),
+            target=targets.get(source.name)
+            or Target(source.name, source.x[rows], release=target.release),
         )
         truth = truth_of(source, problem.classes)[rows]
         return Trial(own, problem.classes, truth, record["distance"], p=dict(record["p"]))
@@ -153,7 +154,9 @@ class _Rehearser:
         most = int(np.clip(_FOLD_CELLS // (len(classes) or 1), 200, _FOLD_ROWS))
         rows = rows[sample_rows(len(rows), most)]
         rows = np.resize(rows, max(len(rows), 2))
-        self.targets[source.name] = target = Target(source.name, source.x[rows])
+        self.targets[source.name] = target = Target(
+            source.name, source.x[rows], release=self.problem.target.release
+        )
         pool = Pool(self.portfolio, others, self.light)
         trial = Trial(dataclasses.replace(self.problem, target=target), classes, pool=pool)
         trial.enter(_in_spaces(spaces))

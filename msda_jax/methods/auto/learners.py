@@ -10,9 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from msda_jax.core.arrays import sample_rows
-from msda_jax.model.learners import Forest, KernelRidge, Linear, similarities
+from msda_jax.core.release import Release, centres
+from msda_jax.model.learners import Forest, KernelRidge, Linear, nystrom_whitening, similarities
 
-_LANDMARKS, _ROWS_PER_LANDMARK = 400, 5
+_LANDMARKS = 400
 _RIDGE = 0.5
 _FREE_BIAS = 10.0  # A large constant column is barely penalised.
 _LINEAR_NORM = 10.0  # Inverse penalty times the rows' total variance, so that wide rows get more.
@@ -70,16 +71,23 @@ def fit_linear(parts: Sequence[Labelled], classes: int, effort: Effort) -> Linea
     return Linear(kernel, bias)
 
 
-def fit_forest(parts: Sequence[Labelled], classes: int, effort: Effort, seed: int) -> Forest | None:
+def fit_forest(
+    parts: Sequence[Labelled], classes: int, effort: Effort, seed: int, release: Release
+) -> Forest | None:
     if classes > _MOST_TREE_CLASSES:
         return None
     z, y, weight = _joined(parts, effort.tree_rows)
     if classes:
-        model = ExtraTreesClassifier(effort.trees, min_samples_leaf=2, random_state=seed)
+        model = ExtraTreesClassifier(
+            effort.trees, min_samples_leaf=max(release.least, 2), random_state=seed
+        )
     else:
         tried = min(z.shape[1], 16)
         model = ExtraTreesRegressor(
-            effort.trees, min_samples_leaf=3, max_features=tried, random_state=seed
+            effort.trees,
+            min_samples_leaf=max(release.least, 3),
+            max_features=tried,
+            random_state=seed,
         )
     model.set_params(n_jobs=-1 if len(z) > _THREADED_ROWS else 1)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of many classes.
@@ -109,14 +117,12 @@ def fit_forest(parts: Sequence[Labelled], classes: int, effort: Effort, seed: in
 class KernelFitter:
     """Nystrom kernel ridge. A source's sums are taken once, and every fold adds up its own."""
 
-    def __init__(self, parts: Sequence[Labelled], classes: int) -> None:
+    def __init__(self, parts: Sequence[Labelled], classes: int, release: Release) -> None:
         pool = _joined(parts, 10 * _LANDMARKS).z.astype(float)
         self.gamma = 1 / (float(pool.var(axis=0).sum()) or 1.0)
-        near = similarities(pool[sample_rows(len(pool), _LANDMARKS)], pool, self.gamma)
-        count = min(_ROWS_PER_LANDMARK, len(pool))
-        self.landmarks = pool[np.argpartition(-near, count - 1, axis=1)[:, :count]].mean(axis=1)
-        values, vectors = np.linalg.eigh(similarities(self.landmarks, self.landmarks, self.gamma))
-        self.whitening = vectors[:, values > 1e-4] / np.sqrt(values[values > 1e-4])
+        groups = release.groups(pool, _LANDMARKS)
+        self.landmarks = centres(pool, groups) if groups else 0 * pool[:1]
+        self.whitening = nystrom_whitening(self.landmarks, self.gamma)
         self.classes = classes
         self.sums = list(map(self.sums_of, parts))
 

@@ -50,7 +50,7 @@ def renormalised(trial: Trial) -> Fitted | None:
     """The same networks with the target's scaling and batch statistics."""
     start: Any = _start(trial).unadapted
     target = trial.problem.target
-    members = tuple(rescaled(m, target).calibrated(target.view(m.source)) for m in start.members)
+    members = tuple(rescaled(m, target).calibrated_to(target) for m in start.members)
     return (
         _reweighted(trial, dataclasses.replace(start, members=members)) if start.classes else None
     )

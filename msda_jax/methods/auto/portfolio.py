@@ -8,6 +8,7 @@ import numpy as np
 from msda_jax.core.arrays import positions, sample_rows
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Problem, Source
+from msda_jax.core.release import Release
 from msda_jax.methods.auto.learners import (
     Effort,
     KernelFitter,
@@ -16,12 +17,19 @@ from msda_jax.methods.auto.learners import (
     fit_linear,
     one_hot,
 )
-from msda_jax.methods.auto.normalisation import LINEAR, NORMALISATIONS, Space, fit_space
+from msda_jax.methods.auto.normalisation import (
+    LINEAR,
+    NORMALISATIONS,
+    Space,
+    fit_space,
+    pooled_sample,
+    with_projection,
+)
 from msda_jax.model.parts import Part
 from msda_jax.model.scaling import label_scale
 
 _DISTANCE_ROWS, _REFERENCE_ROWS = 300, 2000
-_POOLED_ROWS = 30_000
+_POOLED_ROWS, _POOLED_CELLS = 30_000, 2**25
 
 
 class Portfolio:
@@ -29,7 +37,8 @@ class Portfolio:
 
     def __init__(self, sources: Sequence[Source], problem: Problem, metric: str) -> None:
         self.classes, self.seed = problem.classes, int(key_for(problem.seed, "trees")[0])
-        picks = [sample_rows(len(s.x), _POOLED_ROWS // len(sources) + 1) for s in sources]
+        most = min(_POOLED_ROWS, _POOLED_CELLS // problem.target.x.shape[1])
+        picks = [sample_rows(len(s.x), most // len(sources) + 1) for s in sources]
         self.names = [source.name for source in sources]
         self.x = [
             s.x if len(rows) == len(s.x) else s.x[rows]
@@ -46,13 +55,22 @@ class Portfolio:
         present = np.setdiff1d(np.arange(problem.target.x.shape[1]), problem.target.absent)
         columns = present if problem.target.absent and len(present) else None
         self.spaces: dict[str, Space] = {}
+        self.whole: dict[str, list[Labelled]] = {}  # Before the projection.
         self.parts: dict[str, list[Labelled]] = {}
         self.kernels: dict[str, KernelFitter] = {}
+        least = max(problem.target.release.least, *(s.release.least for s in sources))
+        self.release = release = Release(least)
+        pooled = pooled_sample(self.x)
         for kind in NORMALISATIONS:
-            self.spaces[kind], rows = fit_space(kind, self.x, columns)
+            space = fit_space(kind, pooled, columns, release)
+            rows = list(map(space, self.x))
+            self.whole[kind] = list(map(Labelled, rows, self.y, self.weights))
+            self.spaces[kind] = space = with_projection(space, rows)
+            for projection in space.projection:
+                rows = list(map(projection, rows))
             self.parts[kind] = list(map(Labelled, rows, self.y, self.weights))
             if kind not in LINEAR:
-                self.kernels[kind] = KernelFitter(self.parts[kind], len(self.classes))
+                self.kernels[kind] = KernelFitter(self.parts[kind], len(self.classes), release)
 
     def prior(self, among: Sequence[int]) -> np.ndarray:
         counts = np.sum(
@@ -102,13 +120,13 @@ class Pool:
         return self._learners[kind, name]
 
     def _fit(self, kind: str, name: str) -> Part | None:
-        whole = self.portfolio
-        parts, classes = [whole.parts[kind][i] for i in self.among], len(whole.classes)
+        portfolio = self.portfolio
+        parts, classes = [portfolio.parts[kind][i] for i in self.among], len(portfolio.classes)
         if name == "linear":
-            return fit_linear(parts, classes, self.effort)
+            return fit_linear([portfolio.whole[kind][i] for i in self.among], classes, self.effort)
         if name == "trees":
-            return fit_forest(parts, classes, self.effort, whole.seed)
-        return whole.kernels[kind].fit([whole.kernels[kind].sums[i] for i in self.among])
+            return fit_forest(parts, classes, self.effort, portfolio.seed, portfolio.release)
+        return portfolio.kernels[kind].fit([portfolio.kernels[kind].sums[i] for i in self.among])
 
     @property
     def prior(self) -> np.ndarray:

@@ -57,6 +57,8 @@ class Signs:
     def assess(self, choice: Choice) -> Assessment:
         labels, rivals = choice.labels, [name for name in self.real.p if name != "unadapted"]
         vouched = bool(labels and labels.points(choice.shares) > labels.points(choice.baseline))
+        if self.real.problem.target.too_few:
+            return Assessment(False, 0.0, Verdict("unclear", _KEPT))
         if self.real.classes:
             found = self._assess_classes(choice, vouched)
         else:

@@ -5,7 +5,7 @@
 | Section 3.1, the framework | `federation` at the target, and `sites.client` at each source |
 | Section 3.2, pseudo-labels | `clusters`, with `ops.hierarchical` |
 | Class-regularised transport | `sites.transport`, with `ops.class_ot` |
-| Section 3.3, keeping or dropping a transport | `sites.client.choose_rows` |
+| Section 3.3, keeping or dropping a transport | `validation` |
 | Eq. 6, FedAvg and its weights | `averaging` |
 """
 

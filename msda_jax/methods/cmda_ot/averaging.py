@@ -13,10 +13,11 @@ from jax import Array
 from msda_jax.core.architecture import Variables
 from msda_jax.core.arrays import Tree
 from msda_jax.core.problem import Source
+from msda_jax.methods.cmda_ot.validation import Validation
 from msda_jax.model.scaling import label_scale
 from msda_jax.nn.steps import Info, State, Step
 from msda_jax.ops.combine import fedavg, shares
-from msda_jax.sites.client import ServerMessage, learning_rate
+from msda_jax.sites.client import learning_rate
 
 Answers = dict[str, dict[str, Any]]
 
@@ -59,16 +60,19 @@ def fedavg_step(optimizer: optax.GradientTransformation | None = None) -> Step:
 
 
 def average_round(
-    message: ServerMessage, clients: Mapping[str, Client], trained: Answers, state: dict[str, Any]
+    validation: Validation, clients: Mapping[str, Client], trained: Answers, state: dict[str, Any]
 ) -> dict[str, Any]:
     """Combines one round's models, and returns the model that each client starts from next."""
+    message = validation.message
     settings, names = message.config.federation, list(trained)
     models = [trained[name]["variables"] for name in names]
     start, proposals, moments = state["models"][names[0]], models, None
     rate = learning_rate(message) if settings.algorithm == "fedsgd" else None
     if rate:
         proposals = [_averaged(rate, start, [m], [1], state["moments"])[0] for m in models]
-    scores = [message.score(m, clients[n].classes) for n, m in zip(names, proposals, strict=True)]
+    scores = [
+        validation.score(m, clients[n].classes) for n, m in zip(names, proposals, strict=True)
+    ]
     merit = {
         "accuracy": np.array(scores),
         "samples": np.array([clients[name].rows for name in names]),

@@ -27,6 +27,8 @@ from msda_jax.methods.cmda_ot.averaging import (
     client_of,
     shared_label,
 )
+from msda_jax.methods.cmda_ot.summary import nearest_clusters, summary_of
+from msda_jax.methods.cmda_ot.validation import Validation
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member
@@ -82,50 +84,53 @@ def coordinate(
     workspace: Workspace,
 ) -> Dialogue:
     """Runs the target's side. It knows the sources only as `clients`."""
-    target, validation, config, seed = (
-        problem.target,
-        problem.validation,
-        problem.config,
-        problem.seed,
-    )
+    target, given, config = problem.target, problem.validation, problem.config
+    if target.too_few:
+        raise InputError(f"{target.name}: cmda-ot would give away so few rows. Use auto.")
     encoder = None if problem.encoder is None else described(problem.encoder, target.x.shape[1])
     classes = tuple(dict.fromkeys(c for name in sorted(clients) for c in clients[name].classes))
-    scaler = fit_scaler(target.x, config.scaling)
-    rows, empty = scaler(target.x), np.zeros(0)
-    label = shared_label(clients[name] for name in sorted(clients))
-    message = ServerMessage(
-        classes, scaler, rows, empty, empty, config, seed, fingerprint(scaler, rows), encoder, label
-    )
+    scaler = fit_scaler(target.x, config.scaling, target.release)
+    rows, label = scaler(target.x), shared_label(clients[name] for name in sorted(clients))
     log = _Log({name: {"rows": clients[name].rows} for name in sorted(clients)})
+    log.details["sent"] = sent = "summary" if config.federation.send == "summary" else "rows"
+    shown = summary_of(target, scaler) if sent == "summary" else rows
+    message = ServerMessage(classes, scaler, shown, config, problem.seed, label, encoder=encoder)
 
-    if validation is None:
-        message = yield from (
-            _pseudo_values(message, log) if label else _pseudo_label(message, log, workspace)
-        )
+    if given is not None:
+        validation = Validation(message, scaler(given.x), Task(given, message, {}).labels)
+        log.details["validation"] = {"rows": len(given.x), "labels": "given"}
+    elif label:
+        validation = yield from _pseudo_values(message, rows, log)
     else:
-        labels = Task(validation, message, {}).labels
-        message = dataclasses.replace(message, validation=scaler(validation.x), groups=labels)
-        log.details["validation"] = {"rows": len(labels), "labels": "given"}
+        validation = yield from _pseudo_label(message, rows, log, workspace)
+    if classes and config.transport.estimate_prior:
+        counts = np.bincount(validation.labels, minlength=len(classes)) + 0.5
+        message = dataclasses.replace(message, shares=counts / counts.sum())
 
-    chosen = yield from log.ask("transport", message, {name: {} for name in log.present})
-    for name, answer in chosen.items():
-        log.sources[name] |= answer["report"]
-        if not all(attempt["converged"] for attempt in answer["report"]["grid"]):
+    probes = yield from log.ask("transport", message, {name: {} for name in log.present})
+    chosen = {}
+    for name, reply in probes.items():
+        chosen[name], report = validation.choose(reply, clients[name].classes)
+        log.sources[name] |= report
+        if not all(attempt["converged"] for attempt in reply["grid"]):
             log.warnings.append(Cause.UNCONVERGED_TRANSPORT(source=name))
 
     state: dict[str, Any] = {"models": dict.fromkeys(chosen, message.start), "moments": None}
     settings = config.federation
-    chain = fingerprint(
-        [a["fingerprint"] for a in chosen.values()], settings.algorithm, settings.weighting
-    )
+    # The probes' weights stand for the sites' rows, of which not even a hash travels.
+    inputs = (probes, chosen, validation[1:], message.digest, config.client, config.compute.matmul)
+    chain = fingerprint(inputs, settings.algorithm, settings.weighting)
     history = []
     for number in range(1, settings.rounds + 1):
         slot = Slot(None, f"round{number:03d}", chain)
         if (done := workspace.find(slot)) is None:
             present = [name for name in log.present if name in state["models"]]
-            payloads = {n: {"round": number, "variables": state["models"][n]} for n in present}
+            payloads = {
+                n: {"round": number, "variables": state["models"][n], "rows": chosen[n]}
+                for n in present
+            }
             trained = yield from log.ask("train", message, payloads)
-            done = average_round(message, clients, trained, state)
+            done = average_round(validation, clients, trained, state)
             workspace.keep(slot, done)
         state = done
         history.append(done)
@@ -140,7 +145,7 @@ def coordinate(
         )
         return Ensemble(classes, members, np.full(len(members), 1 / len(members)))
 
-    unadapted = ensemble({name: answer["unadapted"] for name, answer in chosen.items()})
+    unadapted = ensemble({name: reply["models"][0] for name, reply in probes.items()})
     restricted = tuple(m.restricted(clients[m.source].classes) for m in unadapted.members)
     curves = {
         f"{name}: rounds": {
@@ -200,33 +205,36 @@ class _Log:
 
 
 def _pseudo_values(
-    message: ServerMessage, log: _Log
-) -> Generator[Question, Answers, ServerMessage]:
+    message: ServerMessage, rows: np.ndarray, log: _Log
+) -> Generator[Question, Answers, Validation]:
     """Clusters seldom follow a quantity, so the sources' mean guess takes the vote's place."""
-    size = clusters.validation_size(len(message.rows), 2, message.config.clusters.share)
-    share = message.rows[shuffled(key_for(message.seed, "clusters"), len(message.rows))[:size]]
-    message = dataclasses.replace(message, validation=share)
-    guesses = yield from log.ask("guess", message, {name: {} for name in log.present})
+    size = clusters.validation_size(len(rows), 2, message.config.clusters.share)
+    share = rows[shuffled(key_for(message.seed, "clusters"), len(rows))[:size]]
+    ridges = yield from log.ask("guess", message, {name: {} for name in log.present})
     log.details["validation"] = {"rows": size, "labels": "guessed"}
-    return dataclasses.replace(
-        message, groups=np.mean([g["values"] for g in guesses.values()], axis=0)
-    )
+    guesses = [(share - rows.mean(axis=0)) @ r["kernel"] + r["bias"] for r in ridges.values()]
+    return Validation(message, share, np.mean(guesses, axis=0))
 
 
 def _pseudo_label(
-    message: ServerMessage, log: _Log, workspace: Workspace
-) -> Generator[Question, Answers, ServerMessage]:
+    message: ServerMessage, rows: np.ndarray, log: _Log, workspace: Workspace
+) -> Generator[Question, Answers, Validation]:
     settings, count = message.config.clusters, len(message.classes)
     key = key_for(message.seed, "clusters")
-    size = clusters.validation_size(len(message.rows), count, settings.share)
-    share = message.rows[shuffled(key, len(message.rows))[:size]]
-    slot = Slot(None, "clusters", fingerprint(message.digest, count, settings, message.seed))
+    size = clusters.validation_size(len(rows), count, settings.share)
+    share = rows[picked := shuffled(key, len(rows))[:size]]
+    slot = Slot(None, "clusters", fingerprint(share, count, settings, message.seed))
     (found,) = workspace.run(
         [slot],
         lambda _: [(0, clusters.spectral_clusters(share, count, settings.neighbours, int(key[0])))],
     )
-    message = dataclasses.replace(message, validation=share, groups=found["labels"])
-    matches = yield from log.ask("match", message, {name: {} for name in log.present})
+    if message.rows is rows:
+        marks = np.full(len(rows), -1)
+        marks[picked] = found["labels"]
+    else:
+        marks = nearest_clusters(message.rows, share, found["labels"])
+    asked = dataclasses.replace(message, clusters=marks)
+    matches = yield from log.ask("match", asked, {name: {} for name in log.present})
     winners = clusters.vote(matches, count)
 
     def named(indices: np.ndarray) -> list[str | None]:
@@ -252,4 +260,4 @@ def _pseudo_label(
         log.warnings.append(Cause.WEAK_PSEUDO_LABELS())
     if (labels < 0).all():
         raise InputError("No source could name a cluster. Give labelled rows with --validation.")
-    return dataclasses.replace(message, validation=share[labels >= 0], groups=labels[labels >= 0])
+    return Validation(message, share[labels >= 0], labels[labels >= 0])

@@ -30,7 +30,7 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
         for index, (params, _, curves) in train(jobs, workspace, "Adapting"):
             target, own = problems[missing[index]].target, sites[missing[index]]
             members = tuple(
-                site.member.with_params(encoder).calibrated(target.view(site.name))
+                site.member.with_params(encoder).calibrated_to(target)
                 for site, encoder in zip(own, params["encoders"], strict=True)
             )
             weights = np.asarray(source_weights(params["weights"]))

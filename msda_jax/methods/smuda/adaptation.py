@@ -95,7 +95,7 @@ def adapt_sites(
         wanted = [requests[i] for i in missing]
         for i, (encoder, _, curves) in train([adapt_job(r) for r in wanted], workspace, "Adapting"):
             member = wanted[i].start.with_params(encoder)
-            member = member.calibrated(wanted[i].target.view(member.source))
+            member = member.calibrated_to(wanted[i].target)
             yield i, {"member": member, "curves": curves}
 
     results = iter(workspace.run([request.slot for request in requests], compute))
@@ -143,7 +143,7 @@ def adapt_job(request: AdaptRequest) -> Job:
 
     def data() -> dict[str, Any]:
         sample = request.target.sample(SAMPLE_ROWS).view(site.name)
-        start, order = request.start.calibrated(x), shuffled(key, len(x))
+        start, order = request.start.calibrated_to(request.target), shuffled(key, len(x))
         _, p = start.outputs(sample)
         arrays = {
             "x": request.start.scaler(x, order),

@@ -91,12 +91,13 @@ def _smoothed(smoother: Smoother, p: Value, flow: Flow) -> Value:
 
 
 @emit.register
-def _corrected(process: Correction, p: Value, flow: Flow) -> Value:
-    outputs, z = process.weights.shape[1], flow.through(process.scaler) @ process.basis
-    alike = near(z, process.points, process.gamma) + correction.common_error(outputs)
-    weights = correction.doubt(process.predictions)[:, None] * process.weights
-    if outputs == 1:
-        return p + alike @ weights
-    alike += p @ (correction.ALIKE * process.predictions.T)
+def _corrected(part: Correction, p: Value, flow: Flow) -> Value:
+    change = p @ part.alike + part.common
+    if len(part.centres):
+        change += (
+            near(flow.through(part.scaler) @ part.basis, part.centres, part.gamma) @ part.weights
+        )
+    if len(part.common) == 1:
+        return p + change
     doubt = ((p * p).row_sums() * -1.0 + (1 + correction.LEAST_DOUBT)).then("Sqrt")
-    return (p + alike @ weights * doubt).then("Max", p * correction.LEAST_KEPT).normalised()
+    return (p + change * doubt).then("Max", p * correction.LEAST_KEPT).normalised()

@@ -10,13 +10,14 @@ import numpy as np
 from msda_jax.core.arrays import positions
 from msda_jax.core.config import flatten
 from msda_jax.core.problem import Target
+from msda_jax.core.release import centres
 from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.model.member import Member
 from msda_jax.model.parts import Predictor
 from msda_jax.storage.predictions import Predictions
 from msda_jax.storage.report import figures, words
 
-_MAP_ROWS = 300
+_MAP_ROWS = 1000
 _LISTED_COLUMNS = 10
 _LISTED_ROWS = 15
 _MOST_MATRIX_CLASSES = 40
@@ -36,11 +37,14 @@ def render(
 
     def drawn(model: Predictor) -> list[tuple[float, float, str]]:
         p = model(sample)
+        z = _embeddings(model, sample, p)
+        groups = sample.release.groups(z, len(z), p.argmax(axis=1))
+        p = centres(p, groups) if groups else p
         if classes:
             shades = [colours[c] for c in positions(model.classes, classes)[p.argmax(axis=1)]]
         else:
             shades = [f"hsl({250 - 2.2 * v:.0f} 65% 45%)" for v in figures.percents(p[:, 0])]
-        return figures.embedding_map(_embeddings(model, sample, p), shades)
+        return figures.embedding_map(centres(z, groups), shades) if groups else []
 
     loader = jinja2.PackageLoader("msda_jax.storage", "report")
     environment = jinja2.Environment(
@@ -65,7 +69,6 @@ def render(
         values=None if classes else np.quantile(predictions.labels, [0.1, 0.5, 0.9]).tolist(),
         reach=None if predictions.intervals is None else np.ptp(predictions.intervals[0]) / 2,
         doubtful=0 if predictions.sets is None else int(np.sum(predictions.sets.sum(axis=1) > 1)),
-        id_columns=list(predictions.ids),
         uncertain=[_row(predictions, i) for i in unsure],
         matrix_fits=len(classes) <= _MOST_MATRIX_CLASSES,
         confusions=_commonest_confusions(summary),
@@ -91,7 +94,6 @@ def _row(predictions: Predictions, index: int) -> dict[str, Any]:
     p = predictions.probabilities[index]
     return {
         "number": index + 1,
-        "ids": [values[index] for values in predictions.ids.values()],
         "guesses": [(predictions.classes[c], p[c]) for c in np.argsort(-p)[:2]],
     }
 

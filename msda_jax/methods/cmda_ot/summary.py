@@ -1,0 +1,24 @@
+"""What the sites see of the target in place of its rows."""
+
+import numpy as np
+
+from msda_jax.core.problem import Target
+from msda_jax.core.release import centres
+from msda_jax.methods.cmda_ot.clusters import on_sphere
+from msda_jax.model.scaling import Scaler
+
+_MOST_ROWS, _MOST_CENTRES = 16384, 2048
+
+
+def summary_of(target: Target, scaler: Scaler) -> np.ndarray:
+    """Returns the centres of disjoint groups of near rows, scaled."""
+    release = target.release
+    sample = scaler(release.rows(release.sample(target.x, _MOST_ROWS)))
+    return centres(sample, release.groups(on_sphere(sample), _MOST_CENTRES))
+
+
+def nearest_clusters(points: np.ndarray, rows: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Gives each of `points` the cluster whose `rows` have the nearest mean."""
+    present = np.unique(clusters)
+    means = np.array([rows[clusters == cluster].mean(axis=0) for cluster in present])
+    return present[np.argmin(np.sum(means**2, axis=1) - 2 * points @ means.T, axis=1)]
