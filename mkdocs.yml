@@ -3,6 +3,7 @@ nav:
   - index.md
   - tutorial.md
   - usage.md
+  - commands.md
   - data.md
   - methods.md
   - trust.md
@@ -14,6 +15,8 @@ nav:
   - performance.md
   - architecture.md
   - api.md
+  - glossary.md
+exclude_docs: generate.py
 validation:
   omitted_files: warn
   anchors: warn

@@ -280,7 +280,7 @@ def _images(p: Parser) -> None:
 
 
 def _hosts(p: Parser) -> None:
-    group = p.add_argument_group("several hosts (run the same command on each)")
+    group = p.add_argument_group("several hosts", "Run the same command on each.")
     group.add_argument(
         "--distributed", action="store_true", help="find the others on a TPU pod or Slurm"
     )
