@@ -9,16 +9,23 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.api.extractors import Entry, choose_extractors
-from msda_jax.api.tasks import as_source, choose_task, classes_of, labelled_rows
+from msda_jax.api.tasks import (
+    as_source,
+    choose_task,
+    classes_of,
+    labelled_rows,
+    without_label_codes,
+)
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Extractor, Schema, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.core.problem import CLASSIFICATION, SAMPLE_ROWS, Source
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION, SAMPLE_ROWS, Source
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
+from msda_jax.data.keys import row_keys
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import check_columns_found
@@ -90,6 +97,8 @@ def prepare(
     tables = {name: labelled_rows(domain) for name, domain in whole.items()}
     unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
     task, notices = choose_task(task, list(tables.values()), bundles)
+    for name, domain in tables.items() if task == REGRESSION else ():
+        tables[name] = without_label_codes(domain, notices)
     notices += [note for domain in tables.values() for note in domain.notes]
     notices += [Cause.UNLABELLED_ROWS(source=name, count=n) for name, n in unlabelled.items()]
     spelling = None
@@ -115,7 +124,7 @@ def prepare(
     for name, bundle in bundles.items():
         sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
     wanted = {name: schemas[name] if apart else schema for name in tables}
-    rows = {name: encoded(domain, wanted[name]) for name, domain in tables.items()}
+    rows = {name: encoded(domain, wanted[name], schemas[name]) for name, domain in tables.items()}
     reach = np.inf if extractors else _reach(list(rows.values()), release, leaving)
     for name, domain in tables.items():
         x, own = rows.pop(name), _own_slots(domain, schemas[name], wanted[name])
@@ -127,12 +136,15 @@ def prepare(
         imputer = fit_imputer(safe, np.zeros(len(slots)), release, limit)
         notices += outlier_notices(domain, wanted[name], home, imputer, slots)
         filled += missing_counts(wanted[name], home, slots)
+        missing = np.isnan(x[sample_rows(len(x), SAMPLE_ROWS)]).mean(axis=0)
         if own is None:
             x = imputer(safe)
         else:
             x[:, own] = imputer(safe)
         source = as_source(name, domain, x, spelling)
-        sources[name] = dataclasses.replace(source, columns=own, release=release)
+        sources[name] = dataclasses.replace(
+            source, columns=own, release=release, keys=row_keys(domain), missing=missing
+        )
     ordered = tuple(sources[name] for name in given)
     typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)
     reading = Reading(schema, extractors, options, typical=typical, reach=reach)

@@ -1,6 +1,7 @@
 """`msda benchmark`: our methods beside the simple peers, with each domain in turn as the target."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,27 +15,29 @@ from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.peers import peer_predictions
 from msda_jax.api.results import verdict_of
-from msda_jax.api.runner import open_workspace
 from msda_jax.api.setups import Setup, run_method, set_up
 from msda_jax.api.standings import standings
 from msda_jax.api.tasks import labelled_rows, values_of
 from msda_jax.api.trust_scores import LABELLED, few_label_scores, trust_scores
+from msda_jax.api.workspaces import open_workspace
 from msda_jax.core.arrays import widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.labels import class_indices
 from msda_jax.core.notices import warn
-from msda_jax.core.paths import fetched
+from msda_jax.core.paths import exists, fetched
 from msda_jax.core.problem import Problem
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables.text import PACKED
-from msda_jax.diagnostics.metrics import measure, metric_for
+from msda_jax.diagnostics.metrics import as_decided, measure, metric_for
 from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.registry import get_method
 from msda_jax.model.encoding import encoded
 from msda_jax.model.parts import Predictor
 from msda_jax.storage.files import write_bytes, write_csv, write_json
+from msda_jax.storage.guard import Output
+from msda_jax.storage.remote import uploaded
 
 _METHODS = ("auto", "smuda", "cmda-ot", "source-only")
 _SUFFIXES = (
@@ -44,7 +47,8 @@ _SUFFIXES = (
 )
 _FIELDS = (
     *("set", "target", "method", "metric", "score", "unadapted", "verdict", "adapted"),
-    *("estimate", "low", "high", "estimated", "coverage", *LABELLED),
+    *("estimate", "low", "high", "estimated", "coverage", "withheld"),
+    *("rare coverage", "auc", "expected auc", *LABELLED),
 )
 
 
@@ -60,26 +64,32 @@ class Schedule(NamedTuple):
     task: str | None
 
 
-def run_benchmark(folders: Sequence[PathLike], out: Path, plan: Schedule) -> str:
+def run_benchmark(
+    folders: Sequence[PathLike], out: PathLike, plan: Schedule, overwrite: bool
+) -> str:
     """Writes `benchmark.csv` and `benchmark.md`, and returns the latter's text."""
     sets = {Path(folder).resolve().name: _domain_files(Path(fetched(folder))) for folder in folders}
     if len(sets) < len(folders):
         raise InputError("Two of the folders have one name. Rename one.")
-    rows = []
+    rows, inputs = [], [file for files in sets.values() for file in files]
+    table, page = (
+        Output(os.path.join(out, f"benchmark.{kind}"), ["benchmark"], inputs, overwrite)
+        for kind in ("csv", "md")
+    )
     for name, files in sets.items():
         contents = [np.fromfile(file, np.uint8) for file in files]
         chosen = (plan._replace(options=vars(plan.options)), __version__)  # type: ignore[arg-type]
-        part = (
-            out / "parts" / f"{name}-{fingerprint([f.name for f in files], contents, chosen)}.json"
-        )
-        if not part.exists():
+        digest = fingerprint([f.name for f in files], contents, chosen)
+        if not exists(part := os.path.join(out, "parts", f"{name}-{digest}.json")):
             print(f"Running {name}", file=sys.stderr)
-            found = _run_set(files, plan)
-            write_json(part, [{"set": name} | row for row in found])
-        rows += json.loads(part.read_bytes())
-    write_csv(out / "benchmark.csv", _FIELDS, ([row.get(f) for f in _FIELDS] for row in rows))
-    text = standings(rows)
-    write_bytes(out / "benchmark.md", text.encode())
+            found = [{"set": name} | row for row in _run_set(files, plan)]
+            with uploaded(part) as path:
+                write_json(path, found)
+        rows += json.loads(Path(fetched(part)).read_bytes())
+    with table.opened() as path:
+        write_csv(path, _FIELDS, ([row.get(f) for f in _FIELDS] for row in rows))
+    with page.opened() as path:
+        write_bytes(path, (text := standings(rows)).encode())
     return text
 
 
@@ -147,7 +157,7 @@ def _scored(
     def score(model: Predictor) -> float:
         p = model(setup.rows.target)
         p = widened(p, model.classes, problem.classes) if model.classes else p
-        return measure(metric, p, truth)
+        return measure(metric, as_decided(metric, p), truth)
 
     return {
         "target": problem.target.name,

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from msda_jax.api.inputs import PathLike
 from msda_jax.api.model import Model, load_model
 from msda_jax.api.runner import adapt
+from msda_jax.core.arrays import positions
 from msda_jax.core.config import ConfigLike, flatten
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import class_indices, label_name
@@ -93,7 +94,7 @@ class _Adapter(BaseEstimator):
             self.feature_names_in_ = np.array(model.reading.schema.features, object)
         return self
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes one file, which `load` and `msda predict` read."""
         check_is_fitted(self)
         config: ConfigDict = config_for([self.method], self.config, self.overrides)
@@ -101,7 +102,9 @@ class _Adapter(BaseEstimator):
             "overrides": json.loads(json.dumps(dict(flatten(config.to_dict())))),
             "seed": int(self.seed),
         }
-        dataclasses.replace(self.model_, notes=self.model_.notes | {"params": params}).save(path)
+        dataclasses.replace(self.model_, notes=self.model_.notes | {"params": params}).save(
+            path, overwrite=overwrite
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -135,8 +138,11 @@ class MSDAClassifier(ClassifierMixin, _Adapter):
         return self.model_.predict(X).probabilities[:, self._columns]
 
     def predict(self, X: Data, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
-        p = self.predict_proba(X)
-        return self.classes_[p.argmax(axis=1)]
+        check_is_fitted(self)
+        found = self.model_.predict(X)
+        return self.classes_[
+            np.argsort(self._columns)[positions(found.labels.tolist(), found.classes)]
+        ]
 
     def score(
         self,

@@ -6,17 +6,19 @@ from typing import Any
 
 from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
-from msda_jax.api.runner import open_workspace
+from msda_jax.api.workspaces import open_workspace
 from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, Schema, full_name
 from msda_jax.core.config import ConfigLike, load_config, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.notices import warn
+from msda_jax.core.paths import located
 from msda_jax.core.problem import Source
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import read
+from msda_jax.data.views import is_path
 from msda_jax.engine.features import embedded
 from msda_jax.engine.phases import Workspace
 from msda_jax.sites.distillation import hiding_members
@@ -24,10 +26,8 @@ from msda_jax.sites.guards import guard_small_classes
 from msda_jax.sites.moments import fit_moments, released_by_class
 from msda_jax.sites.site import Bundle
 from msda_jax.sites.training import SiteRequest, train_sites
-from msda_jax.storage import container
 from msda_jax.storage.bundle import save_bundle
-from msda_jax.storage.remote import uploaded
-from msda_jax.storage.run_folder import check_not_a_runs
+from msda_jax.storage.guard import Output
 
 
 def export(
@@ -43,6 +43,7 @@ def export(
     callback: Callback | None = None,
     task: str | None = None,
     moments: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Trains on one source and writes a bundle, which `adapt` accepts in the source's place.
 
@@ -55,15 +56,11 @@ def export(
             and the reader learns what a typical row of each class looks like.
     """
     settings, options = load_config(config), options or ReadOptions()
-    url, out = out, Path(out)
     seed = whole_number("seed", seed)
-    if out.suffix.lower() != ".msda" or out.is_dir():
+    if Path(out).suffix.lower() != ".msda":
         raise InputError(f"{out}: a bundle is a file whose name ends in .msda.")
-    check_not_a_runs(out)
-    if out.exists() and container.kind_of(out) == "model":
-        raise InputError(
-            f"{out}: holds a model, which the bundle would replace. Choose another name."
-        )
+    job = ("export", located(source) if is_path(source) else getattr(source, "name", None))
+    output = Output(out, job, [source], overwrite)
     if small not in ("refuse", "drop", "keep"):
         raise InputError(f"small must be refuse, drop or keep, not {small!r}.")
     entries = read_sources([source], options)
@@ -85,7 +82,7 @@ def export(
         (site,) = train_sites([request], workspace)
     if moments:
         site = dataclasses.replace(site, moments=fit_moments(rows))
-    with uploaded(url) as path:
+    with output.opened() as path:
         extractor = prepared.reading.extractors.get(site.name)
         save_bundle(Bundle(site, prepared.reading.schema, extractor), path)
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from msda_jax.api.inputs import PathLike
 from msda_jax.api.rows import encode_views
+from msda_jax.api.scores import batch_scores
 from msda_jax.core.arrays import group, positions
 from msda_jax.core.config import check_coverage
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
-from msda_jax.core.notices import warn
+from msda_jax.core.notices import Notice, warn
 from msda_jax.core.paths import fetched, is_remote
 from msda_jax.core.problem import Target
 from msda_jax.data.domain import Domain
@@ -27,12 +28,13 @@ from msda_jax.model.parts import Pipeline, Predictor
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.storage import container
 from msda_jax.storage.container import intact
+from msda_jax.storage.files import MODEL
+from msda_jax.storage.guard import Output
 from msda_jax.storage.models import read_model
 from msda_jax.storage.predictions import Predictions
-from msda_jax.storage.remote import uploaded
-from msda_jax.storage.run_folder import MODEL
 
 _TRIAL_ROWS = 7
+_NO_EVIDENCE = "there was no rehearsal and no target label."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,17 +73,30 @@ class Model:
     ) -> Predictions:
         """Predicts for a path, a `Domain`, an array, a DataFrame or a single row.
 
-        It warns if the rows have drifted from the target. `coverage` replaces the run's own.
+        If the rows are unlike the target, it warns and withholds the estimate. `coverage` replaces
+        the run's own.
         """
         decision = self.decision
         if coverage is not None:
             decision = dataclasses.replace(decision, coverage=check_coverage(coverage))
         rows = self._rows(data, options, progress)
-        names, x = self.reading.schema.encoded_names, rows.target.x
-        warn(rows.notices)
-        if self.profile and len(names) == x.shape[1]:
-            warn(self.profile.notices(x, names))
-        return self.decided(rows, checked_outputs(self.predictor, rows), decision)
+        notices = self._unlike_target(rows)
+        warn([*rows.notices, *notices])
+        found = self.decided(rows, checked_outputs(self.predictor, rows), decision)
+        found = dataclasses.replace(found, scores=batch_scores(found, rows.domain.y))
+        if not notices:
+            return found
+        cause = f"these rows are unlike the model's target. {notices[0]}"
+        return dataclasses.replace(found, estimate=None, estimates={}, withheld=cause)
+
+    def _unlike_target(self, rows: Encoded) -> list[Notice]:
+        schema, x = self.reading.schema, rows.target.x
+        if not self.profile or schema.encoded_width != x.shape[1]:
+            return []
+        damage = (
+            self.profile.damage(*rows.damage, len(x), schema.names) if len(rows.damage[0]) else []
+        )
+        return damage or self.profile.notices(x, schema.encoded_names)
 
     def embeddings(self, data: Data) -> dict[str, np.ndarray]:
         """Returns the rows' embeddings in each learner.
@@ -110,17 +125,31 @@ class Model:
         return encode_views(self.reading, views, Workspace(show_progress=progress))
 
     def decided(self, rows: Encoded, p: np.ndarray, decision: Decision) -> Predictions:
-        ids, estimate = rows.domain.ids, self.estimator(p) if self.estimator else None
+        choices, estimator = decision.choices(p), self.estimator
+        estimates = estimator.estimates(p, choices) if estimator else {}
+        known: dict[str, Any] = {
+            "ids": rows.domain.ids,
+            "estimate": next(iter(estimates.values()), None),
+            "estimates": estimates,
+            "withheld": estimator.withheld if estimator else _NO_EVIDENCE,
+            "rows": rows.domain.row_numbers,
+            "origin": rows.domain.origin,
+        }
         if not self.classes:
-            return Predictions(p[:, 0], p[:, :0], (), ids, None, decision.intervals(p), estimate)
-        labels = np.array(self.predictor.classes, object)[decision.choices(p)]
+            return Predictions(p[:, 0], p[:, :0], (), intervals=decision.intervals(p), **known)
+        labels = np.array(self.predictor.classes, object)[choices]
         order, sets = positions(self.classes, self.predictor.classes), decision.sets(p)
+        if estimator and estimator.detection:
+            known["positive"] = self.predictor.classes[estimator.detection.positive]
         sets = None if sets is None else sets[:, order]
-        return Predictions(labels, p[:, order], self.classes, ids, sets, None, estimate)
+        return Predictions(labels, p[:, order], self.classes, sets=sets, **known)
 
-    def save(self, path: PathLike) -> None:
-        """Writes one file of arrays and JSON, which `load_model` and `msda predict` read."""
-        with uploaded(path) as local:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes one file of arrays and JSON, which `load_model` and `msda predict` read.
+
+        Without `overwrite`, it replaces only a model that was saved there for the same target.
+        """
+        with Output(path, ("model", self.notes.get("target")), (), overwrite).opened() as local:
             container.write(local, "model", vars(self))
 
 

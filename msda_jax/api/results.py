@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from msda_jax.api.assembly import Prepared
-from msda_jax.api.inputs import PathLike
 from msda_jax.api.model import Model, checked_outputs
+from msda_jax.api.scores import batch_scores, rival_scores
 from msda_jax.api.setups import Setup
 from msda_jax.api.shifts import shift_facts
-from msda_jax.api.tasks import values_of
 from msda_jax.core.columns import NUMBER, Schema
-from msda_jax.core.labels import MISSING, class_indices, natural_order, some
+from msda_jax.core.labels import MISSING, natural_order, some
 from msda_jax.core.notices import UNGATED, Cause, Notice, as_notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given, Problem, Target
 from msda_jax.data.domain import Domain
-from msda_jax.diagnostics.calibration import fit_calibration
-from msda_jax.diagnostics.cautions import target_cautions
+from msda_jax.diagnostics.calibration import Aim, fit_calibration
+from msda_jax.diagnostics.cautions import source_shares, target_cautions
+from msda_jax.diagnostics.detection import positive_class
 from msda_jax.diagnostics.drift import fit_profile
 from msda_jax.diagnostics.few_labels import suggested_rows
 from msda_jax.diagnostics.graph import graph_of
-from msda_jax.diagnostics.scoring import Contenders, score_classes, score_values
+from msda_jax.diagnostics.metrics import metric_for
 from msda_jax.diagnostics.verdict import Verdict, judge, judge_values
 from msda_jax.engine.phases import Workspace
 from msda_jax.engine.processes import is_writer
@@ -32,12 +32,20 @@ from msda_jax.model.decision import DEFAULT_COVERAGE
 from msda_jax.model.ensemble import networks_in
 from msda_jax.model.parts import applied, followed
 from msda_jax.model.reading import Encoded
-from msda_jax.storage import run_folder
-from msda_jax.storage.checkpoints import Checkpoints
-from msda_jax.storage.files import replacing_all, write_bytes, write_json
+from msda_jax.storage import container
+from msda_jax.storage.files import (
+    MODEL,
+    PREDICTIONS,
+    RESULTS,
+    write_bytes,
+    write_json,
+)
 from msda_jax.storage.migrate import VERSION
 from msda_jax.storage.predictions import Predictions
+from msda_jax.storage.report.words import class_facts
+from msda_jax.storage.run_folder import RunFolder
 
+RESULT_FILES = (MODEL, PREDICTIONS, "report.html", RESULTS)
 _HEADLINE_SCORES = ("accuracy", "unadapted_accuracy", "rmse", "unadapted_rmse")
 
 
@@ -66,14 +74,31 @@ def calibrated(
     target = setup.rows.target
     p = checked_outputs(outcome.model, setup.rows)
     spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
+    problem, classes = setup.problem, outcome.model.classes
+    shares = source_shares(problem, classes)
+    positive = positive_class(p.mean(axis=0) if shares is None else shares) if classes else None
+    aim = Aim(
+        coverage,
+        metric_for(problem.task, problem.config.auto.metric) if problem.sources else "",
+        positive,
+    )
     parts, decision, estimator = fit_calibration(
-        setup.problem.target, p, outcome.rehearsal, given, coverage, spread
+        problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup)
     )
-    predictor = followed(outcome.model, *parts)
-    model = Model(
-        predictor, setup.reading, {}, decision, estimator, fit_profile(setup.problem.target)
-    )
+    profile = fit_profile(problem.target, *setup.rows.damage)
+    model = Model(followed(outcome.model, *parts), setup.reading, {}, decision, estimator, profile)
     return model, model.decided(setup.rows, applied(parts, p, target), decision)
+
+
+def _unrehearsed(setup: Setup) -> str | None:
+    """Says why the sources cannot vouch for this target, if that was clear from the start."""
+    if setup.seen is not None:
+        return "the model has trained on these rows."
+    if setup.problem.target.too_few:
+        return "the target has too few rows to compare with the sources."
+    if any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices):
+        return "the model rests on a column that the target does not bear out."
+    return None
 
 
 def conclude(
@@ -88,15 +113,24 @@ def conclude(
     problem, rows, reading = setup.problem, setup.rows, setup.reading
     weights = {name: float(weight) for name, weight in outcome.weights.items()}
     model, predictions = calibrated(setup, outcome, given, coverage)
-    model.notes.update(method=method, weights=weights)
+    model.notes.update(method=method, weights=weights, target=problem.target.name)
     if any(as_notice(w).cause in UNGATED for w in outcome.warnings):
         model.notes["ungated"] = True
-    scores, sources = _scores(outcome, predictions, rows, given), _sources(problem, outcome)
-    notices = [*setup.prepared.notices, *rows.domain.notes, *rows.notices, *outcome.warnings]
+    scores, sources = _scores(setup, outcome, predictions, given), _sources(problem, outcome)
+    notices = [
+        *setup.prepared.notices,
+        *rows.domain.notes,
+        *rows.notices,
+        *setup.notices,
+        *outcome.warnings,
+    ]
     if model.classes:
         notices += target_cautions(
-            problem, model.classes, predictions.probabilities, outcome.unadapted
+            problem, predictions.classes, predictions.labels, outcome.unadapted, outcome.rehearsal
         )
+    if outcome.rehearsal and outcome.rehearsal.outside:
+        names = reading.schema.encoded_names
+        notices.append(Cause.OUT_OF_RANGE(columns=[names[j] for j in outcome.rehearsal.outside]))
     for name, facts in sources.items():
         if lacking := facts.get("missing_classes"):
             counts: dict[str, Any] = {"count": len(lacking), "total": len(model.classes)}
@@ -132,6 +166,9 @@ def conclude(
         "columns": _columns(reading.schema, rows, setup.prepared),
         "verdict": dataclasses.asdict(verdict_of(problem, outcome)),
         "estimate": predictions.estimate and dataclasses.asdict(predictions.estimate),
+        "estimates": {name: dataclasses.asdict(own) for name, own in predictions.estimates.items()},
+        "withheld": predictions.withheld,
+        **class_facts(predictions),
         "coverage": coverage,
         "target_labels": [] if given is None else (given.rows + 1).tolist(),
         "shift": shift,
@@ -183,43 +220,29 @@ def _columns(schema: Schema, rows: Encoded, prepared: Prepared) -> dict[str, Any
 
 
 def _scores(
-    outcome: Outcome, predictions: Predictions, rows: Encoded, given: Given | None
+    setup: Setup, outcome: Outcome, predictions: Predictions, given: Given | None
 ) -> dict[str, Any] | None:
-    if rows.domain.y is None:
+    if setup.rows.domain.y is None:
         return None
-    domain, labels = rows.domain, rows.domain.y.copy()
-    if given is not None:
-        labels[given.rows] = MISSING  # The model has trained on these.
-    if np.isin(labels, [MISSING] if "NA" in predictions.classes else [MISSING, "NA"]).all():
+    labels = setup.rows.domain.y.copy()
+    for trained_on in (given and given.rows, setup.seen):
+        if trained_on is not None:
+            labels[trained_on] = MISSING
+    if (scores := batch_scores(predictions, labels)) is None:
         return None
-    members = networks_in(outcome.model)
-    alone = members if [m.source for m in members] == list(outcome.weights) else ()
-    others = Contenders(outcome.unadapted, alone, outcome.alternatives)
-    if predictions.intervals is not None:
-        values = np.where(labels == MISSING, np.nan, values_of(domain))
-        if not (known := ~np.isnan(values)).any():
-            return None
-        found = dataclasses.asdict(score_values(values, rows.target, predictions.labels, others))
-        low, high = predictions.intervals.T
-        return found | {"coverage": float(np.mean(((low <= values) & (values <= high))[known]))}
-    assert predictions.sets is not None
-    own = (predictions.labels, predictions.probabilities, predictions.classes)
-    found = dataclasses.asdict(score_classes(labels, rows.target, *own, others))
-    truth = class_indices(labels, predictions.classes)
-    covered = predictions.sets[np.arange(len(truth)), truth] & (truth >= 0)
-    return found | {"coverage": float(covered.sum() / found["labelled_rows"])}
+    metric = setup.problem.config.auto.metric
+    return scores | rival_scores(predictions, labels, setup.rows.target, outcome, metric)
 
 
 def save_result(
     result: Result,
     target: Target,
     workspace: Workspace,
-    out: PathLike | None,
     all_probabilities: bool = False,
 ) -> None:
     summary, predictions, computed = result.summary, result.predictions, len(workspace.computed)
     summary["phases"] = {"computed": computed, "reused": len(workspace.results) - computed}
-    if out is None or not is_writer() or not isinstance(workspace.store, Checkpoints):
+    if not is_writer() or not isinstance(workspace.store, RunFolder):
         return
     from msda_jax.storage.report.page import render  # Runs in memory need no templates.
 
@@ -227,15 +250,9 @@ def save_result(
     chosen = suggested_rows(target, p, np.array(summary["target_labels"], int) - 1)
     summary["suggested_rows"] = [row + 1 for row in chosen]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
-    names = (run_folder.MODEL, "predictions.csv", "report.html", run_folder.RESULTS)
-    with replacing_all([workspace.store.run / name for name in names]) as (
-        model,
-        table,
-        report,
-        results,
-    ):
-        result.model.save(model)
-        predictions.save(table, all_probabilities=all_probabilities)
+    with workspace.store.writing(RESULT_FILES) as (model, table, report, results):
+        container.write(model, "model", vars(result.model))
+        predictions.write(table, all_probabilities)
         write_bytes(report, page.encode(errors="replace"))
         write_json(results, summary)
     workspace.store.prune(workspace.results, result.weights)

@@ -1,16 +1,14 @@
 """Runs one adaptation from start to finish."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
 from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
-from msda_jax.api.results import Result, conclude, save_result
+from msda_jax.api.results import RESULT_FILES, Result, conclude, save_result
 from msda_jax.api.setups import run_method, set_up, with_validation
+from msda_jax.api.workspaces import claim_of, open_workspace, take_run
 from msda_jax.core.config import ConfigLike, check_coverage, whole_number
 from msda_jax.core.events import Callback
 from msda_jax.core.problem import Discrepancy
@@ -18,7 +16,6 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.label_sheets import read_labels
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
-from msda_jax.engine.phases import Layout, NoStore, Workspace
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
@@ -47,6 +44,7 @@ def adapt(
     coverage: float = DEFAULT_COVERAGE,
     all_probabilities: bool = False,
     candidates: Sequence[str | Method] = (),
+    overwrite: bool = False,
 ) -> Result:
     """Adapts labelled sources to a target.
 
@@ -73,6 +71,7 @@ def adapt(
         coverage: How often a row's set of classes, or its interval, should hold the truth.
         all_probabilities: Whether predictions.csv has probabilities even above 50 classes.
         candidates: Methods for `auto` to weigh beside its own candidates.
+        overwrite: Whether to replace another target's run in `out`, or files changed in it.
     """
     run, others = get_method(method), tuple(map(get_method, candidates))
     config, options = (
@@ -85,27 +84,19 @@ def adapt(
     if out is not None:
         run_folder.check_usable(Path(out))
     entries = read_sources(sources, options, encoder)
+    claim = claim_of(out, overwrite, sources, target, validation, target_labels)
     target = take_target(entries, target, options)
     views = read_views(target, list(entries), options, expected_schema(entries))
-    with open_workspace(out, config, progress, callback) as workspace:
+    with open_workspace(claim, config, progress, callback) as workspace:
         prepared = prepare(entries, list(views.values()), options, config, seed, workspace, task)
         setup = set_up(prepared, views, config, seed, workspace, candidates=others, **own)
         classes, domain, given = setup.problem.classes, setup.rows.domain, None
         setup = with_validation(setup, validation, classes, workspace)
+        keys_before = take_run(workspace, target, domain, RESULT_FILES)
         if target_labels is not None:
-            given = read_labels(target_labels, domain, classes, options)
+            given = read_labels(target_labels, domain, classes, options, keys_before)
         (outcome,) = run_method(run, [setup], workspace)
         tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
         result = conclude(run.name, setup, outcome, given, coverage, tables)
-        save_result(result, setup.problem.target, workspace, out, all_probabilities)
+        save_result(result, setup.problem.target, workspace, all_probabilities)
     return result
-
-
-@contextlib.contextmanager
-def open_workspace(
-    out: PathLike | None, config: ConfigDict, progress: bool, callback: Callback | None = None
-) -> Iterator[Workspace]:
-    compute = config.compute
-    layout = Layout(compute.lanes_per_device, compute.memory_mb)
-    with contextlib.nullcontext(NoStore()) if out is None else run_folder.claimed(out) as store:
-        yield Workspace(store, layout, compute.checkpoint_every, progress, callback)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.api.assembly import Prepared
@@ -11,23 +12,34 @@ from msda_jax.api.rows import encode_views
 from msda_jax.api.tasks import as_source, labelled_rows
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
-from msda_jax.core.notices import Cause
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Problem, Source
 from msda_jax.core.release import Release
+from msda_jax.data.domain import Domain
+from msda_jax.data.keys import row_keys
 from msda_jax.data.views import Data, Views, read_views
+from msda_jax.diagnostics.overlap import copied_rows
+from msda_jax.diagnostics.reliance import unreliable_columns
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.model.reading import Encoded, Reading
+from msda_jax.sites.moments import drawn_source
+from msda_jax.sites.site import Site
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
-    """A `problem`, beside what no method sees: the target's `rows` and how all was read."""
+    """A `problem`, beside what no method sees: the target's `rows` and how all was read.
+
+    `seen` marks target rows that a source has too, and that therefore cannot score the model.
+    """
 
     problem: Problem
     rows: Encoded
     reading: Reading
     prepared: Prepared
+    notices: Sequence[Notice] = ()
+    seen: np.ndarray | None = None
 
     def under(self, config: ConfigDict, seed: int) -> "Setup":
         problem = dataclasses.replace(self.problem, config=config, seed=seed)
@@ -61,11 +73,51 @@ def set_up(
         raise InputError(f"{target.name}: no other domain is left as a source.")
     if len(target.x) < 2:
         raise InputError(f"{target.name}: adapting needs several target rows, not one.")
-    sources = tuple(s.without(target.absent) if isinstance(s, Source) else s for s in others)
-    problem = Problem(sources, target, config, seed, **given)
+    notices: list[Notice] = []
+    others, seen = _without_target_rows(others, rows.domain, notices)
+    problem = Problem(tuple(others), target, config, seed, **given)
     if len(problem.classes) == 1:
         raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
-    return Setup(problem, rows, dataclasses.replace(reading, imputer=rows.imputer), prepared)
+    if (raw := problem.raw_sources or _drawn(problem)) and not (reading.extractors or target.views):
+        found = unreliable_columns(raw, target, problem.classes, reading.schema)
+        for cause in dict.fromkeys(cause for cause, _ in found.values()):
+            notices.append(cause(columns=[name for name in found if found[name][0] is cause]))
+        absent = {*target.absent, *(j for _, span in found.values() for j in span)}
+        target = dataclasses.replace(target, absent=tuple(sorted(absent)))
+    sources = tuple(s.without(target.absent) if isinstance(s, Source) else s for s in others)
+    problem = dataclasses.replace(problem, sources=sources, target=target)
+    reading = dataclasses.replace(reading, imputer=rows.imputer)
+    return Setup(problem, rows, reading, prepared, notices, seen)
+
+
+def _drawn(problem: Problem) -> list[Source]:
+    """Stands in for the rows of bundles that have moments."""
+    sites = [site for site in problem.sources if isinstance(site, Site) and site.moments]
+    fill = problem.target.x.mean(axis=0)
+    return [drawn_source(site, site.moments, fill, problem.seed) for site in sites if site.moments]
+
+
+def _without_target_rows(
+    sources: Sequence[Any], target: Domain, notices: list[Notice]
+) -> tuple[list[Any], np.ndarray | None]:
+    """The labels of target rows inside a source would otherwise reach training."""
+    keys, kept = row_keys(target), []
+    found = []
+    for source in sources:
+        own = getattr(source, "keys", None)
+        if own is None or not (shared := copied_rows(own, keys)).any():
+            kept.append(source)
+            continue
+        found.append(Cause.TARGET_IN_SOURCE(source=source.name, count=int(shared.sum())))
+        if np.sum(~shared) >= source.release.least:
+            kept.append(source.subset(~shared).compacted())
+    if found and not (kept and len({name for own in kept for name in own.classes}) != 1):
+        notices.append(Cause.TARGET_IS_SOURCE())
+        return list(sources), np.isin(
+            keys, np.concatenate([getattr(s, "keys", []) for s in sources])
+        )
+    notices += found
+    return kept, None
 
 
 def with_validation(

@@ -1,21 +1,22 @@
 """`msda shift` and `msda transform`: looking at the domains, with no training."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from msda_jax.api.assembly import expected_schema, prepare, table_schema
-from msda_jax.api.inputs import Sources, read_sources, take_target
+from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import CATEGORY, Schema, level_key
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, natural_order, some
 from msda_jax.core.notices import Cause, Notice, warn
+from msda_jax.core.paths import located
 from msda_jax.core.release import LEAST_ROWS, Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
@@ -26,6 +27,7 @@ from msda_jax.model.columns import as_categories, check_names, column_places
 from msda_jax.model.encoding import encoded
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.storage.files import write_csv
+from msda_jax.storage.guard import Output
 
 _MOST_ROWS, _MOST_CELLS = 5000, 2**21
 
@@ -113,20 +115,32 @@ def measure_shift(sources: Sources, target: Data, options: ReadOptions) -> dict[
 
 
 def write_harmonised(
-    sources: Sources, target: Data, options: ReadOptions, out: Path, *, shared: bool
-) -> list[Path]:
+    sources: Sources,
+    target: Data,
+    options: ReadOptions,
+    out: PathLike,
+    *,
+    shared: bool,
+    overwrite: bool,
+) -> list[str]:
     """Writes each domain with its gaps filled and its columns scaled, by itself or all alike."""
     tables, own = _tables(sources, target, options)
     domains = tables | {own.name + "-target" * (own.name in tables): own}
-    paths = [out / (re.sub(r"[^\w. -]", "_", name) + ".csv") for name in domains]
-    inputs = {Path(domain.origin).resolve() for domain in domains.values()}
-    if len(set(paths)) < len(paths) or inputs & {path.resolve() for path in paths}:
-        raise InputError(f"{out}: its files would overwrite the inputs, or each other.")
+    paths = [os.path.join(out, re.sub(r"[^\w. -]", "_", name) + ".csv") for name in domains]
+    if len(set(paths)) < len(paths):
+        raise InputError(f"{out}: two of its files would have one name. Rename a domain.")
+    inputs = [*sources, target, *(domain.origin for domain in domains.values())]
+    outputs = [
+        Output(path, ("transform", located(domain.origin), domain.name), inputs, overwrite)
+        for path, domain in zip(paths, domains.values(), strict=True)
+    ]
     prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
     filled = [prepared.reading.encode(d).target.x for d in domains.values()]
-    common = fit_scaler(np.vstack(filled[:-1]), "robust") if shared else None
-    for path, domain, x in zip(paths, domains.values(), filled, strict=True):
-        z = (common or fit_scaler(x, "robust"))(x)
+    common = fit_scaler(np.vstack(filled[:-1]), "robust")
+    for output, domain, x in zip(outputs, domains.values(), filled, strict=True):
+        if few := len(x) < 2 * LEAST_ROWS and not shared:
+            warn([Cause.SCALED_AS_SOURCES(domain=domain.name, count=len(x))])
+        z = (common if shared or few else fit_scaler(x, "robust"))(x)
         extra = domain.ids | (
             {} if domain.y is None else {options.label_column or "label": domain.y}
         )
@@ -134,5 +148,6 @@ def write_harmonised(
             [*row.astype(float).round(6).tolist(), *more]
             for row, *more in zip(z, *extra.values(), strict=True)
         )
-        write_csv(path, [*prepared.reading.schema.encoded_names, *extra], rows)
+        with output.opened() as path:
+            write_csv(path, [*prepared.reading.schema.encoded_names, *extra], rows)
     return paths

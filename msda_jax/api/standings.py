@@ -95,14 +95,23 @@ def _tables(metric: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             "Its 80% range held",
             "Mean coverage at 90%",
             "At least 85%",
+            "Withheld",
         ]
         cells = [
             f"{100 * gap:.1f}",
             rate([r["low"] <= r["estimated"] <= r["high"] for r in trusted]),
             f"{np.mean([r['coverage'] for r in trusted]):.1%}",
             rate([r["coverage"] >= 0.85 for r in trusted]),
+            rate([r["withheld"] for r in rows if "withheld" in r]),
         ]
         yield _table("Trust, where there was a rehearsal", header, [cells])
+    if binary := [row for row in rows if row.get("expected auc")]:
+        cells = [
+            f"{np.mean([r['rare coverage'] for r in binary]):.1%}",
+            f"{np.mean([abs(r['expected auc'] - r['auc']) for r in binary]):.3f}",
+        ]
+        header = ["Coverage of the rarer class at 90%", "Expected AUC's mean error"]
+        yield _table(f"Two classes, over {len(binary)} tasks", header, [cells])
     if labelled := [row for row in rows if LABELLED[0] in row]:
         cells = [f"{100 * np.mean([r[name] for r in labelled]):.1f}" for name in LABELLED]
         yield _table("Accuracy on the other rows, with a few target labels", LABELLED, [cells])

@@ -10,8 +10,8 @@ from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.extractors import Entry
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import conclude
-from msda_jax.api.runner import open_workspace
 from msda_jax.api.setups import Setup, run_method, set_up
+from msda_jax.api.workspaces import claim_of, open_workspace, take_run
 from msda_jax.core.config import ConfigLike, flatten, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
@@ -25,8 +25,8 @@ from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.registry import config_for, get_method
 from msda_jax.sites.site import Bundle
 from msda_jax.storage import container, run_folder
-from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.files import write_csv
+from msda_jax.storage.run_folder import RunFolder
 
 SettingsGrid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
@@ -48,6 +48,7 @@ def sweep(
     task: str | None = None,
     domain_column: str | None = None,
     label_column: str | None = None,
+    overwrite: bool = False,
 ) -> list[dict[str, Any]]:
     """Returns a row for each method, setting, seed and target, and writes them to OUT/sweep.csv.
 
@@ -84,7 +85,9 @@ def sweep(
     entries = read_sources(sources, options, encoder)
     named = _targets(entries, target, options)
 
-    with open_workspace(out, base, progress, callback) as workspace:
+    with open_workspace(
+        claim_of(out, overwrite, sources, target), base, progress, callback
+    ) as workspace:
         voters = [view for _, own in named for view in own.values()] if target is not None else []
         prepared = prepare(entries, voters, options, base, seeds[0], workspace, task)
         given = {"encoder": encoder, "discrepancy": discrepancy}
@@ -92,6 +95,8 @@ def sweep(
             (name, set_up(prepared, own, base, seeds[0], workspace, held_out=name, **given))
             for name, own in named
         ]
+        only = targets[0][1].rows.domain if len(targets) == 1 else None
+        take_run(workspace, target, only, ["sweep.csv"])
         product = itertools.product(configs, seeds, targets)
         cases = [(name, setup.under(c, seed)) for c, seed, (name, setup) in product]
 
@@ -108,12 +113,13 @@ def sweep(
 
         parts = _over_hosts(rows_of, cases)
         table = [row for method in zip(*parts, strict=True) for own in method for row in own]
-        if isinstance(workspace.store, Checkpoints) and is_writer():
+        if isinstance(workspace.store, RunFolder) and is_writer():
             cells = (
                 [json.dumps(v) if isinstance(v, dict | tuple | list) else v for v in row.values()]
                 for row in table
             )
-            write_csv(workspace.store.run / "sweep.csv", list(table[0]), cells)
+            with workspace.store.writing(["sweep.csv"]) as (path,):
+                write_csv(path, list(table[0]), cells)
     return table
 
 

@@ -1,21 +1,28 @@
 """Whether labels are classes or quantities, and each source's labels in that form."""
 
+import math
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_values
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, TASKS, Source
+from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_limit
 from msda_jax.data.tables.numbers import NO_NUMBER
+from msda_jax.model.filling import outlier_limits
 from msda_jax.sites.site import Bundle
 
 _MOST_CLASSES_WITH_FRACTIONS = 20
 _QUANTILES, _LEAST_GROUP_ROWS = 8, 20
+_ORDER_ROWS, _CLEAR = 1000, 4
+_NINES = [10**digits - 1 for digits in range(2, 10)]
 _HINT = " Is the label column right? For a number to predict, pass --task regression."
 
 
@@ -43,10 +50,56 @@ def choose_task(
     values = values[~np.isnan(values)]
     if len(values) > max(_MOST_CLASSES_WITH_FRACTIONS, len(counts) / 2) and np.any(values % 1):
         return REGRESSION, []
+    many = len(values) == len(counts) > _MOST_CLASSES_WITH_FRACTIONS
+    if many and _are_quantities(domains, values, min(counts.values())):
+        return REGRESSION, [Cause.COUNTED_LABELS(count=len(counts))]
     # Classes are chosen to be worth telling apart; quantities have rare extremes.
     if len(values) == len(counts) > 10 and min(counts.values()) < 5:
         return CLASSIFICATION, [Cause.NUMBERED_CLASSES(count=len(counts))]
     return CLASSIFICATION, []
+
+
+def _are_quantities(domains: Sequence[Domain], values: np.ndarray, rarest: int) -> bool:
+    """Says if rows with near labels are alike, as they are not where numbers only name classes."""
+    picks = [(domain, sample_rows(len(domain.x), _ORDER_ROWS)) for domain in domains]
+    each = [_likeness(d.x[rows].astype(float), label_values(d.y[rows])) for d, rows in picks]
+    same, near, error = np.sum(each, axis=0)
+    if same > _CLEAR * math.sqrt(error):
+        return bool(near > same / 2)
+    # With no sign in the rows: classes are numbered from 0 or 1, and quantities have rare extremes.
+    return rarest < 5 and not (values.min() in (0, 1) and np.ptp(values) + 1 == len(values))
+
+
+def _likeness(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
+    """Returns how alike two rows of one label are, two of near labels, and the first's variance."""
+    with warnings.catch_warnings(action="ignore"):
+        z = np.nan_to_num((x - np.nanmean(x, axis=0)) / np.nanstd(x, axis=0)).clip(-3, 3)
+    rank = np.unique(y, return_inverse=True)[1]
+    gap, products = abs(rank[:, None] - rank), z @ z.T
+    np.fill_diagonal(gap, -1)
+    same, near = products[gap == 0], products[(gap == 1) | (gap == 2)]
+    if not (len(same) and len(near)):
+        return 0.0, 0.0, 0.0
+    return same.mean(), near.mean(), 2 * same.var() / len(same)
+
+
+def label_codes(values: np.ndarray) -> np.ndarray:
+    """Says which labels, such as -9999, are far beyond all the others and so stand for none."""
+    if np.isnan(values).all():
+        return np.zeros(len(values), bool)
+    distance, nines = abs(values - np.nanmedian(values)), np.isin(abs(values), _NINES)
+    beyond = nines & (distance > 2 * np.nanmax(distance, where=~nines, initial=0))
+    return beyond | (distance > outlier_limits(values[:, None], Release())[0])
+
+
+def without_label_codes(domain: Domain, notices: list[Notice]) -> Domain:
+    values = values_of(domain)
+    if (codes := label_codes(values)).any():
+        row, count = int(codes.argmax()), int(codes.sum())
+        first = f"The first is at {domain.place(row)}: {values[row]:g}."
+        notices.append(Cause.LABEL_CODES(origin=domain.origin, count=count, private=first))
+    kept = ~codes & ~np.isnan(values)
+    return domain if kept.all() else domain.subset(np.flatnonzero(kept))
 
 
 def classes_of(domain: Domain) -> list[str]:

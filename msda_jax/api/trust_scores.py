@@ -34,22 +34,23 @@ def _outputs(found: Predictions, classes: Sequence[str]) -> np.ndarray:
     )
 
 
-def trust_scores(setup: Setup, outcome: Outcome, truth: np.ndarray) -> dict[str, float]:
+def trust_scores(setup: Setup, outcome: Outcome, truth: np.ndarray) -> dict[str, Any]:
     found, classes = calibrated(setup, outcome)[1], setup.problem.classes
-    assert found.estimate
     if found.intervals is not None:
         covered = (found.intervals[:, 0] <= truth) & (truth <= found.intervals[:, 1])
     else:
         assert found.sets is not None
         covered = found.sets[np.arange(len(truth)), positions(classes, found.classes)[truth]]
         covered &= truth >= 0
-    return {
-        "estimate": found.estimate.value,
-        "low": found.estimate.low,
-        "high": found.estimate.high,
-        "estimated": measure(found.estimate.metric, _outputs(found, classes), truth),
-        "coverage": float(covered.mean()),
-    }
+    row: dict[str, Any] = {"coverage": float(covered.mean()), "withheld": not found.estimate}
+    p = _outputs(found, classes)
+    if estimate := found.estimate:
+        row |= {"estimate": estimate.value, "low": estimate.low, "high": estimate.high}
+        row["estimated"] = measure(estimate.metric, p, truth)
+    if len(classes) == 2 and (rare := truth == classes.index(str(found.positive))).any():
+        row |= {"rare coverage": float(covered[rare].mean()), "auc": measure("auc", p, truth)}
+        row["expected auc"] = found.estimates["auc"].value if "auc" in found.estimates else None
+    return row
 
 
 def few_label_scores(

@@ -52,3 +52,8 @@ def widened(p: np.ndarray, own: Sequence[str], classes: Sequence[str]) -> np.nda
     wide = np.zeros((len(p), len(classes)), np.float32)
     wide[:, positions(own, classes)] = p
     return wide
+
+
+def one_hot(y: np.ndarray, classes: int) -> np.ndarray:
+    """With no classes, values become one column."""
+    return (y[:, None] == np.arange(classes)).astype(float) if classes else y[:, None]

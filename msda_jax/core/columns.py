@@ -2,11 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from msda_jax.core.arrays import group
 from msda_jax.core.labels import folded, label_name
 from msda_jax.core.records import stored
 
@@ -29,13 +31,36 @@ def level_key(level: str) -> str:
     return TRUTH.get(key, key)
 
 
-@stored("Column", "kind levels")
+def cased_key(level: str) -> str:
+    """The same, but for letter case."""
+    key, text = level_key(level), unicodedata.normalize("NFKC", label_name(level))
+    return text[: len(key)] if text.casefold().startswith(key) else key
+
+
+@stored("Column", "kind levels", optional="ticked cased")
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """A column's kind and, for a category, its values."""
+    """A column's kind and, for a category, its values.
+
+    Attributes:
+        ticked: True for a tick-box: an empty cell means no, and is not missing.
+        cased: True if letter case tells its values apart, as in AA, Aa and aa.
+    """
 
     kind: str = NUMBER
     levels: tuple[str, ...] = ()
+    ticked: bool | None = None
+    cased: bool | None = None
+
+    def key(self, level: str) -> str:
+        return cased_key(level) if self.cased else level_key(level)
+
+    def places(self, levels: Iterable[str]) -> list[int]:
+        """Returns where each of `levels` stands among its own, or -1."""
+        exact = {self.key(level): i for i, level in enumerate(self.levels)}
+        keys = list(map(level_key, self.levels))
+        alone = {keys[same[0]]: same[0] for same in group(keys) if len(same) == 1}
+        return [exact.get(self.key(level), alone.get(level_key(level), -1)) for level in levels]
 
     @property
     def width(self) -> int:
@@ -83,7 +108,7 @@ class Schema:
 
 
 def if_typed(columns: Sequence[Column]) -> tuple[Column, ...] | None:
-    return tuple(columns) if any(column.kind != NUMBER for column in columns) else None
+    return tuple(columns) if any(column != Column() for column in columns) else None
 
 
 @stored("Extractor", "backbone tuned")

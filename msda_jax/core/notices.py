@@ -47,6 +47,11 @@ class Cause(enum.Enum):
         "The labels are {count} different numbers, taken as classes. If they are quantities, pass "
         "--task regression."
     )
+    COUNTED_LABELS = (
+        "The labels are {count} different whole numbers, taken as quantities. If they are classes, "
+        "pass --task classification."
+    )
+    LABEL_CODES = "{origin}: left out {count} row(s) whose label lies far beyond all the others."
     ABSENT_COLUMNS = "{origin} lacks the column {columns}, which counts as missing."
     EXTRA_COLUMNS = "{origin} has the extra column {columns}, which is ignored."
     UNUSED_COLUMNS = (
@@ -58,6 +63,32 @@ class Cause(enum.Enum):
         "column, and count as missing."
     )
     RARE_NEW_CATEGORIES = "{column} has {count} rare value(s) that no source has."
+    SCALED_AS_SOURCES = (
+        "{domain} has {count} row(s), too few to scale by itself. It takes the sources' scale."
+    )
+    CONSTANT_COLUMN = (
+        "Left out: {columns}, which tells the label in the sources but is constant in the target."
+    )
+    DOUBTFUL_COLUMN = (
+        "The model rests on {columns}, and the target's other columns do not bear that out. If it "
+        "is only known after the label, pass it to --drop-column."
+    )
+    BROKEN_COLUMN = (
+        "Left out: {columns}, which tells the label in the sources, and in the target no longer "
+        "goes with the other columns. It may be a leak."
+    )
+    TARGET_IN_SOURCE = "{source}: left out {count} rows that are the target's own."
+    TARGET_IS_SOURCE = "The sources hold little but the target's own rows, so those are not scored."
+    SHARED_ROWS = "{sources} share rows, so they count as one source."
+    NO_SKILL = "No model beats a constant guess: these columns say nothing of the label."
+    ONE_CLASS = "Every row is predicted as {label!r}."
+    OTHER_CASES = (
+        "The target is narrower than the sources, as a subgroup or a few classes would be. The "
+        "rehearsal was played on such rows."
+    )
+    OUT_OF_RANGE = "In {columns}, the target lies outside all that the sources show."
+    NEWLY_MISSING = "{columns}: far more cells are empty than in the target that the model knows."
+    NEW_CATEGORIES = "{columns}: many rows have a category that the model does not know."
     UNIT = "{column} is {factor:g} times every source's. Check its unit."
     DRIFT = (
         "These rows have drifted from the target that the model was adapted to, most in {columns}. "

@@ -52,14 +52,45 @@ def fetched(spec: str | os.PathLike[str]) -> str:
         return str(spec)
     with remote_place(spec) as (files, path):
         # Its folder's name tells apart sources that share a file name.
-        local = Path(
-            tempfile.mkdtemp(dir=_downloads().name), Path(path).parent.name, Path(path).name
-        )
-        local.parent.mkdir(exist_ok=True)
-        files.get(path.rstrip("/"), str(local), recursive=files.isdir(path))
+        named = Path(path.partition("?")[0] if "://" in path else path)
+        local = Path(tempfile.mkdtemp(dir=_downloads().name), named.parent.name, named.name)
+        download(files, path, local)
     return str(local)
+
+
+def download(files: Any, path: str, local: Path) -> None:
+    """Copies a file or a folder by exact names: fsspec's `get` takes [ and ? for patterns."""
+    is_folder = "://" not in path and files.isdir(path)  # A web page is a folder of its links.
+    root = path.rstrip("/")
+    for name in files.find(root) if is_folder else [path]:
+        place = local / name[len(root) + 1 :] if is_folder else local
+        place.parent.mkdir(parents=True, exist_ok=True)
+        files.get_file(name, str(place))
 
 
 def without_part(spec: str) -> str:
     """Drops a domain's name, or a TFDS split whose slice may hold a colon of its own."""
     return re.sub(r"\[[^/]*\]$", "", spec).rpartition(":")[0]
+
+
+def located(spec: object) -> str:
+    """Returns one name for all the ways to write a path."""
+    return str(spec) if is_remote(spec) else os.path.realpath(Path(str(spec)).expanduser())
+
+
+def exists(spec: object) -> bool:
+    if not is_remote(spec):
+        return os.path.exists(str(spec))
+    with remote_place(spec) as (files, path):
+        files.invalidate_cache()
+        return files.exists(path)
+
+
+def is_at(file: str, spec: str) -> bool:
+    """Says if an input, which may be `PATH:PART` or a path for each source, reads `file`."""
+    for whole in filter(None, (spec, without_part(spec))):
+        pattern = ".+".join(map(re.escape, located(whole).split(VIEW)))
+        both = os.path.exists(file) and os.path.exists(whole)
+        if re.fullmatch(pattern, located(file)) or (both and os.path.samefile(file, whole)):
+            return True
+    return False

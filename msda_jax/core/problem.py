@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from ml_collections import ConfigDict
 
+from msda_jax.core.arrays import positions
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.release import Release
 
@@ -29,6 +30,8 @@ class Source:
         values: [n] labels, in regression.
         columns: The columns that it has data of its own for, if not all.
         release: The gate for what may be stored of it.
+        keys: [n] a hash of each row as it was read.
+        missing: [d] the share of each column that was filled.
     """
 
     name: str
@@ -38,6 +41,8 @@ class Source:
     values: np.ndarray | None = None
     columns: np.ndarray | None = None
     release: Release = Release()
+    keys: np.ndarray | None = None
+    missing: np.ndarray | None = None
 
     @property
     def counts(self) -> np.ndarray:
@@ -66,7 +71,14 @@ class Source:
 
     def subset(self, rows: np.ndarray) -> "Source":
         values = None if self.values is None else self.values[rows]
-        return dataclasses.replace(self, x=self.x[rows], y=self.y[rows], values=values)
+        keys = None if self.keys is None else self.keys[rows]
+        return dataclasses.replace(self, x=self.x[rows], y=self.y[rows], values=values, keys=keys)
+
+    def compacted(self) -> "Source":
+        """Drops the classes that have no rows."""
+        present, y = np.unique(self.y, return_inverse=True)
+        classes = tuple(self.classes[i] for i in present) if self.classes else ()
+        return dataclasses.replace(self, y=y.astype(np.int32), classes=classes)
 
     def without(self, absent: Sequence[int]) -> "Source":
         """Disowns the columns that the target lacks, unless none would be left."""
@@ -79,8 +91,9 @@ class Source:
 class Target:
     """Unlabelled rows. A source with its own backbone sees them through its entry in `views`.
 
-    `absent` lists the columns that it has no data for, which hold a constant. Any statistic of
-    its rows that a model stores must pass the gate `release`.
+    `absent` lists the columns that no model should use: it has no data for them, or none to rely
+    on. `missing` marks the cells that were filled, in a sample of its rows. Any statistic of its
+    rows that a model stores must pass the gate `release`.
     """
 
     name: str
@@ -88,6 +101,7 @@ class Target:
     views: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     absent: tuple[int, ...] = ()
     release: Release = Release()
+    missing: np.ndarray | None = None
 
     def view(self, source: str) -> np.ndarray:
         return self.views.get(source, self.x)
@@ -167,3 +181,7 @@ class Given(NamedTuple):
 
     rows: np.ndarray
     truth: np.ndarray
+
+
+def truth_of(source: Source, classes: Sequence[str]) -> np.ndarray:
+    return positions(source.classes, classes)[source.y] if source.values is None else source.values

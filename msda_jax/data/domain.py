@@ -33,6 +33,7 @@ class Domain:
         ids: Columns to carry into predictions.csv.
         origin: The file, for messages.
         lines: Each row's line in that file, for messages.
+        numbers: Each row's number in its table, counted from 1, with empty rows included.
         sparse: Whether columns that it lacks are zero, as in svmlight files.
         backbone: The backbone that made the rows from images.
         dropped: The columns that were left out on request.
@@ -49,6 +50,7 @@ class Domain:
     ids: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     origin: str = ""
     lines: np.ndarray | None = None
+    numbers: np.ndarray | None = None
     sparse: bool = False
     backbone: str | None = None
     dropped: tuple[str, ...] = ()
@@ -117,6 +119,10 @@ class Domain:
             self.x.shape[1], tuple(self.features) if self.features else None, self.columns
         )
 
+    @property
+    def row_numbers(self) -> np.ndarray:
+        return np.arange(len(self.x)) + 1 if self.numbers is None else self.numbers
+
     def place(self, row: int, column: int | None = None) -> str:
         """Names a row or a cell, counting from 1."""
         where = f"{self.origin}: row {row + 1 if self.lines is None else self.lines[row]}"
@@ -131,5 +137,6 @@ class Domain:
             x=self.x[rows],
             y=None if self.y is None else self.y[rows],
             ids={column: values[rows] for column, values in self.ids.items()},
+            numbers=self.row_numbers[rows],
             lines=(np.arange(len(self.x)) + 1 if self.lines is None else self.lines)[rows],
         )

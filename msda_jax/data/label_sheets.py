@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from msda_jax.core.arrays import group
 from msda_jax.core.columns import level_key, plain_name
 from msda_jax.core.errors import InputError, readable
 from msda_jax.core.labels import MISSING, class_indices, label_name, label_values, some
 from msda_jax.core.paths import fetched
 from msda_jax.core.problem import Given
 from msda_jax.data.domain import Domain
+from msda_jax.data.keys import check_text, row_keys
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables.cells import typed_matrix
 from msda_jax.data.tables.sheets import WORKBOOKS, Plan, Sheet, text_sheet, workbook_sheet
@@ -22,8 +24,17 @@ from msda_jax.data.tables.text import read_text
 MOST_LABELS = 5000
 
 
-def read_labels(labels: Any, target: Domain, classes: Sequence[str], options: ReadOptions) -> Given:
-    """Takes a sheet's path, or a dict from row number to label. Empty labels are skipped."""
+def read_labels(
+    labels: Any,
+    target: Domain,
+    classes: Sequence[str],
+    options: ReadOptions,
+    keys_before: np.ndarray | None = None,
+) -> Given:
+    """Takes a sheet's path, or a dict from row number to label. Empty labels are skipped.
+
+    `keys_before` are the target's rows as they were in the run that these labels go back to.
+    """
     if isinstance(labels, Mapping):
         origin, lines, mark = "target_labels", np.array(list(labels)), ""
         columns = {
@@ -54,7 +65,7 @@ def read_labels(labels: Any, target: Domain, classes: Sequence[str], options: Re
 
     columns = {name: [_unescaped(cells[i]) for i in kept] for name, cells in columns.items()}
     rows, truth = (
-        _rows(columns, target, place),
+        _rows(columns, target, place, None if isinstance(labels, Mapping) else keys_before),
         _truth(columns["label"], classes, options, mark, place),
     )
     first: dict[int, int] = {}
@@ -94,34 +105,51 @@ def _id_key(value: Any) -> str:
 
 
 def _rows(
-    columns: Mapping[str, list[str]], target: Domain, place: Callable[[int], str]
+    columns: Mapping[str, list[str]],
+    target: Domain,
+    place: Callable[[int], str],
+    keys_before: np.ndarray | None,
 ) -> list[int]:
-    ids = [
-        (columns[plain_name(name)], list(map(_id_key, values)))
+    """Finds each label's row by its number, if its id or check agrees; or else by those."""
+    marks = [
+        (list(map(_id_key, columns[plain_name(name)])), list(map(_id_key, values)), "id")
         for name, values in target.ids.items()
-        if plain_name(name) in columns and plain_name(name) not in ("row", "label")
+        if plain_name(name) in columns and plain_name(name) not in ("row", "label", "check")
     ]
-    if "row" not in columns and not ids:
+    if "check" in columns:
+        checks = [cell.casefold() for cell in columns["check"]]
+        marks.insert(0, (checks, list(map(check_text, row_keys(target))), "check"))
+    if "row" not in columns and not marks:
         raise InputError(f"{place(0)}: the sheet needs a column row, or the run's --id-column.")
-    where: dict[str, list[int]] = {}
-    for row, key in enumerate(ids[0][1] if ids else ()):
-        where.setdefault(key, []).append(row)
-    found = []
-    for i in range(len(columns["label"])):
-        number = label_name(columns["row"][i]) if "row" in columns else MISSING
-        key = _id_key(ids[0][0][i]) if ids else MISSING
-        if not number and key:
-            if len(rows := where.get(key, [])) != 1:
-                raise InputError(f"{place(i)}: {len(rows)} target rows have the id {key!r}.")
-            number = str(rows[0] + 1)
-        if not (re.fullmatch(r"[0-9]{1,9}", number) and 1 <= int(number) <= len(target.x)):
-            raise InputError(f"{place(i)}: row must be from 1 to {len(target.x)}, not {number!r}.")
-        if key and int(number) - 1 not in where.get(key, []):
+    if not marks and keys_before is not None:
+        now = row_keys(target)[: len(keys_before)]
+        if np.any(np.isin(now, keys_before) & (now != keys_before[: len(now)])):
             raise InputError(
-                f"{place(i)}: the target's row {number} does not have the id {key!r}. The sheet "
-                "was made for other rows; to match by id alone, delete its column row."
+                f"{place(0)}: the target's rows have moved since the run was made, and the sheet "
+                "has only their numbers. Put them back, or use a sheet from msda suggest."
             )
-        found.append(int(number) - 1)
+    written, own, kind = marks[0] if marks else ([MISSING] * len(columns["label"]), [], "")
+    where = {own[rows[0]]: rows for rows in group(own)}
+    # What we write counts rows as the file does, and a bare sheet counts the target's own.
+    ours = "check" in columns or "prediction" in columns
+    numbers = target.row_numbers if ours else np.arange(len(target.x)) + 1
+    numbered = {str(number): row for row, number in enumerate(numbers.tolist())}
+    found = []
+    for i, mark in enumerate(written):
+        number = label_name(columns["row"][i]) if "row" in columns else MISSING
+        row, rows = numbered.get(number), where.get(mark, [])
+        if mark and row not in rows:
+            if kind == "id" and number:
+                raise InputError(
+                    f"{place(i)}: the target's row {number} does not have the id {mark!r}. The "
+                    "sheet was made for other rows; to match by id alone, delete its column row."
+                )
+            if len(rows) != 1:
+                raise InputError(f"{place(i)}: {len(rows)} target rows have the {kind} {mark!r}.")
+            row = rows[0]
+        if row is None:
+            raise InputError(f"{place(i)}: row must be from 1 to {numbers[-1]}, not {number!r}.")
+        found.append(row)
     return found
 
 

@@ -1,1 +1,1 @@
-"""Judges models and data. Only `scoring` sees the target's own label column."""
+"""Judges models and data, without the target's own label column."""

@@ -1,5 +1,6 @@
 """Turns a model's outputs into calibrated ones, and holds what says how far to trust them."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,23 +8,23 @@ import numpy as np
 
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.problem import Given, Target
+from msda_jax.diagnostics.conformal import fit_cutoffs
+from msda_jax.diagnostics.detection import fit_detection
 from msda_jax.diagnostics.estimate import (
     Estimator,
-    Scored,
     fit_estimator,
-    fold_weights,
     narrowed,
-    weighted_quantiles,
 )
 from msda_jax.diagnostics.few_labels import fit_correction
+from msda_jax.diagnostics.metrics import Scored, class_weights
+from msda_jax.diagnostics.novelty import allowing_for_novelty
 from msda_jax.diagnostics.rehearsal import Rehearsal
-from msda_jax.model.decision import LEVELS, Decision, assumed_scores, scores_of
-from msda_jax.model.parts import Part
+from msda_jax.model.decision import DEFAULT_COVERAGE, Decision
+from msda_jax.model.parts import Part, applied
 from msda_jax.model.refinement import Temperature
 
 _INVERSES = np.exp(np.linspace(-2.5, 2, 46))
 _FIT_CELLS = 2**13
-_WORTH_IN_LABELS = 30  # How many labelled target rows the sources' evidence counts for.
 
 
 class Calibration(NamedTuple):
@@ -44,18 +45,12 @@ def _best_temperature(folds: Sequence[Scored]) -> Temperature:
     return Temperature(float(_INVERSES[losses.argmin()]))
 
 
-def _expected_scores(
-    folds: Sequence[Scored], p: np.ndarray, label_spread: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the conformal scores to expect on the target, and their weights."""
-    if not folds:
-        return assumed_scores(p, label_spread)
-    rehearsed = np.concatenate([scores_of(*fold) for fold in folds]), fold_weights(folds)
-    if p.shape[1] == 1:
-        return rehearsed
-    # A target that is harder than the folds says so in its own probabilities.
-    each = [weighted_quantiles(*own, LEVELS) for own in (rehearsed, assumed_scores(p, 0))]
-    return np.maximum(*each), np.full(len(LEVELS), 1 / len(LEVELS))
+class Aim(NamedTuple):
+    """What the user asks of the decision. `positive` is the class to detect, if there is one."""
+
+    coverage: float = DEFAULT_COVERAGE
+    metric: str = "accuracy"
+    positive: int | None = None
 
 
 def fit_calibration(
@@ -63,26 +58,34 @@ def fit_calibration(
     p: np.ndarray,
     rehearsal: Rehearsal | None,
     given: Given | None,
-    coverage: float,
+    aim: Aim,
     label_spread: float,
+    withheld: str | None = None,
 ) -> Calibration:
     """Calibrates the model whose predictions for the target are `p`.
 
     The evidence is the rehearsal's folds, and each given row as predicted without its own label.
+    `withheld` is a known reason not to believe the folds.
     """
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
     if folds and p.shape[1] > 1:
         parts.append(scaling := _best_temperature(folds))
         folds, p = [(scaling(own), y) for own, y in folds], scaling(p)
-    estimator = fit_estimator(folds, p)
-    scores, weights = _expected_scores(folds, p, label_spread)
+    estimator, labelled = fit_estimator(folds, p, rehearsal.support if rehearsal else None), None
+    if estimator and aim.positive is not None:
+        estimator = dataclasses.replace(estimator, detection=fit_detection(folds, p, aim.positive))
+    estimator = estimator and dataclasses.replace(estimator, withheld=withheld)
+    if estimator and rehearsal:
+        estimator = allowing_for_novelty(estimator, p, rehearsal)
     if given is not None:
-        correction, held_out = fit_correction(target, p, given)
+        correction, held_out = fit_correction(
+            target, p, given, rehearsal.locality if rehearsal else 1.0
+        )
         parts.append(correction)
-        estimator = narrowed(estimator, held_out, given.truth)
-        worth = _WORTH_IN_LABELS if folds or p.shape[1] > 1 else 2
-        scores = np.r_[scores, scores_of(held_out, given.truth)]
-        weights = np.r_[worth * weights, np.ones(len(held_out))]
-    cutoffs = weighted_quantiles(scores, weights, LEVELS)
-    return Calibration(tuple(parts), Decision(cutoffs, coverage), estimator)
+        p, labelled = applied([correction], p, target), (held_out, given.truth)
+        unlabelled = np.delete(p, given.rows, axis=0) if len(given.rows) < len(p) else held_out
+        estimator = narrowed(estimator, unlabelled, *labelled)
+    cutoffs = fit_cutoffs(folds, p, labelled, label_spread)
+    decision = Decision(cutoffs, aim.coverage, class_weights(aim.metric, p))
+    return Calibration(tuple(parts), decision, estimator)

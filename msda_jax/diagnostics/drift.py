@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,41 @@ from msda_jax.model.scaling import Scaler, fit_scaler
 _CLEAR = 0.5  # Standard deviations of one column.
 _CLEAR_OVERALL = 0.3
 _CHANCE = 5.0  # Standard errors, enough for thousands of columns.
+_CLEAR_DAMAGE = 0.12
 _ROWS = 4096
 
 
-@stored("Profile", "scaler spread rows")
+@stored("Profile", "scaler spread rows", optional="missing unknown")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Profile:
-    """The target's scaling, which centres its `rows`, and each scaled column's `spread`."""
+    """The target's scaling, which centres its `rows`, and each scaled column's `spread`.
+
+    `missing` and `unknown` hold the share of each of the user's columns that was empty, and that
+    was of a category that no source has.
+    """
 
     scaler: Scaler
     spread: np.ndarray
     rows: int
+    missing: np.ndarray | None = None
+    unknown: np.ndarray | None = None
+
+    def damage(
+        self, missing: np.ndarray, unknown: np.ndarray, rows: int, names: Any
+    ) -> list[Notice]:
+        """Names the columns of a batch that are far more often empty, or unknown, than here."""
+        found = []
+        for cause, now, before in (
+            (Cause.NEWLY_MISSING, missing, self.missing),
+            (Cause.NEW_CATEGORIES, unknown, self.unknown),
+        ):
+            before = np.zeros(len(now)) if before is None else before
+            luck = np.sqrt((before * (1 - before) + 0.05) * (1 / rows + 1 / self.rows))
+            worse = now - before > np.maximum(_CLEAR_DAMAGE, 3 * luck)
+            if worse.any():
+                order = np.argsort(before - now, kind="stable")[: worse.sum()]
+                found.append(cause(columns=[names[j] for j in order]))
+        return found
 
     def notices(self, x: np.ndarray, names: Sequence[str]) -> list[Notice]:
         z, varies = self.scaler(x, sample_rows(len(x), _ROWS)), self.spread > 0
@@ -42,9 +67,11 @@ class Profile:
         return [Cause.DRIFT(columns=list(dict.fromkeys(names[j] for j in worst)))]
 
 
-def fit_profile(target: Target) -> Profile:
+def fit_profile(target: Target, missing: np.ndarray, unknown: np.ndarray) -> Profile:
     sample = target.release.sample(target.x, _ROWS)
     scaler = fit_scaler(sample, "robust", target.release)
     if target.too_few:
-        return Profile(scaler, scaler.offset, len(sample))
-    return Profile(scaler, scaler(target.release.rows(sample)).std(axis=0), len(sample))
+        return Profile(scaler, scaler.offset, len(sample), missing, unknown)
+    return Profile(
+        scaler, scaler(target.release.rows(sample)).std(axis=0), len(sample), missing, unknown
+    )

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.records import stored
-from msda_jax.diagnostics.metrics import measure
+from msda_jax.diagnostics.detection import Detection, log_odds
+from msda_jax.diagnostics.metrics import Scored, measure
+from msda_jax.model.learners import probabilities_of
 
 _EIGHTY = 1.2816  # Standard deviations.
 _USUAL_SPREAD, _USUAL_LOG_SPREAD = 0.1, 0.15  # A few folds show little, so these count as two more.
 _UNREHEARSED_SPREAD = 0.15
-
-Scored = tuple[np.ndarray, np.ndarray]  # Predictions, and the truth.
+_ENOUGH_LABELS, _PRIOR_MAY_FAIL = 10, 0.1
+_LEVELS, _LEVEL_ROWS = 6, 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,37 +31,82 @@ class Estimate:
     basis: str
 
 
-@stored("Estimator", "offset spread threshold basis")
+@stored(
+    "Estimator",
+    "offset spread threshold basis",
+    optional="constant detection withheld downside levels",
+)
 @dataclasses.dataclass(frozen=True)
 class Estimator:
     """For classes, `offset` is added to the confidence. For values it is the RMSE's logarithm.
 
     The confidence is the mean of two: the average one (Guillory et al. 2021), and the share of
     rows above `threshold` (Garg et al. 2022).
+
+    Attributes:
+        constant: For values, the logarithm of a constant guess's RMSE.
+        withheld: Why no score can be expected, if none can.
+        downside: How much further the range reaches on its worse side.
+        levels: For values, [2, knots]: predictions, and the relative squared error at each.
     """
 
     offset: float
     spread: float
     threshold: float | None
     basis: str
+    constant: float | None = None
+    detection: Detection | None = None
+    withheld: str | None = None
+    downside: float | None = None
+    levels: np.ndarray | None = None
+
+    def estimates(self, p: np.ndarray, choices: np.ndarray) -> dict[str, Estimate]:
+        """Returns every score that applies, for rows that are given the classes `choices`."""
+        if self.withheld:
+            return {}
+        if p.shape[1] == 1:
+            found = {"rmse": self(p)}
+            if self.constant is not None:
+                own = dataclasses.replace(self, offset=self.constant, levels=None)(p)
+                found["constant_rmse"] = dataclasses.replace(own, metric="constant_rmse")
+            return found
+        forgone = float(np.mean(p.max(axis=1) - p[np.arange(len(p)), choices]))
+        found = {"accuracy": dataclasses.replace(self, offset=self.offset - forgone)(p)}
+        shares = p.mean(axis=0, dtype=float)
+        commonest = shares.max() + np.linspace(-1, 1, 101) * 1.6 * math.hypot(
+            self.spread / 2, 0.5 / len(p) ** 0.5
+        )
+        draws = {"constant_accuracy": commonest.clip(1 / len(shares), 1)}
+        if self.detection:
+            draws |= self.detection.scores(p, choices == self.detection.positive)
+            share = draws.pop("share")
+            if len(shares) == 2:
+                draws["constant_accuracy"] = np.maximum(share, 1 - share)
+        for name, values in draws.items():
+            if np.isfinite(values).mean() > 0.5:
+                low, value, high = np.nanquantile(values, [0.1, 0.5, 0.9]).tolist()
+                found[name] = Estimate(name, value, low, high, self.basis)
+        return found
 
     def centre(self, p: np.ndarray) -> float:
         if p.shape[1] == 1:
-            return self.offset
+            size = 1.0 if self.levels is None else np.interp(p[:, 0], *self.levels).mean()
+            return self.offset + math.log(size + 1e-30) / 2
         top = p.max(axis=1)
         above = top.mean() if self.threshold is None else np.mean(top >= self.threshold)
         return float((top.mean() + above) / 2 + self.offset)
 
     def __call__(self, p: np.ndarray) -> Estimate:
-        value = self.centre(p)
+        value, downside = self.centre(p), self.downside or 0.0
         if p.shape[1] == 1:
             reach = _EIGHTY * math.sqrt(self.spread**2 + 0.5 / len(p))
-            value, low, high = (math.exp(value + d) for d in (0, -reach, reach))
+            value, low, high = (math.exp(value + d) for d in (0, -reach, reach + downside))
             return Estimate("rmse", value, low, high, self.basis)
         value = min(max(value, 0.0), 1.0)
         luck = (value * (1 - value) + 1 / (len(p) + 4)) / len(p)
         reach = _EIGHTY * math.sqrt(self.spread**2 + luck)
-        return Estimate("accuracy", value, max(value - reach, 0), min(value + reach, 1), self.basis)
+        low, high = max(value - reach - downside, 0), min(value + reach, 1)
+        return Estimate("accuracy", value, low, high, self.basis)
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> np.ndarray:
@@ -81,8 +129,26 @@ def _spread(gaps: np.ndarray, usual: float) -> float:
     return math.sqrt((gaps.var() * (count + 1) + 2 * usual**2) / (count + 1))
 
 
-def fit_estimator(folds: Sequence[Scored], target: np.ndarray) -> Estimator | None:
-    """Fits the estimator of the model whose predictions for the target are `target`."""
+def _levels(folds: Sequence[Scored]) -> np.ndarray | None:
+    """Errors often grow with the prediction. Each fold's count relative to its own mean."""
+    p = np.concatenate([own[:, 0] for own, _ in folds], dtype=float)
+    squares = [(own[:, 0] - y) ** 2 for own, y in folds]
+    sizes = np.concatenate([own / (own.mean() + 1e-30) for own in squares])
+    if (count := min(len(p) // _LEVEL_ROWS, _LEVELS)) < 2:
+        return None
+    bins = np.array_split(np.argsort(p, kind="stable"), count)
+    return np.array([[own[rows].mean() for rows in bins] for own in (p, sizes)])
+
+
+def fit_estimator(
+    folds: Sequence[Scored], target: np.ndarray, support: float | None = None
+) -> Estimator | None:
+    """Fits the estimator of the model whose predictions for the target are `target`.
+
+    Args:
+        support: How much more the plain learners believe its choices there than in the folds.
+            Clustering makes a model sure of itself anywhere, so this stands in for its confidence.
+    """
     outputs = target.shape[1]
     if not folds:
         basis = "the model's own confidence; the range is wide, as there was no rehearsal"
@@ -90,33 +156,71 @@ def fit_estimator(folds: Sequence[Scored], target: np.ndarray) -> Estimator | No
     basis = f"rehearsal on {len(folds)} sources"
     if outputs == 1:
         errors = np.array([_log_rmse(*fold) for fold in folds])
-        return Estimator(float(errors.mean()), _spread(errors, _USUAL_LOG_SPREAD), None, basis)
+        centre = np.concatenate([y for _, y in folds]).mean()
+        constant = np.mean([_log_rmse(0 * p + centre, y) for p, y in folds])
+        spread = _spread(errors, _USUAL_LOG_SPREAD)
+        fitted = Estimator(
+            errors.mean().item(), spread, None, basis, constant.item(), levels=_levels(folds)
+        )
+        return dataclasses.replace(
+            fitted, spread=math.hypot(spread, (fitted.centre(target) - fitted.offset) / 2)
+        )
     scores = np.array([measure("accuracy", *fold) for fold in folds])
     tops, mean = [p.max(axis=1) for p, _ in folds], float(scores.mean())
     threshold = float(weighted_quantiles(np.concatenate(tops), fold_weights(folds), 1 - mean))
     gaps = scores - [top.mean() for top in tops]
     spread = _spread(gaps, _USUAL_SPREAD * math.sqrt(mean * (1 - mean)))
-    fitted = Estimator(float(gaps.mean()) / 2, spread, threshold * (mean < 1), basis)
+    usual = gaps.mean() if support is None else mean + support - target.max(axis=1).mean()
+    fitted = Estimator(float(usual) / 2, spread, threshold * (mean < 1), basis)
     # The folds vouch for accuracies near their own. A step away from those is half in doubt.
     step = fitted.centre(target) - mean
     return dataclasses.replace(fitted, spread=math.hypot(spread, step / 2))
 
 
-def narrowed(prior: Estimator | None, held_out: np.ndarray, truth: np.ndarray) -> Estimator:
-    """Moves the estimate by how far the labelled rows did better or worse than it says of them."""
+def narrowed(
+    prior: Estimator | None, p: np.ndarray, held_out: np.ndarray, truth: np.ndarray
+) -> Estimator:
+    """Weighs in labelled rows, each as predicted without its own label. `p` is for all rows.
+
+    The prior may be plain wrong, so enough labels overrule it. They may have been picked for their
+    doubt, so they teach how accuracy follows confidence, and all rows' confidence does the rest.
+    """
     count, labels = len(truth), f"{len(truth)} target labels"
-    if held_out.shape[1] == 1:
-        found, noise = _log_rmse(held_out, truth), 1 / count
+    if p.shape[1] == 1:
+        found = _log_rmse(held_out, truth)
+        if prior is None:
+            return Estimator(found, math.sqrt(1 / count), None, labels)
+        outcomes = found + np.linspace(-3, 3, 601)
+        fit, density = -count * (outcomes - found) ** 2 / 2, 1.0
     else:
-        top, found = held_out.max(axis=1), measure("accuracy", held_out, truth)
-        noise = (float(np.mean(top * (1 - top))) + 1 / (count + 4)) / count
-    if prior is None:
-        return Estimator(found, math.sqrt(noise), None, labels)
-    belief = prior.spread**2 / (prior.spread**2 + noise)
-    rehearsed = prior.basis.startswith("rehearsal")
-    return Estimator(
-        prior.offset + belief * (found - prior.centre(held_out)),
-        prior.spread * math.sqrt(1 - belief),
-        prior.threshold,
-        f"{prior.basis} and {labels}" if rehearsed else labels,
+        assert prior
+        offsets, slopes = np.meshgrid(np.linspace(-8, 8, 129), np.linspace(0, 1.5, 16))
+
+        def chances(own: np.ndarray) -> np.ndarray:
+            z = offsets[..., None] + slopes[..., None] * log_odds(own.max(axis=1))
+            return (1 / (1 + np.exp(-z))).clip(1e-9, 1 - 1e-9)
+
+        outcomes, right = (
+            chances(p[sample_rows(len(p), 500)]).mean(axis=2),
+            held_out.argmax(axis=1) == truth,
+        )
+        own = chances(held_out)
+        fit = np.log(np.where(right, own, 1 - own)).sum(axis=2)
+        density = np.gradient(outcomes, axis=1) * np.exp(-((slopes - 0.8) ** 2) / 0.5) + 1e-12
+    centre, spread = (
+        prior.centre(p),
+        prior.spread * (3 if prior.withheld else 1) + (prior.downside or 0),
+    )
+    belief = np.exp(-(((outcomes - centre) / spread) ** 2) / 2) / (2.5 * spread + 1e-9)
+    fit = fit + np.log(density) + np.log(belief + _PRIOR_MAY_FAIL)
+    weights, outcomes = probabilities_of(fit.reshape(1, -1))[0], outcomes.ravel()
+    mean, rehearsed = float(weights @ outcomes), prior.basis.startswith("rehearsal")
+    return dataclasses.replace(
+        prior,
+        offset=prior.offset + mean - centre,
+        spread=math.sqrt(weights @ (outcomes - mean) ** 2),
+        basis=f"{prior.basis} and {labels}" if rehearsed and not prior.withheld else labels,
+        detection=prior.detection and prior.detection.given(held_out, truth),
+        downside=None,
+        withheld=prior.withheld if count < _ENOUGH_LABELS else None,
     )

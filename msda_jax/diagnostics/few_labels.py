@@ -21,6 +21,7 @@ from msda_jax.model.learners import nystrom_whitening, similarities
 _MOST_CENTRES = 400
 _POOL_ROWS = 700
 _MOST_SUGGESTED = 100
+_LOCALITY_GAIN, _LOG_ODDS_TO_OVERRULE = 3.0, 2.0
 
 
 class _Process:
@@ -40,23 +41,39 @@ class _Process:
         z = self.scaler(self.target.x, rows) @ self.basis
         return similarities(z, self.centres, self.gamma) @ self.whitening
 
-    def covariance(self, rows: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def covariance(
+        self, rows: np.ndarray, p: np.ndarray, local: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Returns that of the errors at `rows`, predicted as `p`, and the labels' noise."""
         features, classes = self.features(rows), p.shape[1] > 1
-        near = features @ features.T + common_error(p.shape[1]) + classes * ALIKE * p @ p.T
+        near = local * features @ features.T + common_error(p.shape[1]) + classes * ALIKE * p @ p.T
         return doubt(p)[:, None] * near * doubt(p), doubt(p) ** 2 * (1 if classes else 2)
 
 
-def fit_correction(target: Target, p: np.ndarray, given: Given) -> tuple[Correction, np.ndarray]:
-    """Also returns each labelled row's prediction by the model that has all labels but its own."""
+def fit_correction(
+    target: Target, p: np.ndarray, given: Given, locality: float = 1.0
+) -> tuple[Correction, np.ndarray]:
+    """Also returns each labelled row's prediction by the model that has all labels but its own.
+
+    Args:
+        locality: How far neighbours shared their errors in the folds. Where errors are luck, a
+            label says nothing of its neighbours, and moving those would only spoil the ranking.
+    """
     process, own = _Process(target), p[given.rows].astype(float)
-    covariance, noise = process.covariance(given.rows, own)
-    inverse = np.linalg.inv(covariance + np.diag(noise))
     wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
+
+    def fitted(local: float) -> tuple[float, float, np.ndarray]:
+        covariance, noise = process.covariance(given.rows, own, local)
+        inverse = np.linalg.inv(covariance + np.diag(noise))
+        misfit = np.sum((wanted - own) * (inverse @ (wanted - own)))
+        return (np.linalg.slogdet(inverse)[1] - misfit) / 2, local, inverse
+
+    usual, whole = fitted(float(np.clip(_LOCALITY_GAIN * locality, 0, 1))), fitted(1.0)
+    _, local, inverse = whole if whole[0] - usual[0] > _LOG_ODDS_TO_OVERRULE else usual
     dual = inverse @ (wanted - own)
     held_out = corrected(own, wanted - own - dual / np.diag(inverse)[:, None])
     part = dual_correction(process.scaler, process.basis, process.gamma, process.centres, own, dual)
-    weights = process.whitening @ process.features(given.rows).T @ part.weights
+    weights = local * process.whitening @ process.features(given.rows).T @ part.weights
     return dataclasses.replace(part, weights=weights), held_out
 
 

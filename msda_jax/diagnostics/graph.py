@@ -64,6 +64,8 @@ def graph_of(target: Target) -> NeighbourGraph:
     """Returns the target's graph, which all the problems on it share."""
     if target not in _GRAPHS:
         sample = target.sample(SAMPLE_ROWS)
-        neighbourhood = fit_neighbourhood(sample.x, sample.release)
+        kept = ~np.isin(np.arange(sample.x.shape[1]), sample.absent)
+        x = sample.x * kept if 0 < kept.sum() < len(kept) else sample.x
+        neighbourhood = fit_neighbourhood(x, sample.release)
         _GRAPHS[target] = NeighbourGraph(sample, neighbourhood)
     return _GRAPHS[target]

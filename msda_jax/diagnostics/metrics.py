@@ -10,6 +10,9 @@ from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 METRICS = {CLASSIFICATION: ("accuracy", "balanced-accuracy", "auc"), REGRESSION: ("rmse", "mae")}
 
 
+SKILL = "skill"  # What candidates are chosen by.
+
+
 def metric_for(task: str, chosen: str) -> str:
     if chosen not in ("default", *METRICS[task]):
         raise InputError(
@@ -40,7 +43,21 @@ def auc(scores: np.ndarray, positive: np.ndarray) -> float:
 
 def points(metric: str, p: np.ndarray, truth: np.ndarray) -> float:
     """Puts every metric on one scale, where more is better: points, or percent of the error."""
-    value = measure(metric, p, truth)
+    if metric == SKILL:
+        return 100 * measure("accuracy", p, truth)
+    value = measure(metric, as_decided(metric, p), truth)
     if metric in METRICS[CLASSIFICATION]:
         return 100 * value
     return -100 * math.log(value + 1e-6 * truth.std() + 1e-30)
+
+
+def class_weights(metric: str, p: np.ndarray) -> np.ndarray | None:
+    """Returns the factors on true probabilities with which the likeliest class is best for it."""
+    return 1 / (p.mean(axis=0, dtype=float) + 1e-6) if metric == "balanced-accuracy" else None
+
+
+def as_decided(metric: str, p: np.ndarray) -> np.ndarray:
+    return p if (weights := class_weights(metric, p)) is None else p * weights
+
+
+Scored = tuple[np.ndarray, np.ndarray]  # Predictions, and the truth.

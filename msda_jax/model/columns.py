@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from msda_jax.core.arrays import group
 from msda_jax.core.columns import (
     BOOLEAN,
     CATEGORY,
@@ -20,7 +21,7 @@ from msda_jax.core.columns import (
     plain_name,
 )
 from msda_jax.core.errors import InputError
-from msda_jax.core.labels import label_name, some
+from msda_jax.core.labels import label_name, label_values, some
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.rows import blocks
 from msda_jax.data.domain import Domain
@@ -28,6 +29,8 @@ from msda_jax.data.domain import Domain
 _MOST_LEVELS = 100
 _LEAST_COVERED = 0.2  # If common values cover fewer rows, the column is ids or free text.
 _MOST_CODES = 20
+_CHANCE = 1e-4
+_EVEN_STEPS = 0.75  # Their spread over their mean. Sorted measurements have 1 or more.
 _ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID|index|uuid)$|[a-z](Id|ID)$")
 
 
@@ -42,9 +45,15 @@ def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Sche
             columns[j] = Column(UNUSED)
         elif column.kind == CATEGORY or (marked and plain_name(name) in marked):
             codes, levels = as_categories(domain.x[:, j], column)
-            columns[j] = _common_levels(codes[codes >= 0], levels, least)
+            cased = _case_matters(codes, levels, domain.y, least) or None
+            columns[j] = _common_levels(
+                codes[codes >= 0], Column(CATEGORY, tuple(levels), cased=cased), least
+            )
         elif domain.features and not domain.sparse and _is_id(name, domain.x[:, j], column):
             columns[j] = Column(UNUSED)
+        if least <= len(domain.x) - held[j] and _is_one_mark(domain.x[:, j], column, columns[j]):
+            kind = CATEGORY if columns[j].levels else BOOLEAN
+            columns[j] = Column(kind, columns[j].levels, ticked=True)
     return dataclasses.replace(schema, columns=if_typed(columns))
 
 
@@ -59,22 +68,51 @@ def as_categories(values: np.ndarray, column: Column) -> tuple[np.ndarray, Seque
     return all_codes, list(map(label_name, distinct.tolist()))
 
 
-def _common_levels(codes: np.ndarray, levels: Sequence[str], least: int) -> Column:
-    counts = np.bincount(codes, minlength=len(levels))
-    kept = [
-        i for i in np.argsort(-counts, kind="stable")[:_MOST_LEVELS] if counts[i] >= max(least, 1)
-    ]
-    if counts[kept].sum() < _LEAST_COVERED * len(codes):
+def _common_levels(codes: np.ndarray, column: Column, least: int) -> Column:
+    """Joins each level's spellings under the commonest, and keeps the levels of many rows."""
+    rows, levels = np.bincount(codes, minlength=len(column.levels)), column.levels
+    counts = Counter[str]()
+    for same in group(list(map(column.key, levels))):
+        counts[levels[same[rows[same].argmax()]]] = rows[same].sum()
+    kept = {level: n for level, n in counts.most_common(_MOST_LEVELS) if n >= max(least, 1)}
+    if sum(kept.values()) < _LEAST_COVERED * len(codes):
         return Column(UNUSED)
-    return Column(CATEGORY, tuple(sorted((levels[i] for i in kept), key=level_key)))
+    return dataclasses.replace(column, levels=tuple(sorted(kept, key=lambda v: (level_key(v), v))))
+
+
+def _case_matters(
+    codes: np.ndarray, levels: Sequence[str], y: np.ndarray | None, least: int
+) -> bool:
+    """Says if spellings that differ only in case have clearly different labels."""
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+    sets = ([i for i in same if counts[i] >= least] for same in group(list(map(level_key, levels))))
+    for same in (same for same in sets if len(same) > 1 and y is not None):
+        from scipy.stats import chi2_contingency
+        from scipy.stats.contingency import crosstab
+
+        labels = np.asarray(y)[rows := np.isin(codes, same)]
+        if len(set(labels)) > _MOST_CODES and not np.isnan(values := label_values(labels)).any():
+            labels = np.searchsorted(np.quantile(values, [1 / 3, 2 / 3]), values)
+        if chi2_contingency(crosstab(codes[rows], labels.astype(str)).count).pvalue < _CHANCE:
+            return True
+    return False
+
+
+def _is_one_mark(values: np.ndarray, read: Column, kept: Column) -> bool:
+    """A column whose filled cells all say the same can only mean something by its empty ones."""
+    if kept.kind == CATEGORY:
+        return len(kept.levels) == 1 and len(set(map(level_key, read.levels or kept.levels))) == 1
+    return kept.kind in (NUMBER, BOOLEAN) and np.nanmin(values) == np.nanmax(values) == 1
 
 
 def _is_id(name: str, values: np.ndarray, column: Column) -> bool:
-    """Whole numbers that count the rows, or that are many and named as ids."""
+    """Whole numbers that count the rows, even with skips, or that are many and named as ids."""
     if column.kind != NUMBER or len(values) <= _MOST_CODES or np.any(values[:_MOST_CODES] % 1):
         return False
     distinct = np.unique(values).astype(float)
     counter = len(distinct) == len(values) and bool((np.diff(distinct) == 1).all())
+    if not np.any((steps := np.diff(values.astype(float))) % 1) and steps.min() > 0:
+        counter |= bool(steps.std() < _EVEN_STEPS * steps.mean())
     return counter or (len(distinct) > _MOST_CODES and bool(_ID_NAME.search(name)))
 
 
@@ -129,12 +167,17 @@ def united(layout: Schema, schemas: Mapping[str, Schema]) -> Schema:
 
 def _merged(columns: Mapping[str, Column]) -> Column:
     kinds = {column.kind for column in columns.values()}
+    ticked = all(column.ticked for column in columns.values()) or None
     if CATEGORY not in kinds or kinds & {NUMBER, DATE}:
-        return Column(next((kind for kind in (DATE, BOOLEAN, NUMBER) if kind in kinds), UNUSED))
+        kind = next((kind for kind in (DATE, BOOLEAN, NUMBER) if kind in kinds), UNUSED)
+        return Column(kind, ticked=ticked if kinds else None)
+    if ticked:  # Each site may tick with a mark of its own.
+        return next(column for column in columns.values() if column.kind == CATEGORY)
+    merged = Column(CATEGORY, cased=any(column.cased for column in columns.values()) or None)
     levels = {"1": "yes"} if BOOLEAN in kinds else {}
     for column in list(columns.values())[::-1]:
-        levels |= {level_key(level): level for level in column.levels}
-    return Column(CATEGORY, tuple(levels[key] for key in sorted(levels)))
+        levels |= {merged.key(level): level for level in column.levels}
+    return dataclasses.replace(merged, levels=tuple(levels[key] for key in sorted(levels)))
 
 
 def column_places(origin: str, found: Schema, wanted: Schema) -> np.ndarray:

@@ -2,15 +2,12 @@
 
 import dataclasses
 import math
-from statistics import NormalDist
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.records import stored
 
 DEFAULT_COVERAGE = 0.9
-LEVELS = np.linspace(0, 1, 1001)
 
 
 def nonconformity(p: np.ndarray) -> np.ndarray:
@@ -22,35 +19,32 @@ def scores_of(p: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return abs(p[:, 0] - truth) if p.shape[1] == 1 else nonconformity(p)[np.arange(len(p)), truth]
 
 
-def assumed_scores(p: np.ndarray, label_spread: float) -> tuple[np.ndarray, np.ndarray]:
-    """With no labels to score on: probabilities at their word, or the labels' whole spread."""
-    if p.shape[1] > 1:
-        p = p[sample_rows(len(p), 2**20 // p.shape[1])]
-        return nonconformity(p).ravel(), p.ravel() / len(p)
-    halves = [NormalDist().inv_cdf(0.5 + level / 2) for level in LEVELS[:-1]]
-    return label_spread * np.array(halves), np.full(len(halves), 1 / len(halves))
-
-
-@stored("Decision", "cutoffs coverage")
+@stored("Decision", "cutoffs coverage", optional="weights")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Decision:
-    """`cutoffs` holds the nonconformity score's quantile at each of `LEVELS`, if that is known.
+    """Picks the class whose probability, times its entry in `weights`, is highest.
 
-    Under shift, the `coverage` is an estimate.
+    `cutoffs` holds the nonconformity score's quantiles at evenly spaced levels, with a column for
+    each class or one for all. Under shift, the `coverage` is an estimate.
     """
 
     cutoffs: np.ndarray | None = None
     coverage: float = DEFAULT_COVERAGE
+    weights: np.ndarray | None = None
 
     def choices(self, p: np.ndarray) -> np.ndarray:
-        return p.argmax(axis=1)
+        return (p if self.weights is None else p * self.weights).argmax(axis=1)
 
     def sets(self, p: np.ndarray) -> np.ndarray | None:
-        return None if self.cutoffs is None else nonconformity(p) <= self.cutoffs[self._level]
+        if (cutoff := self._cutoff) is None:
+            return None
+        return (nonconformity(p) <= cutoff) | (self.choices(p)[:, None] == np.arange(p.shape[1]))
 
     def intervals(self, values: np.ndarray) -> np.ndarray | None:
-        return None if self.cutoffs is None else values + self.cutoffs[self._level] * np.r_[-1, 1]
+        return None if (cutoff := self._cutoff) is None else values + cutoff * np.r_[-1, 1]
 
     @property
-    def _level(self) -> int:
-        return math.ceil(self.coverage * (len(LEVELS) - 1) - 1e-9)
+    def _cutoff(self) -> np.ndarray | None:
+        if self.cutoffs is None:
+            return None
+        return self.cutoffs[math.ceil(self.coverage * (len(self.cutoffs) - 1) - 1e-9)]

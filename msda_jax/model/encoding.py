@@ -11,11 +11,15 @@ from msda_jax.data.limits import check_shape
 from msda_jax.data.tables.numbers import NO_NUMBER
 from msda_jax.model.columns import as_categories, column_places
 
+UNTICKED = ("0", "n", "f", "o", "-", "na", "none")
 _LETTERS = {"y": "1", "t": "1", "n": "0", "f": "0"}
 
 
-def encoded(domain: Domain, schema: Schema) -> np.ndarray:
-    """Returns [n, encoded width] numbers, with NaN where a cell or a column is missing."""
+def encoded(domain: Domain, schema: Schema, own: Schema | None = None) -> np.ndarray:
+    """Returns [n, encoded width] numbers, with NaN where a cell or a column is missing.
+
+    A source's `own` schema says which columns it alone fills as tick-boxes.
+    """
     if domain.sparse and (x := _from_svmlight(domain, schema)) is not None:
         return x
     places = column_places(domain.origin, domain.schema, schema)
@@ -27,22 +31,30 @@ def encoded(domain: Domain, schema: Schema) -> np.ndarray:
     for start, wanted, at in zip(schema.starts, schema.kinds, places.tolist(), strict=False):
         if at < 0 or not wanted.width or kinds[at].kind == UNUSED:
             continue
-        if wanted.kind == CATEGORY:
+        if wanted.ticked:
+            x[:, start] = _ticks(domain.x[:, at], kinds[at])
+        elif wanted.kind == CATEGORY:
             x[:, start : start + wanted.width] = _one_hot(domain.x[:, at], kinds[at], wanted)
         else:
             x[:, start] = _as_numbers(domain, at) if kinds[at].kind == CATEGORY else domain.x[:, at]
+        if own and own.columns and own.columns[at].ticked:
+            np.nan_to_num(x[:, start : start + wanted.width], copy=False)
     return x
+
+
+def _ticks(values: np.ndarray, found: Column) -> np.ndarray:
+    codes, levels = as_categories(values, found)
+    return np.array([*(level_key(level) not in UNTICKED for level in levels), False])[codes]
 
 
 def _one_hot(values: np.ndarray, found: Column, wanted: Column) -> np.ndarray:
     """A category that is rare or new has a row of zeros."""
     codes, levels = as_categories(values, found)
-    place = {level_key(level): i for i, level in enumerate(wanted.levels)}
     table = np.zeros((len(levels) + 1, wanted.width), np.float32)
-    for i, key in enumerate(map(level_key, levels)):
-        if key in place:
-            table[i, place[key]] = 1
-        elif key == "na":
+    for i, (level, at) in enumerate(zip(levels, wanted.places(levels), strict=True)):
+        if at >= 0:
+            table[i, at] = 1
+        elif level_key(level) == "na":
             table[i] = np.nan
     table[-1] = np.nan
     return table[codes]
@@ -70,9 +82,10 @@ def slots_of(origin: str, own: Schema, schema: Schema) -> np.ndarray:
     for name, column, at in zip(own.names, own.kinds, places.tolist(), strict=True):
         if not column.width:
             continue
-        if kinds[at].kind == CATEGORY:
-            keys = list(map(level_key, kinds[at].levels))
-            slots += [starts[at] + keys.index(level_key(v)) for v in column.levels or ["1"]]
+        if kinds[at].ticked:
+            slots.append(starts[at])
+        elif kinds[at].kind == CATEGORY:
+            slots += [starts[at] + i for i in kinds[at].places(column.levels or ["1"])]
         elif column.kind != CATEGORY:
             slots.append(starts[at])
         else:
@@ -113,7 +126,7 @@ def without_rare_levels(schema: Schema, x: np.ndarray, release: Release) -> np.n
     """Gives the commonest level to a few rows whose own is rare or has no name."""
     x = x.copy() if schema.columns else x
     for start, column in zip(schema.starts, schema.kinds, strict=False):
-        if column.kind == CATEGORY:
+        if column.kind == CATEGORY and not column.ticked:
             block = x[:, start : start + column.width]
             counts = np.nansum(block, axis=0)
             rare = np.sum(block[:, counts >= release.least], axis=1) == 0

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.notices import Notice
-from msda_jax.core.problem import Target
+from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
@@ -58,16 +59,35 @@ class Reading:
             x, typical, release, np.inf if domain.backbone else self.reach
         )
         notices += outlier_notices(domain, schema, x, imputer, slots)
-        target = Target(domain.name, imputer(x), absent=absent, release=release)
-        return Encoded(target, domain, imputer, tuple(notices), missing_counts(schema, x, slots))
+        missing = np.isnan(x[sample_rows(len(x), SAMPLE_ROWS)])
+        damage = _damage(schema, x)
+        target = Target(domain.name, imputer(x), absent=absent, release=release, missing=missing)
+        return Encoded(
+            target, domain, imputer, tuple(notices), missing_counts(schema, x, slots), damage
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoded:
-    """The unlabelled `target`, kept apart from the `domain` that holds its labels and ids."""
+    """The unlabelled `target`, kept apart from the `domain` that holds its labels and ids.
+
+    `damage` has the share of each column that is empty, and that is of an unknown category.
+    """
 
     target: Target
     domain: Domain
     imputer: Imputer | None = None
     notices: tuple[Notice, ...] = ()
     filled: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    damage: tuple[np.ndarray, np.ndarray] = (np.zeros(0), np.zeros(0))
+
+
+def _damage(schema: Schema, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, starts = x[sample_rows(len(x), SAMPLE_ROWS)], schema.starts
+    missing, unknown = np.zeros((2, schema.width))
+    used = np.flatnonzero(np.diff(starts))
+    missing[used] = np.isnan(x[:, starts[used]]).mean(axis=0)
+    for j, column in enumerate(schema.columns or ()):
+        if column.levels and not column.ticked:
+            unknown[j] = np.mean(x[:, starts[j] : starts[j + 1]].sum(axis=1) == 0)
+    return missing, unknown

@@ -1,6 +1,5 @@
 """What a source checks about its own rows before anything made from them leaves it."""
 
-import dataclasses
 import itertools
 import math
 import warnings
@@ -54,11 +53,7 @@ def guard_small_classes(source: Source, origin: str, least: int, policy: str) ->
     warnings.warn(f"{risk} {'Kept' if policy == 'keep' else 'Dropped'}.", stacklevel=3)
     if policy == "keep":
         return source
-    kept, renumbered = large[source.y], np.cumsum(large, dtype=np.int32) - 1
-    classes = tuple(name for name, stays in zip(source.classes, large, strict=True) if stays)
-    return dataclasses.replace(
-        source, x=source.x[kept], y=renumbered[source.y[kept]], classes=classes
-    )
+    return source.subset(large[source.y]).compacted()
 
 
 def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:

@@ -5,11 +5,19 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 TEMPORARY = ".msda-tmp"
+MARKER, MODEL, RESULTS, PREDICTIONS = (
+    "msda-run.json",
+    "model.msda",
+    "results.json",
+    "predictions.csv",
+)
+RUN_FILES = (MARKER, MODEL, RESULTS, PREDICTIONS, "report.html", "sweep.csv")
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)")
 
 
@@ -47,10 +55,33 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Replaces none until all are written, so that a run's files always belong together."""
-    with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(replacing(path)) for path in paths[::-1]][::-1]
+def replacing_all(
+    paths: Sequence[Path], before: Callable[[list[Path]], None]
+) -> Iterator[list[Path]]:
+    """Replaces all the files or none, so that a run's files always belong together.
+
+    `before` is shown the new files just before they take their places.
+    """
+    fresh = [path.with_name(path.name + TEMPORARY) for path in paths]
+    backups = [path.with_name(f"{path.name}.old{TEMPORARY}") for path in paths]
+    done = 0
+    try:
+        yield fresh
+        before(fresh)
+        for path, new, backup in zip(paths, fresh, backups, strict=True):
+            with writing(path):
+                if path.exists():
+                    shutil.copy2(path, backup)
+                os.replace(new, path)
+            done += 1
+    except BaseException:
+        for path, backup in zip(paths[:done], backups, strict=False):
+            os.replace(backup, path) if backup.exists() else path.unlink()
+        raise
+    finally:
+        for path in (*fresh, *backups):
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -75,3 +106,11 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         writer = csv.writer(file)
         writer.writerow(inert(header))
         writer.writerows(map(inert, rows))
+
+
+_LITTER = (".ds_store", "thumbs.db", "desktop.ini", ".gitkeep", ".directory", "lost+found")
+
+
+def is_litter(name: str) -> bool:
+    """File managers and clusters leave these in folders that look empty."""
+    return name.lower() in _LITTER or name.startswith("._") or name.endswith(TEMPORARY)

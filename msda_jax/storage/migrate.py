@@ -1,7 +1,12 @@
 """Turns what earlier releases stored into today's records. No other code knows the old forms."""
 
+import contextlib
+import csv
 import itertools
+import json
+import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +26,8 @@ from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
 from msda_jax.model.smoothing import Smoother
 from msda_jax.sites.site import Site
 from msda_jax.storage import trees
+from msda_jax.storage.files import PREDICTIONS, RESULTS, RUN_FILES
+from msda_jax.storage.guard import digest_of
 
 VERSION = 3
 FIRST_GATED = 3
@@ -111,3 +118,20 @@ def _imputer(model: Predictor, schema: Schema) -> Imputer:
     centres = [m.scaler.centre for m in networks_in(model) if m.scaler.columns is None]
     fitting = [centre for centre in centres if len(centre) == schema.encoded_width]
     return constant_imputer(fitting[0] if fitting else np.zeros(schema.encoded_width))
+
+
+def marker(run: Path, found: dict[str, Any]) -> dict[str, Any]:
+    """An older run did not list its files. They are its own, unless someone has added a column."""
+    if "files" in found:
+        return found
+    files = {name: [digest_of(run / name)] for name in RUN_FILES[1:] if (run / name).is_file()}
+    found = found | {"version": VERSION, "files": files}
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        found["target_name"] = json.loads((run / RESULTS).read_bytes())["target"]["name"]
+        with (run / PREDICTIONS).open(encoding="utf-8", errors="replace") as file:
+            header = next(csv.reader(file))
+        own, files[PREDICTIONS] = files[PREDICTIONS], ["changed"]
+        last = header[header.index("prediction") + 1 :]
+        if all(re.fullmatch("confidence|p_.*|set|lower|upper", name) for name in last):
+            files[PREDICTIONS] = own
+    return found

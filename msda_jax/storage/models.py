@@ -5,6 +5,7 @@ from typing import Any
 
 from msda_jax.core.errors import InputError
 from msda_jax.storage import container, run_folder
+from msda_jax.storage.files import MODEL
 from msda_jax.storage.soundness import check_reading
 
 
@@ -13,11 +14,11 @@ def read_model(path: Path) -> dict[str, Any]:
     if path.is_dir():
         if not run_folder.is_run(path):
             raise InputError(f"{path}: not an msda run.")
-        if not (path / run_folder.MODEL).exists():
+        if not (path / MODEL).exists():
             raise InputError(
                 f"{path}: the run has no model yet. Run its command again to finish it."
             )
-        path = path / run_folder.MODEL
+        path = path / MODEL
     contents = container.read(path, "model").contents
     with container.intact(path):
         reading = contents["reading"]

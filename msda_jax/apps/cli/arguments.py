@@ -1,6 +1,7 @@
 """The command's flags."""
 
 import argparse
+from typing import Any
 
 from msda_jax import __version__
 from msda_jax.core.presets import PRESETS
@@ -8,6 +9,16 @@ from msda_jax.methods import DEFAULT_METHOD, method_names
 
 Parser = argparse.ArgumentParser
 _LOOPBACK = "127.0.0.1:9092"
+
+
+class _Once(argparse.Action):
+    """Notes a flag that takes one value and was given two. argparse would keep only the last."""
+
+    def __call__(self, parser: Parser, args: Any, value: Any, flag: str | None = None) -> None:
+        given = vars(args).setdefault("given", {})
+        if given.setdefault(self.dest, value) != value:
+            args.repeated = flag
+        setattr(args, self.dest, value)
 
 
 def build_parser() -> Parser:
@@ -18,7 +29,11 @@ def build_parser() -> Parser:
     methods = method_names()
 
     def command(name: str, purpose: str) -> Parser:
-        return commands.add_parser(name, help=purpose, description=purpose.capitalize() + ".")
+        p = commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+        )
+        p.register("action", None, _Once)
+        return p
 
     p = command("demo", "predict the sex of penguins of a new species; needs no download")
     p.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
@@ -177,6 +192,11 @@ def build_parser() -> Parser:
     _seconds(p, "--wait", 600, "for the server to start or to return")
     _small_classes(p)
     _reading(p)
+
+    for name, p in commands.choices.items():
+        if name not in ("inspect", "keygen", "join"):
+            text = "replace files that msda did not write for this job, or that have changed"
+            p.add_argument("--overwrite", action="store_true", help=text)
     return parser
 
 

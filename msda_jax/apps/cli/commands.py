@@ -1,6 +1,7 @@
 """One function for each subcommand."""
 
 import importlib.util
+import os
 import re
 from argparse import Namespace
 from pathlib import Path
@@ -10,49 +11,51 @@ import numpy as np
 from msda_jax.api.model import load_model
 from msda_jax.api.shifts import measure_shift, write_harmonised
 from msda_jax.apps.cli import text
-from msda_jax.apps.cli.flags import config_of, options_of, output_path, pairs_of, seeds_of
+from msda_jax.apps.cli.flags import config_of, options_of, pairs_of, seeds_of
 from msda_jax.core.errors import InputError
-from msda_jax.core.paths import fetched, is_remote
+from msda_jax.core.paths import fetched, is_remote, located
 from msda_jax.data.options import ReadOptions
 from msda_jax.engine.processes import is_writer
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.model.decision import DEFAULT_COVERAGE
 from msda_jax.storage import run_folder
 from msda_jax.storage.files import replacing, write_bytes, write_json
+from msda_jax.storage.guard import Output
 from msda_jax.storage.label_sheet import write_sheet
-from msda_jax.storage.remote import uploaded
-from msda_jax.storage.report.words import estimate_line
-
-_OWN_UPLOADS = ("adapt", "sweep", "serve", "export")
+from msda_jax.storage.run_folder import Claim
 
 
 def run(args: Namespace) -> None:
-    command, out = globals()[args.command], getattr(args, "out", None)
-    if not is_remote(out) or args.command in _OWN_UPLOADS:
-        return command(args)
-    with uploaded(str(out)) as local:
-        command(Namespace(**vars(args) | {"out": str(local)}))
-    print(f"Uploaded to {out}")
+    globals()[args.command](args)
+
+
+def _output(args: Namespace, suffix: str, *inputs: str) -> Output:
+    """The file that `--out` names. Its job is this command, on these inputs."""
+    if Path(args.out).suffix.lower() != suffix:
+        raise InputError(f"{args.out}: --out must name a {suffix} file.")
+    job = (args.command, *sorted(map(located, inputs)))
+    return Output(args.out, job, inputs, args.overwrite)
 
 
 def demo(args: Namespace) -> None:
     from msda_jax.api import runner
     from msda_jax.apps.demo import write_digits, write_penguins
 
-    penguins, digits = Path(args.out, "penguins"), Path(args.out, "data")
-    with run_folder.claimed(Path(args.out)):
-        write_penguins(penguins)
-        write_digits(digits)
+    penguins, digits = (os.path.join(args.out, name) for name in ("penguins", "data"))
+    with run_folder.claimed(Claim(args.out)) as folder:
+        write_penguins(folder.run / "penguins", args.overwrite)
+        write_digits(folder.run / "data", args.overwrite)
     print(
         "The sex of Gentoo penguins, from two smaller species. The Gentoos' labels only score it."
     )
     result = runner.adapt(
-        [penguins / "adelie.csv", penguins / "chinstrap.csv"],
-        penguins / "gentoo.csv",
+        [os.path.join(penguins, f"{name}.csv") for name in ("adelie", "chinstrap")],
+        os.path.join(penguins, "gentoo.csv"),
         method=args.method,
         config=config_of(args),
         seed=args.seed,
         out=args.out,
+        overwrite=args.overwrite,
         progress=True,
     )
     print(text.run_summary(result.summary, args.out, result.notices))
@@ -69,6 +72,7 @@ def adapt(args: Namespace) -> None:
         config=config_of(args),
         seed=args.seed,
         out=args.out,
+        overwrite=args.overwrite,
         validation=args.validation,
         target_labels=args.target_labels,
         coverage=args.coverage or DEFAULT_COVERAGE,
@@ -82,45 +86,54 @@ def adapt(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    out, model = output_path(args.out, ".csv", args.data), load_model(args.run)
+    out, model = _output(args, ".csv", args.run, args.data), load_model(args.run)
     found = model.predict(args.data, options_of(args), progress=True, coverage=args.coverage)
-    found.save(out, all_probabilities=args.probabilities)
-    print(f"Wrote {len(found.labels)} predictions to {out}")
-    if found.estimate:
-        print(estimate_line(vars(found.estimate)))
+    with out.opened() as path:
+        found.write(path, args.probabilities)
+    print(
+        "\n".join(
+            [f"Wrote {len(found.labels)} predictions to {args.out}", *text.batch_lines(found)]
+        )
+    )
 
 
 def suggest(args: Namespace) -> None:
-    count = write_sheet(
-        Path(fetched(args.run)), args.count, output_path(args.out, ".csv", args.run)
-    )
+    with _output(args, ".csv", args.run).opened() as path:
+        count = write_sheet(Path(fetched(args.run)), args.count, path)
     print(f"Wrote {count} rows to {args.out}. Fill in label, then pass it to --target-labels.")
 
 
 def shift(args: Namespace) -> None:
-    out = output_path(args.out, ".json", args.target)
+    out = _output(args, ".json", *args.source, args.target)
     facts = measure_shift(args.source, args.target, options_of(args))
-    write_json(out, facts)
-    print("\n".join([*text.shift_lines(facts), f"Every column: {out}"]))
+    with out.opened() as path:
+        write_json(path, facts)
+    print("\n".join([*text.shift_lines(facts), f"Every column: {args.out}"]))
 
 
 def transform(args: Namespace) -> None:
     shared = args.scaling == "shared"
     paths = write_harmonised(
-        args.source, args.target, options_of(args), Path(args.out), shared=shared
+        args.source,
+        args.target,
+        options_of(args),
+        args.out,
+        shared=shared,
+        overwrite=args.overwrite,
     )
     print("\n".join(f"Wrote {path}" for path in paths))
 
 
 def convert(args: Namespace) -> None:
-    out = output_path(args.out, ".onnx", args.run)
+    out = _output(args, ".onnx", args.run)
     if importlib.util.find_spec("onnx") is None:
         raise InputError('This needs the onnx package: pip install ".[onnx]".')
     from msda_jax.storage.onnx.model import to_onnx
 
     model = load_model(args.run)
-    write_bytes(out, to_onnx(model.predictor, model.reading, model.classes))
-    print(f"Wrote {out}")
+    with out.opened() as path:
+        write_bytes(path, to_onnx(model.predictor, model.reading, model.classes))
+    print(f"Wrote {args.out}")
 
 
 def export(args: Namespace) -> None:
@@ -133,6 +146,7 @@ def export(args: Namespace) -> None:
         seed=args.seed,
         small=args.small_classes,
         moments=args.moments,
+        overwrite=args.overwrite,
         options=options_of(args),
         task=args.task,
         progress=True,
@@ -149,13 +163,13 @@ def inspect(args: Namespace) -> None:
 def embed(args: Namespace) -> None:
     from msda_jax.api import exporting
 
-    out = output_path(args.out, ".npz", args.images)
+    out = _output(args, ".npz", args.images)
     options = ReadOptions(backbone=args.backbone, image_root=args.image_root)
     domain = exporting.embed_images(args.images, options, progress=True)
     arrays = {"x": domain.x, "path": domain.ids["path"].astype(str), "backbone": domain.backbone}
-    with replacing(out) as temporary, temporary.open("wb") as file:
+    with out.opened() as path, replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays, **({} if domain.y is None else {"y": domain.y.astype(str)}))
-    print(f"Wrote {domain.x.shape[0]} rows of {domain.x.shape[1]} features to {out}")
+    print(f"Wrote {domain.x.shape[0]} rows of {domain.x.shape[1]} features to {args.out}")
 
 
 def sweep(args: Namespace) -> None:
@@ -173,6 +187,7 @@ def sweep(args: Namespace) -> None:
         grid=grid,
         config=config_of(args),
         out=args.out,
+        overwrite=args.overwrite,
         options=options_of(args),
         task=args.task,
         progress=True,
@@ -186,7 +201,7 @@ def benchmark(args: Namespace) -> None:
 
     three, settings = args.targets == "three", (config_of(args), args.seed, options_of(args))
     plan = Schedule(args.method, three, args.labels, *settings, args.task)
-    print(run_benchmark(args.folders, Path(args.out), plan))
+    print(run_benchmark(args.folders, args.out, plan, args.overwrite))
 
 
 def keygen(args: Namespace) -> None:
@@ -194,6 +209,8 @@ def keygen(args: Namespace) -> None:
 
     if not args.server and not args.site:
         raise InputError("Pass --server HOST, --site NAME, or both.")
+    if is_remote(args.out):
+        raise InputError(f"{args.out}: private keys belong in a local folder.")
     written = keys.make_certificate(Path(args.out), args.server) if args.server else []
     for name in args.site:
         written += keys.make_site_key(Path(args.out), name)
@@ -208,7 +225,7 @@ def serve(args: Namespace) -> None:
         server.Listening(args.listen, Path(args.keys), args.wait, args.timeout),
         config=config_of(args),
         seed=args.seed,
-        out=args.out,
+        claim=Claim(args.out, [args.target, args.validation], args.overwrite),
         validation=args.validation,
         options=options_of(args),
         task=args.task,

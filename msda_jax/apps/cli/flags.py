@@ -3,7 +3,6 @@
 import re
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 
 from ml_collections import ConfigDict
 
@@ -12,6 +11,11 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.paths import check_exists
 from msda_jax.data.options import ReadOptions
 from msda_jax.methods import METHODS, method_names
+
+_REPEATS = {
+    "--target": " Run the command once for each target.",
+    "--sheet": " Name each file's sheet as FILE:SHEET.",
+}
 
 
 def seeds_of(words: Sequence[str]) -> list[int]:
@@ -50,20 +54,10 @@ def options_of(args: Namespace) -> ReadOptions:
     return ReadOptions(**given | {"drop_columns": tuple(args.drop_column)})  # type: ignore[arg-type]
 
 
-def output_path(name: str, suffix: str, data: str) -> Path:
-    out = Path(name)
-    if out.is_dir() or out.suffix.lower() != suffix:
-        raise InputError(f"{out}: --out must name a {suffix} file.")
-    if out.exists() and Path(data).exists() and out.samefile(data):
-        raise InputError(f"{out}: --out would overwrite the input. Choose another name.")
-    from msda_jax.storage.run_folder import check_not_a_runs
-
-    check_not_a_runs(out)
-    return out
-
-
 def check(args: Namespace) -> None:
     given = vars(args)
+    if flag := given.get("repeated"):
+        raise InputError(f"{flag} was given twice, and takes one value.{_REPEATS.get(flag, '')}")
     if "config" in given:
         config_of(args)
     if given.get("coverage") is not None:

@@ -18,7 +18,15 @@ from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.engine.processes import host_count
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.bundle import load_bundle
-from msda_jax.storage.report.words import column_lines, estimate_line, typical
+from msda_jax.storage.files import MODEL, RESULTS
+from msda_jax.storage.predictions import Predictions
+from msda_jax.storage.report.words import (
+    class_facts,
+    column_lines,
+    expectation_lines,
+    shown,
+    typical,
+)
 
 MOMENTS_REVEAL = (
     "It holds each class's mean and covariance in your own columns. Its reader can draw realistic "
@@ -44,7 +52,7 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
         [("source", "weight"), *((n, f"{w:.3f}") for n, w in summary["weights"].items())]
     )
     if "estimate" in summary:
-        lines.append(estimate_line(summary["estimate"]))
+        lines += expectation_lines(summary)
     if given := summary.get("target_labels"):
         lines.append(
             f"Target labels: {len(given)} trained the model, and are left out of its scores"
@@ -54,6 +62,8 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
             f"Accuracy: {summary['accuracy']:.1%} "
             f"(without adaptation: {summary['unadapted_accuracy']:.1%})"
         )
+        if (constant := summary["scores"].get("constant_accuracy")) is not None:
+            lines[-1] += f"; a constant guess: {constant:.1%}"
         if "auc" in (scores := summary["scores"]):
             auc = "" if scores["auc"] is None else f", AUC {scores['auc']:.3f}"
             lines.append(
@@ -91,6 +101,22 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
     if host_count() > 1:
         lines.append(f"The run was written by host 0, {socket.gethostname()}")
     return "\n".join(lines)
+
+
+def batch_lines(found: Predictions) -> list[str]:
+    """What to expect of new rows and, if they have labels, what they score."""
+    estimates = {name: vars(own) for name, own in found.estimates.items()}
+    facts = {"estimate": found.estimate and vars(found.estimate), "estimates": estimates}
+    lines = expectation_lines(facts | {"withheld": found.withheld} | class_facts(found))
+    if scores := found.scores:
+        names = {"accuracy": "Accuracy", "rmse": "RMSE", "auc": "AUC", "recall": "recall"}
+        parts = [
+            f"{word} {shown(k, scores[k])}"
+            for k, word in names.items()
+            if scores.get(k) is not None
+        ]
+        lines.append(f"On their {scores['labelled_rows']} labels: {', '.join(parts)}")
+    return lines
 
 
 def sweep_summary(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], out: str | Path) -> str:
@@ -155,7 +181,7 @@ def _rows_held(kind: str, contents: Any) -> list[str]:
 def _describe_run(path: Path) -> str:
     if not run_folder.is_run(path):
         raise InputError(f"{path}: not an msda run.")
-    if (results := path / run_folder.RESULTS).exists():
+    if (results := path / RESULTS).exists():
         try:
             state = run_summary(json.loads(results.read_bytes()), path)
         except (ValueError, KeyError) as error:
@@ -164,7 +190,7 @@ def _describe_run(path: Path) -> str:
         state = f"A sweep: {path / 'sweep.csv'}"
     else:
         state = "Unfinished. Run the same command again to resume."
-    if (model := path / run_folder.MODEL).exists():
+    if (model := path / MODEL).exists():
         with container.intact(model):
             state = "\n".join(
                 [state, *_rows_held("model", container.read(model, "model").contents)]

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.api import runner
 from msda_jax.api.assembly import Prepared
-from msda_jax.api.results import Result, conclude, save_result
+from msda_jax.api.results import RESULT_FILES, Result, conclude, save_result
 from msda_jax.api.setups import set_up, with_validation
+from msda_jax.api.workspaces import open_workspace, take_run
 from msda_jax.apps.flower.link import Link
 from msda_jax.apps.flower.node import LAST_QUESTION
 from msda_jax.core.columns import Schema, plain_name
@@ -34,6 +34,7 @@ from msda_jax.model.columns import check_names, common_layout, united
 from msda_jax.model.encoding import slots_of
 from msda_jax.model.reading import Reading
 from msda_jax.nn.network import fits
+from msda_jax.storage.run_folder import Claim
 
 _FAREWELL_SECONDS = 5
 
@@ -55,7 +56,7 @@ def serve(
     *,
     config: ConfigDict,
     seed: int,
-    out: str,
+    claim: Claim,
     validation: str | None,
     options: ReadOptions,
     task: str | None = None,
@@ -68,13 +69,14 @@ def serve(
     own = read_views(target, [], options, Schema(0)).get(None)
     link = Link(listening.keys)
     with (
-        runner.open_workspace(out, config, progress=True) as workspace,
+        open_workspace(claim, config, progress=True) as workspace,
         link.listening(listening.address),
     ):
         described = _gather(link, listening)
         reading = _reading(described, options, own)
         views = read_views(target, [], options, reading.schema)
         setup = set_up(Prepared((), reading), views, config, seed, workspace)
+        take_run(workspace, target, setup.rows.domain, RESULT_FILES)
         _check_one_task(described, task)
         spelling = shared_spellings([site["classes"] for site in described.values()])
         clients = {
@@ -92,7 +94,7 @@ def serve(
             Cause.SITE_ABSENT(source=name) for name in link.nodes if name not in clients
         )
         result = conclude("cmda-ot", setup, outcome)
-        save_result(result, setup.problem.target, workspace, out)
+        save_result(result, setup.problem.target, workspace)
         link.ask(LAST_QUESTION, {name: {} for name in link.online()}, _FAREWELL_SECONDS)
     return result
 

@@ -17,8 +17,8 @@ from msda_jax.core.columns import (
     NUMBER,
     UNUSED,
     Column,
+    cased_key,
     if_typed,
-    level_key,
 )
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import BLANKS, MISSING, label_name
@@ -123,11 +123,11 @@ def _from_text(cells: Any, decimal: str | None, *, categorical: bool) -> Typed:
 
 
 def _categories(texts: Sequence[str], codes: np.ndarray) -> Typed:
-    keys = list(map(level_key, texts))
+    keys = list(map(cased_key, texts))  # The sources' labels decide whether case matters.
     spelling: dict[str, str] = {}
     for i in np.argsort(-np.bincount(codes, minlength=len(texts)), kind="stable"):
         spelling.setdefault(keys[i], label_name(texts[i]))
-    order = sorted(spelling.keys() - {MISSING})
+    order = sorted(spelling.keys() - {MISSING}, key=lambda key: (key.casefold(), key))
     place = {key: float(i) for i, key in enumerate(order)}
     values = np.array([place.get(key, np.nan) for key in keys])
     return Typed(values[codes], Column(CATEGORY, tuple(spelling[key] for key in order)))

@@ -43,6 +43,7 @@ class _Table:
     has_header: bool
     delimiter: str = ""
     wrote_na: bool = False
+    above: int = 0  # How many lines come before the first row.
     ids: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def place(self, row: int, column: int) -> str:
@@ -79,8 +80,9 @@ def read_sheet(
     wrote_na = any(cells[i] == "NA" for _, cells in rows for i in numbers if i < len(cells))
     gaps = [word for word in NO_NUMBER if word != "NA" or wrote_na]
     columns, lines = _filled_rows(sheet.body(Plan(rows[0][0], len(names), verbatim, numbers, gaps)))
+    above = rows[0][0] - 1 if header is None else sheet.head[-len(rows) - 1][0]
     table = _Table(
-        str(path), name, names, columns, lines, header is not None, sheet.delimiter, wrote_na
+        str(path), name, names, columns, lines, header is not None, sheet.delimiter, wrote_na, above
     )
     return _domains(table, dataclasses.replace(options, decimal=decimal), expect)
 
@@ -196,6 +198,7 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         ids=ids,
         origin=table.origin,
         lines=table.lines,
+        numbers=table.lines - table.above,
         dropped=roles.dropped,
         notes=tuple(notes),
     )

@@ -9,14 +9,13 @@ import numpy as np
 
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import UNCONVERGED, Cause, Notice, as_notice
-from msda_jax.core.problem import Problem, Source, Target
+from msda_jax.core.problem import Problem, Source, Target, truth_of
 from msda_jax.core.settings import SETTINGS
-from msda_jax.diagnostics.metrics import metric_for
+from msda_jax.diagnostics.metrics import SKILL, metric_for
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.auto.blend import Assessment, Choice, Evidence, Labels, mixed, smooth
 from msda_jax.methods.auto.candidates import POOLED, network_candidates
-from msda_jax.methods.auto.folds import Folds, rehearse
-from msda_jax.methods.auto.portfolio import truth_of
+from msda_jax.methods.auto.folds import Folds, families, rehearse
 from msda_jax.methods.auto.record import Record
 from msda_jax.methods.auto.signs import Signs
 from msda_jax.methods.auto.trial import Candidate, Trial
@@ -33,7 +32,9 @@ _METHOD_FOLDS = 2
 class Contest:
     def __init__(self, problem: Problem, workspace: Workspace) -> None:
         self.problem, self.rehearses = problem, _rehearses(problem)
-        self.metric = metric_for(problem.task, problem.config.auto.metric)
+        asked = metric_for(problem.task, problem.config.auto.metric)
+        # For classes the metric moves the decision alone, so it has no say in the probabilities.
+        self.metric = SKILL if problem.classes else asked
         if self.rehearses:
             self.folds = rehearse(problem, self.metric, workspace)
         else:
@@ -49,20 +50,24 @@ class Contest:
         found = network_candidates(self.problem, self.rehearses)
         later = [c for c in found if joining or c.needs == "networks"]
         self.table, self._decided = [*self.table, *later], None
-        trials = [self.real, *self.folds.folds[:_METHOD_FOLDS]]
+        firsts = {fold.name: fold for fold in self.folds.folds[::-1]}
+        trials = [self.real, *list(firsts.values())[::-1][:_METHOD_FOLDS]]
         if self.folds.rows == "sampled":
             from msda_jax.sites.training import sites_of
 
             (sites,) = sites_of([self.real.problem], workspace)
             for trial in trials:
-                own = tuple(s for s in sites if trial is self.real or s.name != trial.name)
+                names = [source.name for source in trial.problem.sources]
+                own = tuple(site for site in sites if site.name in names)
                 trial.problem = dataclasses.replace(trial.problem, sources=own)
         return list(itertools.product(trials, later))
 
     def _methods_join(self) -> bool:
         """Whole methods take most of the time, and they need classes that form clusters."""
         problem, settings = self.problem, self.problem.config.auto
-        if problem.target.too_few or (self.rehearses and not self.folds.folds):
+        if problem.target.too_few or (
+            self.rehearses and len({f.name for f in self.folds.folds}) < 2
+        ):
             return False
         if problem.candidates or problem.encoder is not None or problem.discrepancy is not None:
             return True
@@ -160,7 +165,7 @@ class Contest:
 
 def _rehearses(problem: Problem) -> bool:
     known = all(isinstance(s, Source) or getattr(s, "moments", None) for s in problem.sources)
-    able = known and len(problem.sources) > 1 and not problem.target.views
+    able = known and len(families(problem)) > 1 and not problem.target.views
     if (evidence := problem.config.auto.evidence) == "rehearsal" and not able:
         raise InputError(
             "A rehearsal needs two sources or more in one feature space, each with rows or "

@@ -1,6 +1,7 @@
 """Leave-one-domain-out validation: each source plays the target, with its labels hidden."""
 
 import dataclasses
+import itertools
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -8,67 +9,89 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.events import Event
-from msda_jax.core.fingerprints import fingerprint
-from msda_jax.core.notices import Notice
-from msda_jax.core.problem import Problem, Source, Target
+from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.problem import Problem, Source, Target, truth_of
 from msda_jax.diagnostics.metrics import points
+from msda_jax.diagnostics.overlap import kin
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.auto.candidates import POOLED
 from msda_jax.methods.auto.learners import Effort
 from msda_jax.methods.auto.normalisation import COMMON, NORMALISATIONS
-from msda_jax.methods.auto.portfolio import Pool, Portfolio, truth_of
+from msda_jax.methods.auto.portfolio import Pool, Portfolio
+from msda_jax.methods.auto.resemblance import displacement, merged, with_missing_cells
+from msda_jax.methods.auto.selection import Selection, weigh_selections
 from msda_jax.methods.auto.suspects import suspects
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.sites.moments import drawn_source, fit_moments
 
 _FOLD_ROWS, _FOLD_CELLS = 1500, 2**18
+_SMALL_TARGET, _DRAWS = 100, 3  # A fold of so few rows is noisy, so it is drawn several times.
 _PATIENCE, _HOPELESS = 3, 10.0  # A space this many points behind on this many folds is dropped.
 _LEAST_FOLDS = 2
-_UNREHEARSED_SKEW, _FRAYING = 0.15, 0.05
+_LIKELY = 0.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Folds:
-    """The `real` target's trial, and those of the `folds`.
+    """The `real` target's trial, and those of the `folds`. A source may play several.
 
     Attributes:
         left_out: The sources that get no weight.
+        other_cases: The probability that the target holds other cases than the sources.
+        outside: The columns in which the target lies outside all that the sources show.
         rows: "pooled" if the sources' own rows were used, or "sampled" if their Gaussians were.
-        resampled: Whether the folds were given the target's class shares.
+        readings: Class shares or mean labels that the target may have, each after its probability.
     """
 
     real: Trial
     folds: list[Trial] = dataclasses.field(default_factory=list)
     left_out: Sequence[str] = ()
     notices: Sequence[Notice] = ()
-    resampled: bool = False
+    other_cases: float = 0.0
+    outside: Sequence[int] = ()
     seconds: float = 0.0
     rows: str = "pooled"
+    readings: Sequence[tuple[float, np.ndarray]] = ()
+
+    @property
+    def resampled(self) -> bool:
+        return self.other_cases > _LIKELY
+
+
+def families(problem: Problem) -> list[list[Any]]:
+    """Groups the sources that are copies of each other."""
+    bundles = [[source] for source in problem.sources if not isinstance(source, Source)]
+    raw = problem.raw_sources
+    return sorted([*bundles, *([raw[i] for i in own] for own in kin(raw))], key=lambda f: f[0].name)
 
 
 def rehearse(problem: Problem, metric: str, workspace: Workspace) -> Folds:
     """Enters the pooled candidates as one phase. Its checkpoint holds no source's rows."""
-    settings, target = problem.config.auto, problem.target
-    sources = [_rows_of(source, problem) for source in problem.sources]
+    settings, target, related = problem.config.auto, problem.target, families(problem)
+    members = {family[0].name: [source.name for source in family] for family in related}
+    sources = [
+        with_missing_cells(_rows_of(merged(family, problem.classes), problem), target, problem.seed)
+        for family in related
+    ]
     chosen = [settings[key] for key in ("folds", "trees", "budget")], [c.name for c in POOLED]
     inputs = ([source.digest for source in sources], target.digest(""), target.absent)
     slot = Slot(None, "rehearsal", fingerprint(inputs, chosen, metric, problem.seed))
-    targets: dict[str, Target] = {}
+    targets: list[Target] = []
     (kept,) = workspace.run(
         [slot], lambda _: [(0, _Rehearser(problem, sources, metric, targets).run(workspace))]
     )
     by_name = {source.name: source for source in sources}
-    sound = tuple(s for s in problem.sources if s.name not in kept["left_out"])
+    left_out = [name for first in kept["left_out"] for name in members[first]]
+    sound = tuple(s for s in problem.sources if s.name not in left_out)
 
-    def fold(record: Mapping[str, Any]) -> Trial:
+    def fold(record: Mapping[str, Any], played: Target | None) -> Trial:
         source, rows = by_name[record["source"]], record["rows"]
         own = dataclasses.replace(
             problem,
-            sources=tuple(s for s in sound if s.name != source.name),
-            target=targets.get(source.name)
-            or Target(source.name, source.x[rows], release=target.release),
+            sources=tuple(s for s in sound if s.name not in members[source.name]),
+            target=played or _as_target(source, rows, kept["displacement"], target),
         )
         truth = truth_of(source, problem.classes)[rows]
         return Trial(own, problem.classes, truth, record["distance"], p=dict(record["p"]))
@@ -76,9 +99,25 @@ def rehearse(problem: Problem, metric: str, workspace: Workspace) -> Folds:
     real = Trial(dataclasses.replace(problem, sources=sound), problem.classes)
     real.distance, real.p = kept["distance"], dict(kept["p"])
     real.fitted = {name: Fitted(model) for name, model in kept["models"].items()}
-    facts = (kept[key] for key in ("left_out", "notices", "resampled", "seconds"))
-    rows = "pooled" if settings.pooling and problem.raw_sources else "sampled"
-    return Folds(real, list(map(fold, kept["folds"])), *facts, rows=rows)  # type: ignore[misc]
+    return Folds(
+        real,
+        list(itertools.starmap(fold, itertools.zip_longest(kept["folds"], targets))),
+        left_out,
+        [
+            *(Cause.SHARED_ROWS(sources=own) for own in members.values() if own[1:]),
+            *kept["notices"],
+        ],
+        kept["other_cases"],
+        np.flatnonzero(kept["displacement"]).tolist(),
+        kept["seconds"],
+        "pooled" if settings.pooling and problem.raw_sources else "sampled",
+        kept["readings"],
+    )
+
+
+def _as_target(source: Source, rows: np.ndarray, displacement: np.ndarray, like: Target) -> Target:
+    x = source.x[rows] + displacement if displacement.any() else source.x[rows]
+    return Target(source.name, x, absent=like.absent, release=like.release)
 
 
 def _rows_of(source: Any, problem: Problem) -> Source:
@@ -94,22 +133,35 @@ def _in_spaces(spaces: Collection[str]) -> list[Candidate]:
 
 class _Rehearser:
     def __init__(
-        self, problem: Problem, sources: Sequence[Source], metric: str, targets: dict[str, Target]
+        self, problem: Problem, sources: Sequence[Source], metric: str, targets: list[Target]
     ) -> None:
         self.start, self.settings, self.targets = time.monotonic(), problem.config.auto, targets
         self.problem, self.sources, self.metric = problem, sources, metric
-        self.portfolio = Portfolio(sources, problem, metric)
+        self.portfolio = Portfolio(sources, problem)
         self.left_out, self.notices = suspects(self.portfolio)
         self.sound = [i for i, source in enumerate(sources) if source.name not in self.left_out]
-        self.light = Effort(5000, 3000, self.settings.trees // 3 + 1)
+        self.displacement = displacement([self.portfolio.x[i] for i in self.sound], problem.target)
 
     def run(self, workspace: Workspace) -> dict[str, Any]:
-        pool = Pool(self.portfolio, self.sound, Effort(30_000, 10_000, self.settings.trees))
-        real = Trial(self.problem, self.problem.classes, pool=pool)
+        whole = Pool(self.portfolio, self.sound, Effort(30_000, 10_000, self.settings.trees))
+        real = Trial(self.problem, self.problem.classes, pool=whole)
         real.enter(_in_spaces(COMMON))
-        records, spaces = self._folds(None, workspace)
-        if (shares := self._unrehearsed_shares(real, records)) is not None:
-            records, spaces = self._folds(shares, workspace)
+        # A rehearsal needs two sources, but the model can do without a suspect.
+        order = sorted(
+            self.sound, key=lambda i: fingerprint(self.problem.seed, self.sources[i].name)
+        )
+        light = Effort(5000, 3000, self.settings.trees // 3 + 1)
+        pools = {
+            i: Pool(self.portfolio, [j for j in self.sound if j != i], light)
+            for i in order[: max(self.settings.folds, _LEAST_FOLDS) * (len(order) > 1)]
+        }
+        chances, selections = np.zeros(1), [Selection()]
+        if pools:
+            x, p = real.graph.sample.x, real.p["shared mean"]
+            chances, selections = weigh_selections(whole, pools, x, p)
+        chance, likeliest = float(chances.sum()), selections[int(chances.argmax())]
+        reading = likeliest if chance > _LIKELY else Selection()
+        records, spaces = self._folds(pools, reading, workspace)
         real.enter(_in_spaces(spaces))
         return {
             "models": {name: fitted.model for name, fitted in real.fitted.items()},
@@ -118,82 +170,80 @@ class _Rehearser:
             "folds": [r | {"p": {name: r["p"][name] for name in real.p}} for r in records],
             "left_out": self.left_out,
             "notices": self.notices,
-            "resampled": shares is not None,
+            "other_cases": chance,
+            "readings": [
+                (float(c), self._mean(s)) for c, s in zip(chances, selections, strict=True) if c
+            ],
+            "displacement": self.displacement,
             "seconds": time.monotonic() - self.start if self.settings.budget else 0.0,
         }
 
+    def _mean(self, reading: Selection) -> np.ndarray:
+        if reading.shares is not None:
+            return reading.shares
+        truths = [truth_of(self.sources[i], ()) for i in self.sound]
+        return np.mean([[np.average(y, weights=reading.weights(y) + 1e-9)] for y in truths], axis=0)
+
     def _folds(
-        self, shares: np.ndarray | None, workspace: Workspace
+        self, pools: Mapping[int, Pool], reading: Selection, workspace: Workspace
     ) -> tuple[list[dict[str, Any]], Sequence[str]]:
-        if len(self.sound) < 2:  # A rehearsal needs two, but the model can do without a suspect.
-            return [], COMMON
-        seed, budget = self.problem.seed, self.settings.budget
-        order = sorted(self.sound, key=lambda i: fingerprint(seed, self.sources[i].name))
-        order = order[: max(self.settings.folds, _LEAST_FOLDS)]
-        spaces, began = list(NORMALISATIONS), time.monotonic()
+        spaces, began, budget = list(NORMALISATIONS), time.monotonic(), self.settings.budget
         records: list[dict[str, Any]] = []
-        with workspace.progress("Rehearsing", len(order), "source") as bar:
-            for i in order:
-                records.append(record := self._fold(i, spaces, shares))
+        scores: list[dict[str, float]] = []
+        with workspace.progress("Rehearsing", len(pools), "source") as bar:
+            for i, pool in pools.items():
+                draws = self._draws(i, pool, reading)
+                records += (own := [self._fold(i, pool, rows, spaces) for rows in draws])
                 bar.update()
+                if not own:
+                    continue
+                scores.append(
+                    {n: float(np.mean([r["scores"][n] for r in own])) for n in own[0]["p"]}
+                )
                 if workspace.callback:
-                    event = Event("rehearsal", record["source"], len(records), record["scores"])
-                    workspace.callback(event)
-                spaces = _hopeful(spaces, [r["scores"] for r in records])
+                    workspace.callback(
+                        Event("rehearsal", own[0]["source"], len(scores), scores[-1])
+                    )
+                spaces = _hopeful(spaces, scores)
                 # The real target's fit, still to come, takes about as long as three folds.
                 now = time.monotonic()
-                end = now - self.start + 4 * (now - began) / len(records)
-                if budget and len(records) >= _LEAST_FOLDS and end > budget:
+                end = now - self.start + 4 * (now - began) / len(scores)
+                if budget and len(scores) >= _LEAST_FOLDS and end > budget:
                     break
-        return records, spaces
+        return records, spaces if records else COMMON
 
-    def _fold(self, i: int, spaces: Sequence[str], shares: np.ndarray | None) -> dict[str, Any]:
-        source, classes = self.sources[i], self.problem.classes
-        others, truth = [j for j in self.sound if j != i], truth_of(source, classes)
-        rows = np.arange(len(truth)) if shares is None else _in_shares(truth, shares)
+    def _draws(self, i: int, pool: Pool, reading: Selection) -> list[np.ndarray]:
+        """Returns sets of a source's rows, of the target's size and with its kind of cases."""
+        source, classes, size = self.sources[i], self.problem.classes, len(self.problem.target.x)
+        truth, rng = truth_of(source, classes), np.random.default_rng(key_for(0))
+        rows = rng.permutation(len(truth))[: 8 * _FOLD_ROWS]
+        # The real model knows every class, so one that only this source has is no test.
+        if classes:
+            rows = rows[pool.prior[truth[rows]] > 0]
+        if len(rows) and (reading.shares is not None or reading.span != (0, 1)):
+            rows = rows[rng.random(len(rows)) < reading.weights(truth[rows])]
         most = int(np.clip(_FOLD_CELLS // (len(classes) or 1), 200, _FOLD_ROWS))
-        rows = rows[sample_rows(len(rows), most)]
-        rows = np.resize(rows, max(len(rows), 2))
-        self.targets[source.name] = target = Target(
-            source.name, source.x[rows], release=self.problem.target.release
+        if size >= _SMALL_TARGET or len(rows) < 2 * size or self.problem.target.too_few:
+            return [np.sort(rows[:most])] * (len(rows) > 1)
+        return [
+            np.sort(own) for own in rows[: min(len(rows) // size, _DRAWS) * size].reshape(-1, size)
+        ]
+
+    def _fold(self, i: int, pool: Pool, rows: np.ndarray, spaces: Sequence[str]) -> dict[str, Any]:
+        source, classes = self.sources[i], self.problem.classes
+        self.targets.append(
+            target := _as_target(source, rows, self.displacement, self.problem.target)
         )
-        pool = Pool(self.portfolio, others, self.light)
         trial = Trial(dataclasses.replace(self.problem, target=target), classes, pool=pool)
         trial.enter(_in_spaces(spaces))
+        truth = truth_of(source, classes)[rows]
         return {
             "source": source.name,
             "rows": rows,
             "p": trial.p,
-            "distance": self.portfolio.distance(target.x, others),
-            "scores": {name: points(self.metric, p, truth[rows]) for name, p in trial.p.items()},
+            "distance": self.portfolio.distance(source.x[rows], pool.among),
+            "scores": {name: points(self.metric, p, truth) for name, p in trial.p.items()},
         }
-
-    def _unrehearsed_shares(
-        self, real: Trial, records: Sequence[Mapping[str, Any]]
-    ) -> np.ndarray | None:
-        """Returns the target's class shares if they seem more uneven than any fold's did.
-
-        Folds in the sources' own shares would then flatter every candidate that evens them out.
-        """
-        if not real.classes or not records:
-            return None
-        prior, graph = self.portfolio.prior(self.sound), real.graph
-
-        def shares(p: Mapping[str, np.ndarray]) -> np.ndarray:
-            found = p["shared mean"].argmax(axis=1)
-            return np.bincount(found, minlength=len(prior)) / len(found)
-
-        each = [shares(p) for p in (real.p, *(r["p"] for r in records))]
-        target, *folds = (abs(own - prior).sum() / 2 for own in each)
-        if target <= max(folds) + _UNREHEARSED_SKEW:
-            return None
-        # A shift can skew the predictions too. Truly uneven shares show in one of two more ways.
-        own = Trial(self.problem, real.classes, pool=Pool(self.portfolio, self.sound, self.light))
-        own.enter(_in_spaces(["own"]))
-        even = (real.p["shared balanced clusters"], own.p["own balanced clusters"])
-        fraying = graph.consistency(real.p["shared clusters"]) - max(map(graph.consistency, even))
-        explained = self.portfolio.shares_explain(graph.sample.x, each[0], self.sound)
-        return each[0] if fraying > _FRAYING or explained else None
 
 
 def _hopeful(spaces: Sequence[str], scores: Sequence[Mapping[str, float]]) -> list[str]:
@@ -203,14 +253,3 @@ def _hopeful(spaces: Sequence[str], scores: Sequence[Mapping[str, float]]) -> li
 
     early = len(scores) < _PATIENCE
     return [s for s in spaces if early or s in COMMON or not all(behind(s, f) for f in scores)]
-
-
-def _in_shares(y: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Picks as many rows as keep the commonest wanted class whole."""
-    counts = np.bincount(y, minlength=len(shares))
-    wanted = (shares + 1e-6) * (counts > 0)
-    wanted = np.round(wanted * counts[wanted.argmax()] / wanted.max()).astype(int)
-    groups = [np.flatnonzero(y == c) for c in range(len(shares))]
-    return np.sort(
-        np.concatenate([g[sample_rows(len(g), n)] for g, n in zip(groups, wanted, strict=True)])
-    )

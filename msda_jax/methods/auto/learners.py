@@ -9,7 +9,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
-from msda_jax.core.arrays import sample_rows
+from msda_jax.core.arrays import one_hot, sample_rows
 from msda_jax.core.release import Release, centres
 from msda_jax.model.learners import Forest, KernelRidge, Linear, nystrom_whitening, similarities
 
@@ -138,7 +138,3 @@ class KernelFitter:
         return KernelRidge(
             self.landmarks, self.gamma, self.whitening @ solved[:-1], _FREE_BIAS * solved[-1]
         )
-
-
-def one_hot(y: np.ndarray, classes: int) -> np.ndarray:
-    return (y[:, None] == np.arange(classes)).astype(float) if classes else y[:, None]

@@ -5,18 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msda_jax.core.arrays import positions, sample_rows
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.fingerprints import key_for
-from msda_jax.core.problem import Problem, Source
+from msda_jax.core.problem import Problem, Source, truth_of
 from msda_jax.core.release import Release
-from msda_jax.methods.auto.learners import (
-    Effort,
-    KernelFitter,
-    Labelled,
-    fit_forest,
-    fit_linear,
-    one_hot,
-)
+from msda_jax.methods.auto.learners import Effort, KernelFitter, Labelled, fit_forest, fit_linear
 from msda_jax.methods.auto.normalisation import (
     LINEAR,
     NORMALISATIONS,
@@ -35,7 +28,7 @@ _POOLED_ROWS, _POOLED_CELLS = 30_000, 2**25
 class Portfolio:
     """Holds the sources in every space."""
 
-    def __init__(self, sources: Sequence[Source], problem: Problem, metric: str) -> None:
+    def __init__(self, sources: Sequence[Source], problem: Problem) -> None:
         self.classes, self.seed = problem.classes, int(key_for(problem.seed, "trees")[0])
         most = min(_POOLED_ROWS, _POOLED_CELLS // problem.target.x.shape[1])
         picks = [sample_rows(len(s.x), most // len(sources) + 1) for s in sources]
@@ -49,9 +42,7 @@ class Portfolio:
         ]
         self.label = None if self.classes else label_scale(np.concatenate(self.truth))
         self.y = [(y - self.label[0]) / self.label[1] if self.label else y for y in self.truth]
-        self.weights = [
-            _balancing(y) if metric == "balanced-accuracy" else np.ones(len(y)) for y in self.y
-        ]
+        self.weights = [np.ones(len(y)) for y in self.y]
         present = np.setdiff1d(np.arange(problem.target.x.shape[1]), problem.target.absent)
         columns = present if problem.target.absent and len(present) else None
         self.spaces: dict[str, Space] = {}
@@ -86,24 +77,6 @@ class Portfolio:
         squares = np.sum(z**2, axis=1) + (np.sum(pool**2, axis=1) - 2 * z @ pool.T).min(axis=1)
         return float(np.sqrt(squares.clip(0)).mean())
 
-    def shares_explain(self, x: np.ndarray, shares: np.ndarray, among: Sequence[int]) -> bool:
-        """Says if other class `shares` account for the rows' offset, and for their spread.
-
-        A shift along the line between two classes mimics the offset, but leaves the spread.
-        """
-        z = np.vstack([self.parts["plain"][i].z for i in among])
-        members = one_hot(np.concatenate([self.y[i] for i in among]), len(self.classes))
-        members /= np.maximum(members.sum(axis=0), 1)
-        centre, rows = z.mean(axis=0), self.spaces["plain"](x)
-        means = members.T @ (z - centre)
-        miss = np.linalg.norm(rows.mean(axis=0) - centre - shares @ means)
-        weights, apart = members @ shares, (z - centre) @ means.T
-        uneven = weights @ np.sum((apart - weights @ apart) ** 2, axis=1)
-        usual, found = apart.var(axis=0).sum(), (rows @ means.T).var(axis=0).sum()
-        return bool(
-            miss < 1.2 * np.linalg.norm(shares @ means) and abs(found - uneven) < abs(found - usual)
-        )
-
 
 @dataclasses.dataclass(eq=False)
 class Pool:
@@ -131,12 +104,3 @@ class Pool:
     @property
     def prior(self) -> np.ndarray:
         return self.portfolio.prior(self.among)
-
-
-def truth_of(source: Source, classes: Sequence[str]) -> np.ndarray:
-    return positions(source.classes, classes)[source.y] if source.values is None else source.values
-
-
-def _balancing(y: np.ndarray) -> np.ndarray:
-    weights = 1 / np.bincount(y)[y]
-    return weights / weights.mean()

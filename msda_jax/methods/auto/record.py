@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from msda_jax.diagnostics.metrics import points
+from msda_jax.core.arrays import group
+from msda_jax.diagnostics.metrics import metric_for, points
 from msda_jax.diagnostics.rehearsal import Fold, Rehearsal
 from msda_jax.diagnostics.verdict import Verdict
 from msda_jax.methods.auto.blend import (
@@ -15,6 +16,7 @@ from msda_jax.methods.auto.blend import (
     Blend,
     Choice,
     Scores,
+    Shares,
     mixed,
     smooth,
 )
@@ -22,6 +24,7 @@ from msda_jax.methods.auto.folds import Folds
 from msda_jax.methods.auto.trial import Candidate, Trial
 
 _LEADERS = 8
+_ERRORS, _LEAST_GAIN = 0.4, 0.25  # Adapting must gain this many standard errors, and points.
 _ALONE = "One sound source is left, too few to rehearse. The unadapted model was kept."
 
 Pair = tuple[np.ndarray, np.ndarray]  # Predictions without adapting, and with it.
@@ -37,7 +40,7 @@ class Record:
         self.names, self.settings = [c.name for c in candidates], folds.real.problem.config.auto
         self.points = self._table(self.folds, lambda trial, p: points(metric, p, trial.truth))
         self.consistency = self._table([*self.folds, self.real], _consistency)
-        self.twins = self._twins()
+        self.twins, self.by_source = self._twins(), group([fold.name for fold in self.folds])
         temperature = self.settings.temperature * POINTS_PER_TEMPERATURE
         self.blend = Blend(candidates, math.hypot(temperature, self._noise()))
         self.scores, self.slope = self._scores(range(len(self.folds)), -1)
@@ -59,11 +62,15 @@ class Record:
             ]
         )
 
+    def _of_sources(self, values: np.ndarray) -> np.ndarray:
+        """A source's folds are no separate evidence."""
+        return np.array([values[own].mean(axis=0) for own in self.by_source])
+
     def _noise(self) -> float:
         """The standard error of a gap between leading candidates. Noisy folds soften the blend."""
-        if len(self.points) < 2:
+        if len(self.by_source) < 2:
             return 0.0
-        record = self.points[:, np.unique(self.twins)]
+        record = self._of_sources(self.points[:, np.unique(self.twins)])
         record = record[:, np.argsort(-record.mean(axis=0), kind="stable")[:_LEADERS]]
         gaps = record - record.mean(axis=1, keepdims=True)
         return math.sqrt(2 * gaps.var(axis=0, ddof=1).mean() / len(record))
@@ -95,18 +102,19 @@ class Record:
         return Scores(scores(slope), scores(0)), slope
 
     def _held_out(self, fold: int) -> Pair:
-        """Returns a fold's predictions, with weights from the other folds."""
-        others, p = [i for i in range(len(self.folds)) if i != fold], self.folds[fold].p
+        """Returns a fold's predictions, with weights from the other sources' folds."""
+        own, p = self.folds[fold].name, self.folds[fold].p
+        others = [i for i, other in enumerate(self.folds) if other.name != own]
         shares, baseline, _ = self.blend.choose(self._scores(others, fold)[0])
         return mixed(p, baseline), mixed(p, shares)
 
-    def _gains(self, pairs: Sequence[Pair]) -> np.ndarray:
-        score = functools.partial(points, self.metric)
+    def _gains(self, pairs: Sequence[Pair], metric: str) -> np.ndarray:
+        score = functools.partial(points, metric)
         own = zip(self.folds, pairs, strict=True)
         return np.array([score(a, f.truth) - score(b, f.truth) for f, (b, a) in own])
 
     def assess(self, choice: Choice) -> Assessment:
-        if not self.folds:
+        if len(self.by_source) < 2:
             return Assessment(False, 0.0, Verdict("unclear", _ALONE))
         pairs, smoothing = list(map(self._held_out, range(len(self.folds)))), 0.0
         if self.real.classes and self.settings.smoothing:
@@ -114,38 +122,95 @@ class Record:
                 (before, smooth(fold, after, self.settings.smoothing)[0])
                 for fold, (before, after) in zip(self.folds, pairs, strict=True)
             ]
-            if self._gains(smoothed).mean() > self._gains(pairs).mean():
+            if self._gains(smoothed, "accuracy").mean() > self._gains(pairs, "accuracy").mean():
                 pairs, smoothing = smoothed, self.settings.smoothing
         before = mixed(self.real.p, choice.baseline)
         after = smooth(self.real, mixed(self.real.p, choice.shares), smoothing)[0]
-        gain, error = self._expected_gain(pairs, (before, after))
-        if labels := choice.labels:
-            found = labels.points(choice.shares) - labels.points(choice.baseline)
-            gain, error = gain + labels.belief * (found - gain), (1 - labels.belief) * error
-        own = zip(self.folds, pairs, strict=True)
+        changed, labels = _changed(before, after), choice.labels
+        shown = metric_for(self.real.problem.task, self.settings.metric)
+        expected = {}
+        for metric in {self.metric, shown}:
+            gain, error = self._expected_gain(pairs, (before, after), metric)
+            gain = self._hedged(gain, before, after)
+            if labels:
+                own = labels._replace(metric=metric)
+                found = own.points(choice.shares) - own.points(choice.baseline)
+                gain, error = gain + own.belief * (found - gain), (1 - own.belief) * error
+            expected[metric] = gain, error
+        gain, error = expected[self.metric]
+        adapts = gain > max(_ERRORS * error, _LEAST_GAIN) and changed > 0
+        folds = []
+        for rows in self.by_source:
+            parts = zip(*((self.folds[i].truth, *pairs[i]) for i in rows), strict=True)
+            truth, unadapted, adapted = map(np.concatenate, parts)
+            first = self.folds[rows[0]]
+            folds.append(Fold(first.name, truth, unadapted, adapted, first.distance))
+        whole = self.whole
         rehearsal = Rehearsal(
-            self.metric,
-            tuple(Fold(f.name, f.truth, *pair, f.distance) for f, pair in own),
-            gain,
-            error,
-            _changed(before, after),
+            shown,
+            tuple(folds),
+            *expected[shown],
+            changed,
             self.real.distance,
-            self.whole.rows,
-            self.whole.resampled,
+            whole.rows,
+            whole.resampled,
+            adapts,
+            whole.other_cases,
+            tuple(whole.outside),
+            self._support(
+                [own[adapts] for own in (*pairs, (before, after))],
+                choice.shares if adapts else choice.baseline,
+            ),
+            whole.readings,
+            float(
+                np.mean(
+                    [_locality(f, own[adapts]) for f, own in zip(self.folds, pairs, strict=True)]
+                )
+            ),
         )
-        return Assessment(rehearsal.adapts, smoothing, rehearsal.verdict(), rehearsal)
+        return Assessment(adapts, smoothing, rehearsal.verdict(), rehearsal)
 
-    def _expected_gain(self, pairs: Sequence[Pair], real: Pair) -> tuple[float, float]:
+    def _hedged(self, gain: float, before: np.ndarray, after: np.ndarray) -> float:
+        """Allows for readings that the folds did not play, from which adapting may lead away."""
+        if self.whole.resampled or not self.real.classes:
+            return gain
+        old, new = (
+            np.bincount(p.argmax(axis=1), minlength=p.shape[1]) / len(p) for p in (before, after)
+        )
+        losses = [
+            c * np.sum(np.minimum(old, s) - np.minimum(new, s)) for c, s in self.whole.readings
+        ]
+        return gain - 100 * max(float(np.sum(losses)), 0)
+
+    def _support(self, predictions: Sequence[np.ndarray], shares: Shares) -> float | None:
+        """Returns the rise, from folds to target, in the learners' belief in the choices."""
+        trials = [*self.folds, self.real]
+        spaces = [(f"{c.space} mean", shares[c.name]) for c in self.blend.candidates]
+        means = [(name, share) for name, share in spaces if share and name in self.real.p]
+        if not self.real.classes or not means:
+            return None
+        found = [
+            np.average(
+                [trial.p[name][np.arange(len(p)), p.argmax(axis=1)].mean() for name, _ in means],
+                weights=[share for _, share in means],
+            )
+            for trial, p in zip(trials, predictions, strict=True)
+        ]
+        return float(found[-1] - np.mean(found[:-1]))
+
+    def _expected_gain(self, pairs: Sequence[Pair], real: Pair, metric: str) -> tuple[float, float]:
         """Returns the points that adapting should gain on the target, and their standard error."""
         own = zip([*self.folds, self.real], [*pairs, real], strict=True)
         rise = np.array([_consistency(t, a) - _consistency(t, b) for t, (b, a) in own])
         # The blend was chosen for its consistency, so only half of that difference is believed.
-        gains = self._gains(pairs) + self.slope / 2 * (rise[-1] - rise[:-1])
+        gains = self._gains(pairs, metric) + self.slope / 2 * (rise[-1] - rise[:-1])
+        count = len(self.by_source)
+        variance = gains.var() * count / (count - 1)
         if not self.real.classes:  # Nothing checks values on the target, so a fold's spread counts.
-            return float(gains.mean()), float(gains.std(ddof=1))
+            return float(gains.mean()), math.sqrt(variance)
         # A few folds can agree by luck, so their spread is at least that of drawing their rows.
         luck = np.mean([100**2 * _changed(b, a) / len(a) for b, a in pairs])
-        return float(gains.mean()), math.sqrt(max(gains.var(ddof=1), luck) / len(gains))
+        return float(gains.mean()), math.sqrt(max(variance, luck * count / len(pairs)) / count)
 
 
 def _consistency(trial: Trial, p: np.ndarray) -> float:
@@ -156,3 +221,12 @@ def _changed(before: np.ndarray, after: np.ndarray) -> float:
     if before.shape[1] == 1:
         return min(1.0, float(np.mean(abs(after - before)) / (before.std() + 1e-30)))
     return float(np.mean(before.argmax(axis=1) != after.argmax(axis=1)))
+
+
+def _locality(fold: Trial, p: np.ndarray) -> float:
+    rows, others = fold.graph.links.nonzero()
+    if p.shape[1] == 1 or not len(rows):
+        return 1.0
+    errors = np.eye(p.shape[1])[fold.truth] - p
+    errors -= errors.mean(axis=0)
+    return float(np.sum(errors[rows] * errors[others]) / (np.sum(errors[rows] ** 2) + 1e-12))

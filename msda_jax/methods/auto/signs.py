@@ -79,4 +79,7 @@ class Signs:
         smoothed = smooth(real, p, smoothing)[0]
         gain = real.graph.consistency(smoothed) - real.graph.consistency(p)
         change = dataclasses.replace(compared(smoothed, self.agreement), smoothing_gain=gain)
+        leads = max(choice.shares, key=choice.shares.__getitem__) == "unadapted"
+        if leads and not vouched and change.consistency[1] < change.consistency[0]:
+            return Assessment(False, 0.0, change.verdict(_KEPT))
         return Assessment(True, smoothing, change.verdict(None))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.core.arrays import shuffled
+from msda_jax.core.arrays import one_hot, shuffled
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.methods.auto.learners import Labelled, one_hot
+from msda_jax.methods.auto.learners import Labelled
 from msda_jax.methods.auto.portfolio import Portfolio
 
 _CLEAR_SIGNAL = 0.3  # Below this correlation, no source is in a position to accuse another.

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from msda_jax.core.columns import CATEGORY, DATE, NUMBER, TRUTH, Column, Schema, level_key
+from msda_jax.core.columns import CATEGORY, DATE, TRUTH, Column, Schema, level_key
 from msda_jax.core.labels import BLANKS
+from msda_jax.model.encoding import UNTICKED
 from msda_jax.model.filling import FARTHEST, FILL_STEPS, Imputer
 from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
 from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Flow, Graph, Value, emit
@@ -11,7 +12,7 @@ from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Flow, Grap
 
 def encoded_rows(graph: Graph, schema: Schema) -> Value:
     used = [(name, c) for name, c in zip(schema.names, schema.kinds, strict=True) if c.width]
-    if all(column.kind == NUMBER for _, column in used):
+    if all(column == Column() for _, column in used):
         return graph.input("x", FLOAT, len(used)).cast(DOUBLE)
     parts = [
         _one_hot(graph.input(name, TEXT, 1), column)
@@ -19,6 +20,9 @@ def encoded_rows(graph: Graph, schema: Schema) -> Value:
         else graph.input(name, DOUBLE if column.kind == DATE else FLOAT, 1).cast(DOUBLE)
         for name, column in used
     ]
+    for i, (_, column) in enumerate(used):
+        if column.ticked and column.kind != CATEGORY:
+            parts[i] = (parts[i] > 0.0).cast(DOUBLE)
     return graph.op("Concat", *parts, axis=1)
 
 
@@ -42,6 +46,14 @@ def _one_hot(cells: Value, column: Column) -> Value:
             for after in ("", " ", ".")
             if after != "." or level_key(f"{word}.") == key
         }
+    if column.cased:
+        codes = {
+            word: gap if i == gap else column.places([word])[0] % (other + 1)
+            for word, i in codes.items()
+        }
+    if column.ticked:
+        cases = (str.lower, str.upper, str.title)
+        codes |= {case(word): gap for word in (*UNTICKED, "no", "false") for case in cases}
     found = cells.then(
         "LabelEncoder",
         domain="ai.onnx.ml",
@@ -50,6 +62,7 @@ def _one_hot(cells: Value, column: Column) -> Value:
         default_int64=other,
     )
     table = np.vstack([np.eye(other), np.zeros(other), np.full(other, np.nan)])
+    table = np.array([[1.0], [1], [0]]) if column.ticked else table
     return cells.graph.op("Gather", table, found.then("Reshape", np.array([-1], np.int64)))
 
 

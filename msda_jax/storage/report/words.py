@@ -6,7 +6,9 @@ from typing import Any
 
 from msda_jax.core.labels import some
 from msda_jax.core.problem import REGRESSION
+from msda_jax.diagnostics.detection import is_rare
 from msda_jax.diagnostics.metrics import METRICS
+from msda_jax.storage.predictions import Predictions
 
 _TREATMENTS = {
     "category": "one-hot",
@@ -30,15 +32,35 @@ def column_lines(columns: Mapping[str, Any]) -> list[str]:
 
 
 def shown(metric: str, value: float) -> str:
-    return f"{value:.3g}" if metric in METRICS[REGRESSION] else f"{value:.0%}"
+    if metric.removeprefix("constant_") in METRICS[REGRESSION]:
+        return f"{value:.3g}"
+    return f"{value:.2f}" if metric == "auc" else f"{value:.0%}"
 
 
-def estimate_line(estimate: Mapping[str, Any] | None) -> str:
-    if not estimate:
-        return "Expected error: unknown, as there was no rehearsal and no target label."
+def span(estimate: Mapping[str, Any]) -> str:
     value, low, high = (shown(estimate["metric"], estimate[k]) for k in ("value", "low", "high"))
-    name = "RMSE" if estimate["metric"] == "rmse" else "accuracy"
-    return f"Expected {name}: {value} (80% range {low} to {high}), from {estimate['basis']}."
+    return f"{value} (80% range {low} to {high})"
+
+
+def expectation_lines(facts: Mapping[str, Any]) -> list[str]:
+    """What was predicted and what to expect of it. With a rare class, that class leads."""
+    shares = Counter(facts.get("predicted_shares", {})).most_common(4)
+    lines = [f"Predicted: {', '.join(f'{share:.0%} {name}' for name, share in shares)}"] * bool(
+        shares
+    )
+    if not (estimate := facts["estimate"]):
+        return [*lines, f"No estimate: {facts.get('withheld') or 'there was no rehearsal.'}"]
+    others, name = (
+        facts.get("estimates", {}),
+        "RMSE" if estimate["metric"] == "rmse" else "accuracy",
+    )
+    overall = f"Expected {name}: {span(estimate)}, from {estimate['basis']}."
+    if constant := others.get(f"constant_{estimate['metric']}"):
+        overall += f" A constant guess scores about {shown(estimate['metric'], constant['value'])}."
+    named = {"auc": "AUC", "recall": "recall", "precision": "precision"}
+    parts = [f"{word} {span(others[key])}" for key, word in named.items() if key in others]
+    detected = [f"Expected for {facts.get('positive')!r}: {', '.join(parts)}."] * bool(parts)
+    return [*lines, *detected, overall] if facts.get("rare") else [*lines, overall, *detected]
 
 
 def typical(facts: Mapping[str, Any]) -> str:
@@ -56,6 +78,11 @@ def next_steps(summary: Mapping[str, Any]) -> list[str]:
         steps.append(
             "Run again with --method auto, which keeps the unadapted model if that is better."
         )
+    if summary["rare"] and summary["config"]["auto"]["metric"] != "balanced-accuracy":
+        steps.append(
+            f"To find more of “{summary['positive']}”, rank the rows by its probability, or run "
+            "again with --metric balanced-accuracy."
+        )
     more = "more " * bool(summary["target_labels"])
     return [
         *steps,
@@ -65,3 +92,15 @@ def next_steps(summary: Mapping[str, Any]) -> list[str]:
         f"For a better model and a narrower range, label about 20 {more}rows: msda suggest picks "
         "them, and --target-labels takes them back.",
     ]
+
+
+def class_facts(found: Predictions) -> dict[str, Any]:
+    """The predicted class shares, the class to detect, and whether that is rare."""
+    counts, positive = Counter(found.labels.tolist() if found.classes else ()), found.positive
+    risk = positive and float(found.probabilities[:, found.classes.index(positive)].mean())
+    return {
+        "predicted_shares": {name: counts[name] / len(found.labels) for name in found.classes},
+        "positive": positive,
+        "positive_share": risk,
+        "rare": positive is not None and is_rare(risk or 0, len(found.classes)),
+    }

@@ -1,0 +1,38 @@
+"""A hash of each row's cells, by which the row is known again in another file or order."""
+
+import numpy as np
+
+from msda_jax.core.columns import level_key, plain_name
+from msda_jax.core.fingerprints import fingerprint
+from msda_jax.data.domain import Domain
+
+_BLOCK_CELLS = 2**21
+
+
+def _word(text: str) -> int:
+    return int(fingerprint(text), 16) | 1
+
+
+def row_keys(domain: Domain) -> np.ndarray:
+    """Returns [n] hashes. They ignore the order of columns, and the spelling of categories."""
+    schema = domain.schema
+    odd = np.array([_word(plain_name(name)) for name in schema.names], np.uint64)
+    codes = {
+        j: np.array([*(_word(level_key(level)) >> 40 for level in column.levels), np.nan], "f")
+        for j, column in enumerate(schema.kinds)
+        if column.levels
+    }
+    found, step = [], _BLOCK_CELLS // schema.width + 1
+    for start in range(0, len(domain.x), step):
+        with np.errstate(over="ignore"):
+            block = domain.x[start : start + step].astype("f", "C") + np.float32(0)  # No -0.
+        for j, table in codes.items():
+            block[:, j] = table[np.nan_to_num(block[:, j], nan=-1).astype(int)]
+        bits = np.where(np.isnan(block), 1, block.view(np.uint32)).astype(np.uint64) * odd
+        found.append((bits ^ (bits >> np.uint64(29))) @ odd)
+    return np.concatenate(found)
+
+
+def check_text(key: np.uint64) -> str:
+    """Starts with a letter, so that no spreadsheet takes it for a number."""
+    return f"r{int(key) >> 24:010x}"

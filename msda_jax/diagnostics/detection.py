@@ -1,0 +1,114 @@
+"""The AUC, recall and precision to expect for one class, from its probabilities alone.
+
+Those are taken to be right up to an unknown change of offset and slope in their log odds. The folds
+show how large such changes are, and labelled target rows show the target's own.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.records import stored
+from msda_jax.diagnostics.metrics import Scored
+from msda_jax.model.learners import probabilities_of
+
+_USUAL_SPREAD = np.array([0.45, 0.2])  # Of offset and slope. They count as two more folds.
+_UNREHEARSED = 2.0  # Times that.
+_DRAWS, _ROWS = 400, 2000
+_RARE = 0.2
+
+
+def positive_class(shares: np.ndarray) -> int | None:
+    """The rarer of two classes, or the rarest of more if it is rare indeed."""
+    rarest = len(shares) - 1 - int(np.argmin(shares[::-1]))
+    return rarest if len(shares) == 2 or is_rare(shares[rarest], len(shares)) else None
+
+
+def is_rare(share: float, classes: int) -> bool:
+    return bool(share < 2 * _RARE / classes)
+
+
+def log_odds(p: np.ndarray) -> np.ndarray:
+    p = p.astype(float).clip(1e-4, 1 - 1e-4)
+    return np.log(p / (1 - p))
+
+
+def _sigmoid(z: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(z / 2)) / 2
+
+
+@stored("Detection", "positive pivot mean covariance")
+@dataclasses.dataclass(frozen=True, eq=False)
+class Detection:
+    """The true log odds of the class `positive` are z + offset + slope * (z - pivot), where z are
+    the model's, and (offset, slope) is normal with this `mean` and `covariance`.
+    """
+
+    positive: int
+    pivot: float
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    def risks(self, p: np.ndarray, changes: np.ndarray) -> np.ndarray:
+        z = log_odds(p[:, self.positive])
+        return _sigmoid(z + changes[:, :1] + changes[:, 1:].clip(min=-1) * (z - self.pivot))
+
+    def outcomes(self, p: np.ndarray) -> np.ndarray:
+        """Returns [draws, n]: which rows are positive, in each of many plausible worlds."""
+        rng = np.random.default_rng(0)
+        changes = self.mean + rng.normal(size=(_DRAWS, 2)) @ np.linalg.cholesky(self.covariance).T
+        return rng.random((_DRAWS, len(p)), np.float32) < self.risks(p, changes)
+
+    def scores(self, p: np.ndarray, flagged: np.ndarray) -> dict[str, np.ndarray]:
+        """Returns each score in each world. Those that a world leaves undefined are NaN."""
+        rows = sample_rows(len(p), _ROWS)
+        rows = rows[np.argsort(p[rows, self.positive], kind="stable")]
+        truth, flagged = self.outcomes(p[rows]), flagged[rows]
+        count, found = truth.sum(axis=1), truth @ flagged.astype("f")
+        ranks = truth @ np.arange(len(rows), dtype="f") - count * (count - 1) / 2
+        with np.errstate(all="ignore"):
+            return {
+                "share": count / len(rows),
+                "auc": ranks / (count * (len(rows) - count)),
+                "recall": found / count,
+                "precision": found / flagged.sum(),
+            }
+
+    def given(self, p: np.ndarray, truth: np.ndarray) -> "Detection":
+        """Weighs labelled rows in. The prior has heavy tails, so enough of them overrule it."""
+        changes = np.array(list(itertools.product(np.linspace(-5, 5, 101), np.linspace(-1, 1, 21))))
+        gaps = changes - self.mean
+        distance = np.sum(gaps @ np.linalg.inv(self.covariance) * gaps, axis=1)
+        risks = self.risks(p, changes).clip(1e-9, 1 - 1e-9)
+        fit = np.log(np.where(truth == self.positive, risks, 1 - risks)).sum(axis=1)
+        weights = probabilities_of((fit - 2.5 * np.log1p(distance / 3))[None])[0]
+        covariance = np.cov(changes.T, aweights=weights, bias=True) + 1e-3 * np.eye(2)
+        return dataclasses.replace(self, mean=weights @ changes, covariance=covariance)
+
+
+def fit_detection(folds: Sequence[Scored], p: np.ndarray, positive: int) -> Detection:
+    pivot, usual = float(log_odds(p[:, positive].mean(keepdims=True))[0]), np.diag(_USUAL_SPREAD**2)
+    if not folds:
+        return Detection(positive, pivot, np.zeros(2), _UNREHEARSED**2 * usual)
+    changes = np.array([_change(log_odds(own[:, positive]), y == positive) for own, y in folds])
+    count, mean = len(folds), changes.mean(axis=0)
+    scatter = (changes - mean).T @ (changes - mean) * (1 + 1 / count)
+    return Detection(
+        positive, pivot, mean * count / (count + 1), (scatter + 2 * usual) / (count + 1)
+    )
+
+
+def _change(z: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Fits a fold's offset and slope by Newton's method, held gently at zero."""
+    inputs = np.c_[np.ones(len(z)), z - log_odds(_sigmoid(z).mean(keepdims=True))]
+    change, prior = np.zeros(2), np.diag((3 * _USUAL_SPREAD) ** -2)
+    for _ in range(20):
+        risk = _sigmoid(z + inputs @ change)
+        curvature = inputs.T * (risk * (1 - risk)) @ inputs + prior
+        change += np.linalg.solve(curvature, inputs.T @ (truth - risk) - prior @ change).clip(
+            -0.5, 0.5
+        )
+    return change
