@@ -26,17 +26,20 @@ BACKBONES = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-
 DEVICE, BATCH = ("cuda", 64) if jax.default_backend() == "gpu" else ("cpu", 8)
 
 
-def pixels(path: Path) -> np.ndarray:
-    image = Image.open(path).convert("RGB").resize((256, 256), Image.Resampling.BILINEAR)
-    x = np.asarray(image, np.float32)[16:240, 16:240] / 255
+def pixels(path: Path, shorter: int) -> np.ndarray:
+    image = Image.open(path).convert("RGB")
+    width, height = (int(shorter * side / min(image.size)) for side in image.size)
+    left, top = round((width - 224) / 2), round((height - 224) / 2)
+    image = image.resize((width, height), Image.Resampling.BICUBIC)
+    x = np.asarray(image, np.float32)[top : top + 224, left : left + 224] / 255
     return ((x - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("f").transpose(2, 0, 1)
 
 
 @torch.inference_mode()
 def peer_features(model: torch.nn.Module, files: list[Path]) -> np.ndarray:
-    rows = []
+    rows, shorter = [], 235 if hasattr(model, "pretrained_cfg") else 256
     for start in range(0, len(files), BATCH):
-        batch = np.stack([pixels(file) for file in files[start : start + BATCH]])
+        batch = np.stack([pixels(file, shorter) for file in files[start : start + BATCH]])
         out = model(torch.from_numpy(batch).to(DEVICE))
         rows.append(getattr(out, "pooler_output", out).cpu().numpy())
     return np.concatenate(rows)

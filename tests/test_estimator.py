@@ -6,8 +6,9 @@ import sklearn
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
-from msda_jax import InputError, MSDAClassifier
+from msda_jax import InputError, MSDAClassifier, MSDARegressor
 from tests import toy
 
 DOMAINS = [*toy.sources(2), toy.target()]
@@ -73,3 +74,34 @@ def test_in_skadas_pipeline_and_scorers():
 def test_sparse_matrices():
     fitted = estimator().fit(scipy.sparse.csr_matrix(X), Y, sample_domain=IDS)
     np.testing.assert_array_equal(fitted.predict(scipy.sparse.csr_array(X[IDS < 0])), Y[IDS < 0])
+
+
+def test_a_refit_on_an_array_drops_the_old_names():
+    own = MSDAClassifier(overrides={"auto.methods": ()})
+    assert list(own.fit(pd.DataFrame(X, columns=toy.FEATURES), Y, IDS).feature_names_in_) == list(
+        "abcdef"
+    )
+    assert not hasattr(own.fit(X, Y, IDS), "feature_names_in_")
+
+
+EXEMPT = {
+    "check_n_features_in_after_fitting": "It is refused, in words that name the columns.",
+    "check_estimators_empty_data_messages": "It is refused, in our own words.",
+    "check_fit2d_1sample": "It is refused, in our own words.",
+    "check_fit2d_predict1d": "A flat array is one row, which is how a single case is predicted.",
+    "check_supervised_y_2d": "A column of labels is taken with no warning.",
+    "check_classifiers_regression_target": "Any number may name a class.",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [MSDAClassifier, MSDARegressor])
+@sklearn.config_context(enable_metadata_routing=False)
+def test_scikit_learns_own_checks(kind):
+    own = kind(overrides={"auto.methods": (), "auto.trees": 6})
+    tags = own.__sklearn_tags__().input_tags
+
+    found = check_estimator(own, expected_failed_checks=EXEMPT, on_fail=None)
+
+    assert {r["check_name"]: r["exception"] for r in found if r["status"] == "failed"} == {}
+    assert (tags.allow_nan, tags.sparse, tags.string) == (True, True, True)

@@ -173,7 +173,7 @@ def test_onnx_reads_ticks_and_cased_categories_alike(make, tmp_path, msda):
 
     session = runtime.InferenceSession(tmp_path / "m.onnx")
     feed = {
-        i.name: target[i.name].fillna("").to_numpy(object if "string" in i.type else "d")[:, None]
+        i.name: target[i.name].fillna("").to_numpy(object if "string" in i.type else "f")[:, None]
         for i in session.get_inputs()
     }
 

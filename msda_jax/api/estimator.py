@@ -18,12 +18,15 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.config import ConfigLike, flatten
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import class_indices, label_name
+from msda_jax.core.notices import Cause, warn
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.data.domain import Domain
+from msda_jax.data.sparse import is_sparse
 from msda_jax.data.views import Data, is_path
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for
+from msda_jax.storage.predictions import Predictions
 
 _UNSCALED = 8  # A target this many times off in scale or centre did not pass the sources' scaler.
 
@@ -57,6 +60,10 @@ class _Adapter(BaseEstimator):
             sample_domain: [n] integers, negative on the target's rows; or, with `target`, names.
             target: The target's rows, if they are not in `X`.
         """
+        if y is None and not isinstance(X, Mapping):
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         if isinstance(X, Mapping):
             sources, labels = X, [own for _, own in X.values()]
         else:
@@ -78,6 +85,16 @@ class _Adapter(BaseEstimator):
             notes["labels"] = np.array(originals).tolist()
         return self._take(dataclasses.replace(result.model, notes=result.model.notes | notes))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        own = tags.input_tags
+        own.allow_nan = own.sparse = own.string = True
+        return tags
+
+    def _predicted(self, X: Data) -> Predictions:
+        check_is_fitted(self)
+        return self.model_.predict(X)
+
     def _take(self, model: Model) -> Self:
         if bool(model.classes) != (self._task == CLASSIFICATION):
             raise InputError(
@@ -90,6 +107,7 @@ class _Adapter(BaseEstimator):
             self.classes_ = labels[self._columns]
         self.weights_, self.summary_ = model.notes["weights"], model.notes.get("summary")
         self.n_features_in_ = model.reading.schema.width
+        self.__dict__.pop("feature_names_in_", None)
         if model.reading.schema.features:
             self.feature_names_in_ = np.array(model.reading.schema.features, object)
         return self
@@ -134,12 +152,10 @@ class MSDAClassifier(ClassifierMixin, _Adapter):
         self, X: Data, sample_domain: Any = None, allow_source: bool = True
     ) -> np.ndarray:
         """Returns probabilities over `classes_`. All rows are taken to be like the target's."""
-        check_is_fitted(self)
-        return self.model_.predict(X).probabilities[:, self._columns]
+        return self._predicted(X).probabilities[:, self._columns]
 
     def predict(self, X: Data, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
-        check_is_fitted(self)
-        found = self.model_.predict(X)
+        found = self._predicted(X)
         return self.classes_[
             np.argsort(self._columns)[positions(found.labels.tolist(), found.classes)]
         ]
@@ -161,8 +177,7 @@ class MSDARegressor(RegressorMixin, _Adapter):
     _task = REGRESSION
 
     def predict(self, X: Data, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
-        check_is_fitted(self)
-        return self.model_.predict(X).labels
+        return self._predicted(X).labels
 
     def score(
         self,
@@ -178,14 +193,13 @@ class MSDARegressor(RegressorMixin, _Adapter):
 def _split(X: Any, y: Any, sample_domain: Any, target: Data) -> tuple[Any, list[Any], Data]:
     """Returns the sources, their labels as given, and the target."""
     whole = Domain("X", X)
-    ids = (
-        np.zeros(len(whole.x), int) if sample_domain is None else np.asarray(sample_domain).ravel()
-    )
-    labels = np.asarray(() if y is None else y, object).ravel()
-    if not len(whole.x) == len(labels) == len(ids):
-        raise InputError(
-            f"X has {len(whole.x)} rows, y {len(labels)} and sample_domain {len(ids)}."
-        )
+    count, labels = whole.x.shape[0], np.asarray(y, object).ravel()
+    ids = np.zeros(count, int) if sample_domain is None else np.asarray(sample_domain).ravel()
+    if sample_domain is None and target is None:  # Then two halves rehearse for each other.
+        warn([Cause.NO_TARGET()])
+        ids, target = np.argsort(np.argsort(labels.astype(str), kind="stable")) % 2, whole
+    if not count == len(labels) == len(ids):
+        raise InputError(f"X has {count} rows, y {len(labels)} and sample_domain {len(ids)}.")
     in_target = ids < 0 if ids.dtype.kind in "if" else np.zeros(len(ids), bool)
     if in_target.any():
         if target is not None:
@@ -204,6 +218,8 @@ def _split(X: Any, y: Any, sample_domain: Any, target: Data) -> tuple[Any, list[
 
 def _check_scaled_alike(sources: Domain, target: Domain) -> None:
     """A Pipeline transforms `X` and leaves `target` as it is."""
+    if is_sparse(sources) or is_sparse(target):
+        return
     x, other = sources.x.astype(float), target.x.astype(float)
     if x.shape[1] != other.shape[1] or np.isnan(x).any() or np.isnan(other).any():
         return

@@ -95,5 +95,5 @@ def embed_images(
     found, *_ = read(str(images), options, Schema(0))
     if not isinstance(found, Images):
         raise InputError(f"{images}: holds numbers already, not images.")
-    extractor = Extractor(full_name(options.backbone or DEFAULT_BACKBONE))
+    extractor = Extractor(full_name(options.backbone or DEFAULT_BACKBONE), framed=True)
     return embedded(found, extractor, Workspace(show_progress=progress))

@@ -1,6 +1,7 @@
 """Chooses how each source turns images into rows."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -33,18 +34,23 @@ def choose_extractors(
         raise InputError("finetune.steps needs sources made of images.")
     known = {n: e.extractor for n, e in entries.items() if isinstance(e, Bundle) and e.extractor}
     known |= {
-        n: Extractor(e.backbone) for n, e in entries.items() if isinstance(e, Domain) and e.backbone
+        n: Extractor(e.backbone, framed=e.framed)
+        for n, e in entries.items()
+        if isinstance(e, Domain) and e.backbone
     }
     hints = [options.backbone, *(extractor.backbone for extractor in known.values())]
     hints += [target.backbone for target in targets if isinstance(target, Domain)]
     if not (any(hints) or pictured or any(isinstance(target, Images) for target in targets)):
         return {}
-    shared = Extractor(full_name(next(filter(None, hints), DEFAULT_BACKBONE)))
+    made: list[Any] = [
+        *known.values(),
+        *(t for t in targets if isinstance(t, Domain) and t.backbone),
+    ]
+    framed = all(own.framed for own in made) or None  # New images follow features that exist.
+    shared = Extractor(full_name(next(filter(None, hints), DEFAULT_BACKBONE)), framed=framed)
     if config.finetune.steps and pictured:
         from msda_jax.sites.finetune import fine_tuned
 
-        tuned = fine_tuned(
-            list(pictured.values()), shared.backbone, config.finetune, seed, workspace
-        )
+        tuned = fine_tuned(list(pictured.values()), shared, config.finetune, seed, workspace)
         known |= dict(zip(pictured, tuned, strict=True))
     return {name: known.get(name, shared) for name in entries}

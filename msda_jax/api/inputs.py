@@ -17,6 +17,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import named, read
+from msda_jax.data.sparse import dense_sources
 from msda_jax.data.tables.domains import read_frame
 from msda_jax.data.tables.frames import frame_of, is_frame
 from msda_jax.data.views import Data, is_path
@@ -62,7 +63,7 @@ def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) ->
         if name in entries:
             raise InputError(f"{place or name}: two sources are named {name!r}. Rename one.")
         entries[name] = entry
-    return dict(sorted(entries.items()))
+    return dense_sources(dict(sorted(entries.items())))
 
 
 def _in_memory(name: str, data: Any, options: ReadOptions) -> list[Domain]:

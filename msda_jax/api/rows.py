@@ -44,10 +44,10 @@ def _features(reading: Reading, images: Images, workspace: Workspace) -> dict[st
 
     if not reading.extractors:
         raise InputError(f"{images.origin}: these are images, but the model was made from tables.")
-    done: dict[tuple[str, int], Domain] = {}
+    done: dict[tuple[str, int, bool | None], Domain] = {}
     seen = {}
     for name, extractor in reading.extractors.items():
-        key = (extractor.backbone, id(extractor.tuned))
+        key = (extractor.backbone, id(extractor.tuned), extractor.framed)
         seen[name] = done[key] = done.get(key) or embedded(images, extractor, workspace)
     if reading.schema.width not in (widths := {domain.x.shape[1] for domain in done.values()}):
         raise InputError(

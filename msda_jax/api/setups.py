@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from msda_jax.api.assembly import Prepared
 from msda_jax.api.rows import encode_views
 from msda_jax.api.tasks import as_source, labelled_rows
+from msda_jax.core.columns import Forms
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.notices import Cause, Notice
@@ -86,7 +87,9 @@ def set_up(
         target = dataclasses.replace(target, absent=tuple(sorted(absent)))
     sources = tuple(s.without(target.absent) if isinstance(s, Source) else s for s in others)
     problem = dataclasses.replace(problem, sources=sources, target=target)
-    reading = dataclasses.replace(reading, imputer=rows.imputer)
+    forms = rows.domain.forms if rows.domain.forms != Forms() else None
+    schema = dataclasses.replace(reading.schema, forms=forms)
+    reading = dataclasses.replace(reading, schema=schema, imputer=rows.imputer)
     return Setup(problem, rows, reading, prepared, notices, seen)
 
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 
 
 NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED = "number", "boolean", "date", "category", "unused"
+DURATION = "duration"
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -68,17 +70,18 @@ class Column:
         return len(self.levels) if self.kind in (CATEGORY, UNUSED) else 1
 
 
-@stored("Schema", "width features", optional="columns")
+@stored("Schema", "width features", optional="columns forms")
 @dataclasses.dataclass(frozen=True)
 class Schema:
     """A table's count of columns, their names if it had a header, and their kinds.
 
-    `columns` is None if all are plain numbers.
+    `columns` is None if all are plain numbers. A model's own also has its target's `forms`.
     """
 
     width: int
     features: tuple[str, ...] | None = None
     columns: tuple[Column, ...] | None = None
+    forms: "Forms | None" = dataclasses.field(default=None, compare=False)
 
     @property
     def kinds(self) -> tuple[Column, ...]:
@@ -111,13 +114,39 @@ def if_typed(columns: Sequence[Column]) -> tuple[Column, ...] | None:
     return tuple(columns) if any(column != Column() for column in columns) else None
 
 
-@stored("Extractor", "backbone tuned")
+@stored("Forms", "decimal day_first units")
+@dataclasses.dataclass(frozen=True)
+class Forms:
+    """How a table was written. A later one that does not show it is taken to be written alike.
+
+    Attributes:
+        day_first: For each column of dates that shows it, by plain name.
+        units: For each column of durations, the seconds in the unit that its file counts in.
+    """
+
+    decimal: str | None = None
+    day_first: dict[str, bool] = dataclasses.field(default_factory=dict)
+    units: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+class Framing(NamedTuple):
+    """A backbone's way to resize an image before its centre is cropped."""
+
+    shorter: int = 256
+    interpolation: str = "bicubic"
+
+
+@stored("Extractor", "backbone tuned", optional="framed")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Extractor:
-    """How a source turns images into rows: a backbone, and its weights if it was fine-tuned."""
+    """How a source turns images into rows: a backbone, and its weights if it was fine-tuned.
+
+    `framed` images are resized as the backbone's config says. The others are squashed to a square.
+    """
 
     backbone: str
     tuned: dict[str, np.ndarray] | None = None
+    framed: bool | None = None
 
 
 def full_name(name: str) -> str:

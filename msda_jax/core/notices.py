@@ -58,6 +58,8 @@ class Cause(enum.Enum):
         "Left out as ids, free text or empty: {columns}. To keep ids in the predictions, pass "
         "--id-column."
     )
+    SPARSE_COLUMNS = "Of {total:,} sparse columns, the {kept:,} that most rows fill were kept."
+    NO_TARGET = "No target was given, so nothing was adapted to one."
     OUTLIERS = (
         "{origin}: {count} cell(s), the first in {column!r}, lie far beyond the rest of their "
         "column, and count as missing."

@@ -1,10 +1,10 @@
 """Array files: npz, npy, MATLAB and svmlight."""
 
-import io
 import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_shape
-from msda_jax.data.tables.text import Text
 
 _FEATURE_KEYS = ("x", "fts", "feas", "fea", "features", "data")
 _LABEL_KEYS = ("y", "labels", "label", "gnd")
@@ -63,10 +62,10 @@ def read_mat(path: Path, name: str, expect: Schema | None) -> Domain:
     return _from_arrays(path, name, arrays, expect)
 
 
-def read_svmlight(path: Path, name: str, text: Text) -> Domain:
+def read_svmlight(path: Path, name: str, text: TextIO) -> Domain:
     from sklearn.datasets import load_svmlight_file
 
-    x, y = load_svmlight_file(io.BytesIO(text.data), zero_based=True)
+    x, y = load_svmlight_file(text.buffer, zero_based=True)
     check_shape(path, x.shape[0], x.shape[1] - 1)
     first = 0 if x[:, 0].nnz else 1
     names = [str(i) for i in range(first, x.shape[1])]
@@ -112,5 +111,6 @@ def _from_arrays(
         else {},
         origin=str(path),
         backbone=str(arrays["backbone"]) if "backbone" in arrays else None,
+        framed="framed" in arrays or None,
         notes=notes,
     )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from msda_jax.core.columns import Column, Schema
+from msda_jax.core.columns import Column, Forms, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, label_names
 from msda_jax.core.notices import Notice
@@ -17,6 +17,7 @@ from msda_jax.data.tables.frames import frame_of, is_frame
 from msda_jax.data.tables.header import is_counting
 
 _CHECK_ROWS = 8192
+NARROW = 1024  # A sparse matrix with more columns stays sparse.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Domain:
         backbone: The backbone that made the rows from images.
         dropped: The columns that were left out on request.
         notes: Warnings about how the file was read.
+        forms: How its numbers and dates were written.
+        framed: Whether its images were resized as the backbone's config says.
     """
 
     name: str
@@ -55,6 +58,8 @@ class Domain:
     backbone: str | None = None
     dropped: tuple[str, ...] = ()
     notes: tuple[Notice, ...] = ()
+    forms: Forms = dataclasses.field(default_factory=Forms)
+    framed: bool | None = None
 
     def __post_init__(self) -> None:
         def settle(field: str, value: Any) -> None:
@@ -83,27 +88,34 @@ class Domain:
         self._check_finite()
         if self.y is not None:
             y = np.asarray(self.y, object if isinstance(self.y, list | tuple) else None)
-            if y.size != len(self.x) or max(y.shape, default=1) != y.size:
+            if y.size != self.x.shape[0] or max(y.shape, default=1) != y.size:
                 raise InputError(
-                    f"{self.origin}: {len(self.x)} rows need as many labels, not shape {y.shape}."
+                    f"{self.origin}: {x.shape[0]} rows need as many labels, not shape {y.shape}."
                 )
             labels = label_names(y.ravel())
             settle("y", labels if (labels != MISSING).any() else None)
 
     def _matrix(self) -> np.ndarray:
         try:
-            x = self.x if hasattr(self.x, "shape") else np.asarray(self.x)
+            x: Any = self.x if hasattr(self.x, "shape") else np.asarray(self.x)
         except ValueError as error:
             raise InputError(f"{self.origin}: the rows differ in length.") from error
         if len(x.shape) != 2 or 0 in x.shape:
             raise InputError(f"{self.origin}: need rows and columns, but the shape is {x.shape}.")
         check_shape(self.origin, *x.shape)
-        x = np.asarray(x.toarray() if hasattr(x, "toarray") else x)
+        if not hasattr(x, "toarray"):
+            x = np.asarray(x)
+        else:
+            x = x.toarray() if x.shape[1] <= NARROW else x.tocsr()
         if x.dtype.kind == "c":
-            raise InputError(f"{self.origin}: complex numbers are not taken. Split them in two.")
+            raise InputError(
+                f"{self.origin}: Complex data not supported. Split each number in two."
+            )
         return x
 
     def _check_finite(self) -> None:
+        if not isinstance(self.x, np.ndarray):
+            return  # Its columns are checked once they are picked.
         extremes = (np.fmax.reduce(self.x, axis=None), np.fmin.reduce(self.x, axis=None))
         for start in range(0, len(self.x) if np.isinf(extremes).any() else 0, _CHECK_ROWS):
             finite = ~np.isinf(self.x[start : start + _CHECK_ROWS])
@@ -121,7 +133,7 @@ class Domain:
 
     @property
     def row_numbers(self) -> np.ndarray:
-        return np.arange(len(self.x)) + 1 if self.numbers is None else self.numbers
+        return np.arange(self.x.shape[0]) + 1 if self.numbers is None else self.numbers
 
     def place(self, row: int, column: int | None = None) -> str:
         """Names a row or a cell, counting from 1."""
@@ -138,5 +150,5 @@ class Domain:
             y=None if self.y is None else self.y[rows],
             ids={column: values[rows] for column, values in self.ids.items()},
             numbers=self.row_numbers[rows],
-            lines=(np.arange(len(self.x)) + 1 if self.lines is None else self.lines)[rows],
+            lines=(np.arange(self.x.shape[0]) + 1 if self.lines is None else self.lines)[rows],
         )

@@ -47,7 +47,7 @@ def read_labels(
             sheet = (
                 workbook_sheet(path, options.sheet)
                 if path.suffix.lower() in WORKBOOKS
-                else text_sheet(path, read_text(path))
+                else text_sheet(path, read_text(path, options.encoding))
             )
             (columns, lines), mark = _columns(path, sheet, options), sheet.delimiter
     kept = [
@@ -85,12 +85,12 @@ def _columns(
             width = max(len(row) for _, row in sheet.head)
             if line == sheet.head[-1][0]:
                 raise InputError(f"{path}: no label is filled in.")
-            grid = sheet.body(Plan(line + 1, width, range(width), {}, ()))
+            found, lines = sheet.body(Plan(line + 1, range(width), (), None, False))
             columns = {
                 n: [cell or "" for cell in c.to_pylist()]
-                for n, c in zip(names, grid.columns, strict=False)
+                for n, c in zip(names, found, strict=False)
             }
-            return columns | {"label": columns[label]}, grid.lines
+            return columns | {"label": columns[label]}, lines
     raise InputError(f"{path}: no column is headed label.")
 
 

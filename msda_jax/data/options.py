@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from msda_jax.core.errors import InputError
 from msda_jax.core.records import stored
 
 
@@ -9,6 +10,7 @@ from msda_jax.core.records import stored
     "ReadOptions",
     "label_column id_column drop_columns domain_column decimal sheet backbone image_root "
     "categorical",
+    optional="encoding",
 )
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
@@ -24,6 +26,7 @@ class ReadOptions:
         backbone: The network that turns images into rows.
         image_root: Where to look first for the images of a list file.
         categorical: Columns of numbers that stand for categories.
+        encoding: That of text files which are not UTF-8 or UTF-16; by default Windows-1252.
     """
 
     label_column: str | None = None
@@ -35,8 +38,15 @@ class ReadOptions:
     backbone: str | None = None
     image_root: str | None = None
     categorical: tuple[str, ...] = ()
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
+        try:
+            b" ".decode(self.encoding or "ascii", "ignore")
+        except LookupError:
+            raise InputError(
+                f"No encoding is named {self.encoding!r}. Try one like cp1251."
+            ) from None
         for field in ("drop_columns", "categorical"):
             names = getattr(self, field)
             object.__setattr__(self, field, (names,) if isinstance(names, str) else tuple(names))

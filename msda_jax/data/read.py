@@ -12,11 +12,27 @@ from msda_jax.data.images.lists import is_list, read_list
 from msda_jax.data.images.sets import SUFFIXES, Images, from_files, read_folder
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables.domains import read_frame, read_sheet
-from msda_jax.data.tables.frames import parquet_frame
-from msda_jax.data.tables.sheets import WORKBOOKS, text_sheet, workbook_sheet
+from msda_jax.data.tables.frames import json_frame, parquet_frame
+from msda_jax.data.tables.sheets import WORKBOOKS, text_sheet, workbook_sheet, workbook_tables
 from msda_jax.data.tables.text import read_text, unpacked_name
 
 _ARRAYS = {".npz": arrays.read_npz, ".npy": arrays.read_npy, ".mat": arrays.read_mat}
+_OTHER_FORMATS = {
+    ".arff": "ARFF",
+    ".dta": "Stata",
+    ".sav": "SPSS",
+    ".zsav": "SPSS",
+    ".por": "SPSS",
+    ".sas7bdat": "SAS",
+    ".xpt": "SAS",
+    ".rds": "R",
+    ".rdata": "R",
+    ".rda": "R",
+    ".h5": "HDF5",
+    ".feather": "Feather",
+    ".pkl": "Pickle",
+}
+_PARQUET = (".parquet", ".pq")
 _SVMLIGHT_LINE = re.compile(
     r"^\s*[-+.\d]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*(#.*)?$", re.MULTILINE
 )
@@ -26,7 +42,7 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
     """Returns the domains at a path: one, unless a domain column splits them.
 
     Args:
-        spec: A file, a folder, `FILE:DOMAIN` or a tensorflow-datasets name.
+        spec: A file, a folder, `FILE:DOMAIN`, `FILE:SHEET` or a tensorflow-datasets name.
         options: How to read it.
         expect: The sources' columns, when reading data whose labels are optional.
     """
@@ -38,14 +54,31 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
     ):
         return [tfds.read_tfds(spec)]
     if not path.exists() and before and Path(before).is_file():
-        return [named(read(before, options, expect), after, before)]
+        return _part(Path(before), after, options, expect)
     if not path.exists():
         raise InputError(f"{spec}: no such file or folder.")
     if path.is_dir():
         folder = path.absolute() if path.name not in ("", "..") else path.resolve()
+        if any(file.suffix.lower() in _PARQUET for file in path.rglob("*")):
+            with readable(path):
+                return [*read_frame(str(path), folder.stem, parquet_frame(path), options, expect)]
         return [read_folder(path, (folder.parent if folder.name == "images" else folder).name)]
     with readable(path):
         return _read_file(path, options, expect)
+
+
+def _part(
+    path: Path, part: str, options: ReadOptions, expect: Schema | None
+) -> list[Domain | Images]:
+    """Reads a workbook's sheet, or one of the domains in a table."""
+    if path.suffix.lower() in WORKBOOKS:
+        with readable(path):
+            sheets = {name.casefold(): name for name in workbook_tables(path)}
+            if sheet := sheets.get(part.casefold()):
+                return [*read_sheet(path, sheet, workbook_sheet(path, sheet), options, expect)]
+        if not options.domain_column:
+            raise InputError(f"{path}: no sheet {part!r}. It has {', '.join(sheets.values())}.")
+    return [named(read(str(path), options, expect), part, str(path))]
 
 
 def named(domains: list[Domain | Images], name: str, origin: str) -> Domain | Images:
@@ -69,17 +102,29 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
         raise InputError(f"{path}: a bundle or a model holds no rows, and rows are needed here.")
     if suffix in WORKBOOKS:
         return [*read_sheet(path, name, workbook_sheet(path, options.sheet), options, expect)]
-    if suffix in (".parquet", ".pq"):
+    if suffix in _PARQUET:
         return [*read_frame(str(path), name, parquet_frame(path), options, expect)]
-    text = read_text(path)
-    head = "".join(text.lines().readlines(2**16)).strip()
+    if kind := _OTHER_FORMATS.get(inner := unpacked_name(path).suffix.lower()):
+        raise InputError(f"{path}: {kind} files are not read. Save the table as CSV or Parquet.")
+    text = read_text(path, options.encoding)
+    head = "".join(text.readlines(2**16)).strip()
+    text.seek(0)
+    if inner in (".jsonl", ".ndjson", ".json"):
+        if (
+            not (
+                head.startswith("{")
+                and head.partition("\n")[0].rstrip().endswith("}")
+                and "\n" in head
+            )
+            and inner == ".json"
+        ):
+            raise InputError(f"{path}: JSON is read as JSON Lines alone, with an object a line.")
+        return [*read_frame(str(path), name, json_frame(path, text), options, expect)]
     if is_list(head.partition("\n")[0]):
-        return [read_list(path, name, options.image_root)]
+        return [read_list(path, name, options)]
     if _SVMLIGHT_LINE.search(head):
         return [arrays.read_svmlight(path, name, text)]
-    sheet = text_sheet(path, text)
-    del text
-    return [*read_sheet(path, name, sheet, options, expect)]
+    return [*read_sheet(path, name, text_sheet(path, text), options, expect)]
 
 
 def read_domain(path: str | Path, options: ReadOptions | None = None) -> Domain:

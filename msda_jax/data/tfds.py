@@ -1,5 +1,6 @@
 """tensorflow-datasets, read without TensorFlow."""
 
+import importlib.util
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +32,7 @@ def read_tfds(spec: str) -> Domain | Images:
         builder = _prepared_builder(tfds, spec, place)
     info = builder.info
     if info.file_format not in tfds.core.FileFormat.with_random_access():
-        raise InputError(f"{spec}: its format needs TensorFlow. Prepare it as array_record.")
+        raise InputError(f"{spec}: its format needs TensorFlow. Prepare it as Parquet.")
     if split.partition("[")[0] not in ("", "all", *info.splits) and "+" not in split:
         raise InputError(f"{spec}: no split {split!r}. It has {', '.join(info.splits)}.")
     x_key, y_key = _keys(tfds, spec, info)
@@ -76,7 +77,9 @@ def _prepared_builder(tfds: Any, spec: str, name: str) -> Any:
         builder = tfds.builder(name, try_gcs=False)
         if not builder.is_prepared():
             download = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder.download_and_prepare(download_config=download, file_format="array_record")
+            # TFDS installs array_record on Linux alone.
+            form = "array_record" if importlib.util.find_spec("array_record") else "parquet"
+            builder.download_and_prepare(download_config=download, file_format=form)
     except Exception as error:  # A builder may raise anything while it downloads.
         reason = str(error).strip().partition("\n")[0]
         if "tensorflow" in reason.lower():

@@ -13,6 +13,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import read
+from msda_jax.data.sparse import dense_like
 from msda_jax.data.tables.domains import read_frame
 from msda_jax.data.tables.frames import frame_of, is_frame
 
@@ -27,6 +28,15 @@ def read_views(
     data: Data, sources: Sequence[str], options: ReadOptions, expect: Schema
 ) -> dict[str | None, Domain | Images]:
     """Reads one set of rows under the key None or, if the path has `{source}`, one for each."""
+    views = _views(data, sources, options, expect)
+    return {name: dense_like(view, expect) for name, view in views.items()}
+
+
+def _views(
+    data: Data, sources: Sequence[str], options: ReadOptions, expect: Schema
+) -> dict[str | None, Domain | Images]:
+    if hasattr(data, "to_frame") and all(isinstance(name, str) for name in data.index):
+        data = data.to_frame().T.infer_objects().reset_index(drop=True)  # One row of a DataFrame.
     if isinstance(data, Domain | Images):
         return {None: data}
     if is_frame(data):
@@ -37,10 +47,10 @@ def read_views(
             )
         return {None: first}
     if not is_path(data):
-        if np.ndim(data[:1] if isinstance(data, list) else data) != 1:
+        data = data if hasattr(data, "shape") or isinstance(data, list) else np.asarray(data)
+        if (np.ndim(data[:1]) if isinstance(data, list) else len(data.shape)) != 1:
             return {None: Domain("target", data)}
-        names = list(data.index) if hasattr(data, "iloc") else None  # One row of a DataFrame.
-        return {None: Domain("target", np.asarray(data)[None], features=names)}
+        return {None: Domain("target", np.asarray(data)[None])}
 
     def one(spec: str) -> Domain | Images:
         first, *others = read(spec, options, expect)

@@ -18,7 +18,7 @@ _ERRORS = 0.8  # A gain of this many standard errors has odds of about four to o
 _LEAST_GAIN = 0.5  # In points: a smaller gain is not worth leaving the baseline for.
 _FEWEST_CHANGES = 0.005
 _FARTHER = 1.25
-_DOUBT = 0.2
+_DOUBT = 0.1
 _CHANCE = 2.8  # Standard errors. The candidates were chosen on these folds.
 
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from msda_jax.core.cache import cache_folder
@@ -25,8 +27,27 @@ def compilation_cache() -> Iterator[None]:
         reset_cache()  # JAX reads these settings only once.
 
     before = [jax.config.values[name] for name in _SETTINGS]
-    apply([str(cache_folder("compiled")), 0.05])
+    with contextlib.suppress(OSError):  # A cache that cannot be written is done without.
+        apply([str(_mended(cache_folder("compiled"))), 0.05])
     try:
         yield
     finally:
         apply(before)
+
+
+def _mended(folder: Path) -> Path:
+    """Removes damaged entries, which JAX would warn of for ever. Each is checked once."""
+    from jax._src.compilation_cache import decompress_executable
+
+    folder.mkdir(parents=True, exist_ok=True)
+    stamp = folder / "checked"
+    since = stamp.stat().st_mtime if stamp.exists() else 0
+    with tempfile.TemporaryFile(dir=folder):
+        stamp.touch()
+    for entry in folder.glob("*-cache"):
+        try:
+            if entry.stat().st_mtime >= since and not decompress_executable(entry.read_bytes()):
+                entry.unlink()
+        except Exception:  # Each compressor has its own error.
+            entry.unlink(missing_ok=True)
+    return folder

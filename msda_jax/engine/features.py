@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import os
@@ -32,6 +33,7 @@ _IN_FLIGHT = 3  # One batch's small steps leave cores idle, which the others fil
 
 @compilation_cache()
 def embed(images: Images, backbone: Backbone, workspace: Workspace) -> np.ndarray:
+    images = dataclasses.replace(images, framing=backbone.framing)
     keys = [hashlib.sha256(images.read(i)).digest() for i in range(len(images.paths))]
     with _cache_faults(), _cache(backbone) as cache:
 
@@ -66,10 +68,17 @@ def _cache_faults() -> Iterator[None]:
         ) from error
 
 
+def _precision() -> str:
+    """Accelerators multiply in fewer bits unless told otherwise, which changes the features."""
+    return f"{jax.default_backend()} {jax.config.values['jax_default_matmul_precision']}"
+
+
 def _cache(backbone: Backbone) -> contextlib.closing[sqlite3.Connection]:
     folder = cache_folder("features")
     folder.mkdir(parents=True, exist_ok=True)
-    name = fingerprint(_PIXELS_VERSION, backbone.weights)
+    name = fingerprint(
+        _PIXELS_VERSION, backbone.weights, list(backbone.framing or ()), _precision()
+    )
     cache = sqlite3.connect(folder / f"{name}.sqlite", timeout=60)
     cache.execute("PRAGMA synchronous = OFF")
     cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, row BLOB)")
@@ -129,5 +138,11 @@ def embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Doma
     x = embed(images, load_backbone(extractor), workspace)
     ids = {"path": np.array(images.paths, object)}
     return Domain(
-        images.name, x, images.labels, ids=ids, origin=images.origin, backbone=extractor.backbone
+        images.name,
+        x,
+        images.labels,
+        ids=ids,
+        origin=images.origin,
+        backbone=extractor.backbone,
+        framed=extractor.framed,
     )

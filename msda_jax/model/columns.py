@@ -12,6 +12,7 @@ from msda_jax.core.columns import (
     BOOLEAN,
     CATEGORY,
     DATE,
+    DURATION,
     NUMBER,
     UNUSED,
     Column,
@@ -168,8 +169,13 @@ def united(layout: Schema, schemas: Mapping[str, Schema]) -> Schema:
 def _merged(columns: Mapping[str, Column]) -> Column:
     kinds = {column.kind for column in columns.values()}
     ticked = all(column.ticked for column in columns.values()) or None
-    if CATEGORY not in kinds or kinds & {NUMBER, DATE}:
-        kind = next((kind for kind in (DATE, BOOLEAN, NUMBER) if kind in kinds), UNUSED)
+    if {DURATION, NUMBER} <= kinds:
+        origin = next(origin for origin, column in columns.items() if column.kind == NUMBER)
+        raise InputError(
+            f"{origin}: has plain numbers where another source has lengths of time. Give one form."
+        )
+    if CATEGORY not in kinds or kinds & {NUMBER, DATE, DURATION}:
+        kind = next((kind for kind in (DATE, DURATION, BOOLEAN, NUMBER) if kind in kinds), UNUSED)
         return Column(kind, ticked=ticked if kinds else None)
     if ticked:  # Each site may tick with a mark of its own.
         return next(column for column in columns.values() if column.kind == CATEGORY)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msda_jax.core.columns import CATEGORY, UNUSED, Column, Schema, level_key
+from msda_jax.core.columns import CATEGORY, DURATION, UNUSED, Column, Schema, level_key, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import label_values
 from msda_jax.core.release import Release
@@ -35,6 +35,10 @@ def encoded(domain: Domain, schema: Schema, own: Schema | None = None) -> np.nda
             x[:, start] = _ticks(domain.x[:, at], kinds[at])
         elif wanted.kind == CATEGORY:
             x[:, start : start + wanted.width] = _one_hot(domain.x[:, at], kinds[at], wanted)
+        elif kinds[at].kind == DURATION != wanted.kind:  # The model knows the file's own counts.
+            x[:, start] = domain.x[:, at] / domain.forms.units.get(
+                plain_name(domain.schema.names[at]), 1
+            )
         else:
             x[:, start] = _as_numbers(domain, at) if kinds[at].kind == CATEGORY else domain.x[:, at]
         if own and own.columns and own.columns[at].ticked:

@@ -63,9 +63,14 @@ class FineTune(Recipe):
 
 @compilation_cache()
 def fine_tuned(
-    sources: Sequence[Images], name: str, settings: ConfigDict, seed: int, workspace: Workspace
+    sources: Sequence[Images],
+    shared: Extractor,
+    settings: ConfigDict,
+    seed: int,
+    workspace: Workspace,
 ) -> list[Extractor]:
-    backbone = load_backbone(Extractor(name))
+    backbone = load_backbone(shared)
+    sources = [dataclasses.replace(own, framing=backbone.framing) for own in sources]
     start = fingerprint(backbone.weights, settings, seed)
     slots = [Slot(s.name, "finetune", fingerprint(start, _digest(s), s.labels)) for s in sources]
 
@@ -74,7 +79,7 @@ def fine_tuned(
         for index, trained in train(jobs, workspace, "Fine-tuning"):
             yield index, trained.params["backbone"]
 
-    return [Extractor(name, weights) for weights in workspace.run(slots, compute)]
+    return [dataclasses.replace(shared, tuned=weights) for weights in workspace.run(slots, compute)]
 
 
 def _digest(images: Images) -> str:

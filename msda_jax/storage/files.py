@@ -18,7 +18,7 @@ MARKER, MODEL, RESULTS, PREDICTIONS = (
     "predictions.csv",
 )
 RUN_FILES = (MARKER, MODEL, RESULTS, PREDICTIONS, "report.html", "sweep.csv")
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?!(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)")
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![-+|]*$|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)")
 
 
 class WriteError(OSError):

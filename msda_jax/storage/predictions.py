@@ -79,7 +79,8 @@ class Predictions:
             rounded = self.probabilities.astype(float).round(6).T
             ours |= {f"p_{name}": p for name, p in zip(self.classes, rounded, strict=True)}
         if self.sets is not None:
-            names = np.array(self.classes, object)
+            marks = {ord(mark): f"\\{mark}" for mark in "|\\" if "|" in "".join(self.classes)}
+            names = np.array([name.translate(marks) for name in self.classes], object)
             ours["set"] = np.array(["|".join(names[row]) for row in self.sets], object)
         if self.intervals is not None:
             ours["lower"], ours["upper"] = self.intervals.T

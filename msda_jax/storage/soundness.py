@@ -2,7 +2,16 @@
 
 from collections.abc import Iterable
 
-from msda_jax.core.columns import BOOLEAN, CATEGORY, DATE, NUMBER, UNUSED, Extractor, Schema
+from msda_jax.core.columns import (
+    BOOLEAN,
+    CATEGORY,
+    DATE,
+    DURATION,
+    NUMBER,
+    UNUSED,
+    Extractor,
+    Schema,
+)
 from msda_jax.data.limits import LIMITS
 
 
@@ -19,7 +28,7 @@ def check_reading(schema: Schema, extractors: Iterable[Extractor]) -> None:
         )
         and all(isinstance(column.levels, tuple) for column in schema.kinds)
         and all(isinstance(name, str) for name in [*names, *(e.backbone for e in extractors)])
-        and all(c.kind in (NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED) for c in schema.kinds)
+        and all(c.kind in (NUMBER, BOOLEAN, DATE, DURATION, CATEGORY, UNUSED) for c in schema.kinds)
         and all(bool(column.levels) == (column.kind == CATEGORY) for column in schema.kinds)
     )
     if not sound:

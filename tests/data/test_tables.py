@@ -81,7 +81,7 @@ def test_columns_match_by_name(tmp_path):
     [
         ("", "empty"),
         ("a,b,label\n", "no rows"),
-        ("a,b,label\n1,2,x\n1,2,3,x\n3,4,y\n", "row 3 has 4 columns"),
+        ("a,b,label\n1,2,x\n1,2,3,x\n3,4,y\n", "row 3 has more columns"),
         ("a,a,label\n1,2,x\n3,4,y\n", "2 columns named 'a'"),
         ("a,b,label\n1,2,x\n\n3,4,y\n5,Bo,y\n", "row 5, column 'b': 'Bo'.*--drop-column"),
         ("w;age;label\n1.200;3;x\n950;4;y\n2.050;5;x\n", "row 2, column 'w'.*thousands.*--decimal"),

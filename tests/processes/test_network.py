@@ -5,7 +5,9 @@ import socket
 import subprocess
 import threading
 import time
+from collections import Counter
 
+import httpx
 import numpy as np
 import pytest
 
@@ -201,3 +203,27 @@ def test_no_message_holds_a_target_row_unless_asked(flags, federation, msda, tmp
     nearest = min(abs(scaled[:, None] - rows).max(axis=2).min() for rows in tables)
     assert (nearest < 0.01) == bool(flags)
     assert not re.search(r'"[0-9a-f]{16,}"', json.dumps(trees.split(packed).outline))
+
+
+def test_a_round_goes_on_when_replies_are_lost(federation, msda, tmp_path, monkeypatch):
+    source, send, lost = toy.write(tmp_path, toy.sources(1)[0]), httpx.Client.send, Counter()
+
+    def losing(client, request, **options):
+        response, call = send(client, request, **options), re.sub(r"\W", "", request.url.path)
+        if (
+            response.read()
+            and "ctivate" not in call
+            and (lost.update([call]) or lost[call] in (1, 4))
+        ):
+            raise httpx.ReadError("the server has acted, and its reply is gone")
+        return response
+
+    federation.keygen([source])
+    server = federation.serve(
+        toy.write(tmp_path, toy.target()), "--config", "quick", "--timeout", 60
+    )
+    monkeypatch.setattr(httpx.Client, "send", losing)
+
+    assert msda(*federation.join_words(source))[0] == 0
+    assert "stopped answering" not in toy.finish(server)
+    assert sum(call.lower().endswith(("pushobject", "pullmessages")) for call in lost) == 2

@@ -7,6 +7,7 @@ import pytest
 import msda_jax
 from msda_jax.model.smoothing import Smoother
 from tests import toy
+from tests.cases import run, three, ward
 
 
 @pytest.fixture
@@ -78,4 +79,22 @@ def test_a_mixed_table_takes_one_input_a_column(converted):
     assert list(feed) == ["age", "pulse", "smoker", "pain"]
     np.testing.assert_allclose(
         session.run(None, feed)[0], model.predict(target).probabilities, atol=1e-4
+    )
+
+
+def test_time_stamps_and_odd_spellings_read_as_in_predict(converted):
+    def table(seed):
+        frame, sex = ward(seed, gap=2), np.resize(["male", "female", "not  said"], 200)
+        return frame.assign(
+            u=1_700_000_000 + 10 * frame.u, sex=np.where(frame.label == "ill", "male", sex)
+        )
+
+    model, rows = run(three(table), table(9)).model, table(9)
+    rows.loc[:5, "sex"] = ["mAle ", " FEMALE.", "Not said", "males", "NA", "?"]
+    session, kinds = converted(model), {"string": object, "float": "f", "double": "d"}
+
+    feed = {i.name: rows[[i.name]].to_numpy(kinds[i.type[7:-1]]) for i in session.get_inputs()}
+
+    np.testing.assert_allclose(
+        session.run(None, feed)[0], model.predict(rows).probabilities, atol=1e-4
     )

@@ -13,7 +13,9 @@ TINY = record.FOLDER / "basic"
 
 
 def assert_matches_record(name, backbone, folder):
-    Image.fromarray(record.picture()).save(folder / "picture.png")
+    # So much of the picture that the backbone's own crop is the recorded one.
+    part = slice(10, 245) if name.startswith("timm") else slice(None)
+    Image.fromarray(record.picture()[part, part]).save(folder / "picture.png")
     (found,) = msda_jax.embed_images(folder, msda_jax.ReadOptions(backbone=str(backbone))).x
     expected = json.loads((record.FOLDER / "features.json").read_text())[name]
     assert np.std(expected) > 0.01

@@ -285,6 +285,9 @@ def _reading(p: Parser, labelled: bool = True) -> None:
         help="numbers that are codes; repeatable",
     )
     group.add_argument("--decimal", choices=("point", "comma"), help="where 1,234 is ambiguous")
+    group.add_argument(
+        "--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or cp1252"
+    )
     group.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
     _images(p)
 

@@ -166,7 +166,12 @@ def embed(args: Namespace) -> None:
     out = _output(args, ".npz", args.images)
     options = ReadOptions(backbone=args.backbone, image_root=args.image_root)
     domain = exporting.embed_images(args.images, options, progress=True)
-    arrays = {"x": domain.x, "path": domain.ids["path"].astype(str), "backbone": domain.backbone}
+    arrays = {
+        "x": domain.x,
+        "path": domain.ids["path"].astype(str),
+        "backbone": domain.backbone,
+        "framed": True,
+    }
     with out.opened() as path, replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays, **({} if domain.y is None else {"y": domain.y.astype(str)}))
     print(f"Wrote {domain.x.shape[0]} rows of {domain.x.shape[1]} features to {args.out}")

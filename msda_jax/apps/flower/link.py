@@ -30,6 +30,7 @@ from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware
 
 from msda_jax.apps.flower import keys, messages
+from msda_jax.apps.flower.retries import Replaying
 from msda_jax.core.errors import InputError
 
 _POLL_SECONDS = 0.05
@@ -63,6 +64,7 @@ class Link:
     @contextlib.contextmanager
     def listening(self, address: str) -> Iterator[None]:
         layers = [
+            Middleware(Replaying),
             Middleware(BaseHTTPMiddleware, dispatch=http_error_translator),
             Middleware(ProtobufTranslationMiddleware),
             Middleware(NodeAuthMiddleware),

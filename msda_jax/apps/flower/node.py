@@ -28,6 +28,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from msda_jax.apps.flower import keys, messages
+from msda_jax.apps.flower.retries import Repeating
 from msda_jax.core.errors import InputError
 
 LAST_QUESTION = "finish"
@@ -42,13 +43,13 @@ def serve_questions(
     """Answers until the server finishes, or has been out of reach for `wait` seconds."""
     messages.split_address(address)
     key = keys.load_private_key(key_file)
-    signer = NodeAuthHttpInterceptor(key, key.public_key())
+    signer, repeating = NodeAuthHttpInterceptor(key, key.public_key()), Repeating()
     greeting = fleet.ActivateNodeRequest(
         public_key=public_key_to_bytes(key.public_key()), heartbeat_interval=HEARTBEAT_MIN_INTERVAL
     )
     try:
         connection = FleetHttpClient.from_server_address(
-            address, False, certificate.read_bytes(), interceptors=[signer]
+            address, False, certificate.read_bytes(), interceptors=[repeating, signer]
         )
     except (ssl.SSLError, ValueError) as error:
         raise InputError(
@@ -65,7 +66,6 @@ def serve_questions(
                     continue
                 raise InputError(
                     f"{key_file}: the server refused this key. It lacks the matching .pub file, "
-                    ""
                     "the key was in use within the last 20 s, or the two clocks differ."
                 ) from error
             except httpx.TransportError as error:
@@ -80,31 +80,14 @@ def serve_questions(
                 time.sleep(1)
                 continue
             with contextlib.suppress(httpx.HTTPError):
-                return _session(client, node, answer, wait)
+                repeating.patience = min(wait, _PATIENCE_SECONDS)
+                return _session(client, node, answer, repeating)
             print("Lost the server; waiting for it to return", file=sys.stderr)
             deadline, joined = time.monotonic() + wait, True
 
 
-class _Patient:
-    """Repeats a call while the link is down, so that a question or an answer is not lost."""
-
-    def __init__(self, client: FleetHttpClient, wait: float) -> None:
-        self.client, self.wait = client, wait
-
-    def __getattr__(self, name: str) -> Callable[[Any], Any]:
-        def call(request: Any) -> Any:
-            deadline = time.monotonic() + self.wait
-            while time.monotonic() < deadline:
-                with contextlib.suppress(httpx.TransportError):
-                    return getattr(self.client, name)(request)
-                time.sleep(_POLL_SECONDS)
-            return getattr(self.client, name)(request)
-
-        return call
-
-
-def _session(client: FleetHttpClient, node: Node, answer: Answer, wait: float) -> None:
-    ended, patient = threading.Event(), _Patient(client, min(wait, _PATIENCE_SECONDS))
+def _session(client: FleetHttpClient, node: Node, answer: Answer, repeating: Repeating) -> None:
+    ended = threading.Event()
 
     def beat() -> None:
         request = SendNodeHeartbeatRequest(node=node, heartbeat_interval=HEARTBEAT_MIN_INTERVAL)
@@ -116,16 +99,16 @@ def _session(client: FleetHttpClient, node: Node, answer: Answer, wait: float) -
     try:
         kind = None
         while kind != LAST_QUESTION:
-            if (message := _pull(patient, node)) is None:
+            if (message := _pull(client, node)) is None:
                 time.sleep(_POLL_SECONDS)
                 continue
             kind, question = messages.opened(message, "the server")
             reply = Message(messages.content(kind, answer(kind, question)), reply_to=message)
+            repeating.patience *= kind != LAST_QUESTION
             with contextlib.suppress(*[httpx.HTTPError] * (kind == LAST_QUESTION)):
-                _push(
-                    client if kind == LAST_QUESTION else patient, node, messages.identified(reply)
-                )
+                _push(client, node, messages.identified(reply))
     finally:
+        repeating.patience = 0
         ended.set()
         with contextlib.suppress(httpx.HTTPError):
             client.DeactivateNode(fleet.DeactivateNodeRequest(node_id=node.node_id))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msda_jax.core.errors import InputError
 from msda_jax.data.images.sets import SUFFIXES, Images, from_files
+from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables.text import read_text
 
 _ENTRY = re.compile(
@@ -20,13 +21,13 @@ def is_list(first_line: str) -> bool:
     return bool(_ENTRY.fullmatch(first_line.strip()))
 
 
-def read_list(path: Path, name: str, image_root: str | None) -> Images:
+def read_list(path: Path, name: str, options: ReadOptions) -> Images:
     """Finds each image under the list's folder, the folders above it, or `image_root`."""
     nearby = [Path(os.path.normpath(path.parent / ("../" * up))) for up in range(_SEARCH_LEVELS)]
-    roots = [Path(image_root), *nearby] if image_root else nearby
+    roots = [Path(options.image_root), *nearby] if options.image_root else nearby
     listing = functools.cache(_listing)
     files, labels, lacking = [], [], None
-    for number, line in enumerate(read_text(path).lines(), start=1):
+    for number, line in enumerate(read_text(path, options.encoding), start=1):
         if not line.strip():
             continue
         if not (entry := _ENTRY.fullmatch(line.strip())):

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from msda_jax.core.columns import IMAGE_SIZE
+from msda_jax.core.columns import IMAGE_SIZE, Framing
 from msda_jax.core.errors import InputError
 from msda_jax.data.limits import check_limit
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _RESIZE = 256
+_LONGEST = 8  # Times the shorter side. The rest of a strip is never seen, so it is not resized.
 _WRAPPERS = {"images", "train", "val", "valid", "validation", "crossval", "test", "full"}
 
 
@@ -30,8 +31,10 @@ class Images:
     labels: Sequence[str] | None
     read: Callable[[int], bytes]
 
+    framing: "Framing | None" = None
+
     def pixels(self, index: int) -> np.ndarray:
-        return decode(self.read(index), self.paths[index])
+        return decode(self.read(index), self.paths[index], self.framing)
 
 
 def from_files(name: str, origin: Path, files: Sequence[Path], labels: Sequence[str]) -> Images:
@@ -91,8 +94,11 @@ def _stretched(pixels: np.ndarray) -> np.ndarray:
     return np.dstack([found, pixels[..., 3:]]) if pixels.ndim == 3 else found
 
 
-def decode(data: bytes, origin: str) -> np.ndarray:
-    """Returns [224, 224, 3] bytes: upright, on white, resized to 256 x 256 and centre-cropped."""
+def decode(data: bytes, origin: str, framing: Framing | None = None) -> np.ndarray:
+    """Returns [224, 224, 3] bytes: upright, on white, resized and centre-cropped.
+
+    With no `framing`, the image is squashed to a square first.
+    """
     from PIL import Image, ImageOps
 
     try:
@@ -108,12 +114,20 @@ def decode(data: bytes, origin: str) -> np.ndarray:
                 Image.new("RGBA", image.size, "white"), image.convert("RGBA")
             )
         image = image if image.mode == "RGB" else image.convert("RGB")
-        image = image.resize((_RESIZE, _RESIZE), Image.Resampling.BILINEAR)
+        if framing is None:
+            image = image.resize((_RESIZE, _RESIZE), Image.Resampling.BILINEAR)
+        else:
+            short = min(image.size)
+            image = ImageOps.crop(
+                image, tuple(max(side - _LONGEST * short, 0) // 2 for side in image.size)
+            )  # type: ignore[arg-type]
+            width, height = (int(framing.shorter * side / short) for side in image.size)
+            image = image.resize((width, height), Image.Resampling[framing.interpolation.upper()])
     except InputError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{origin}: too many pixels, over the limit. Scale it down.") from error
     except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{origin}: a broken image. Remove or replace it.") from error
-    margin = (_RESIZE - IMAGE_SIZE) // 2
-    return np.asarray(image)[margin:-margin, margin:-margin]
+    left, top = (round((side - IMAGE_SIZE) / 2) for side in image.size)
+    return np.asarray(image)[top : top + IMAGE_SIZE, left : left + IMAGE_SIZE]

@@ -14,6 +14,7 @@ from msda_jax.core.columns import (
     BOOLEAN,
     CATEGORY,
     DATE,
+    DURATION,
     NUMBER,
     UNUSED,
     Column,
@@ -22,7 +23,7 @@ from msda_jax.core.columns import (
 )
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import BLANKS, MISSING, label_name
-from msda_jax.data.tables.dates import are_dates, days, parse_dates
+from msda_jax.data.tables.dates import are_dates, are_durations, days, parse_dates, parse_durations
 from msda_jax.data.tables.numbers import (
     NO_NUMBER,
     are_numbers,
@@ -37,11 +38,13 @@ _WORD_SHARE = 0.05
 
 
 class Typed(NamedTuple):
-    """[n] numbers or codes, NaN where missing. `wrote_na` tells how its file marks a gap."""
+    """[n] numbers or codes, NaN where missing. The rest tell how its file was written."""
 
     values: np.ndarray
     column: Column
     wrote_na: bool = False
+    day_first: bool | None = None
+    unit: float | None = None
 
 
 class CellError(Exception):
@@ -55,7 +58,13 @@ def as_text(cells: Any) -> Any:
     return pc.utf8_trim_whitespace(pc.cast(cells, pa.string()).fill_null(""))
 
 
-def typed(cells: Any, categorical: bool, decimal: str | None, delimiter: str) -> Typed:
+def typed(
+    cells: Any,
+    categorical: bool,
+    decimal: str | None,
+    delimiter: str,
+    day_first: bool | None = None,
+) -> Typed:
     """Reads one Arrow column."""
     kind, types = cells.type, pa.types
     if categorical or types.is_dictionary(kind):
@@ -63,7 +72,10 @@ def typed(cells: Any, categorical: bool, decimal: str | None, delimiter: str) ->
     if types.is_date(kind) or types.is_timestamp(kind):
         return Typed(days(cells), Column(DATE))
     if types.is_duration(kind) or types.is_time(kind):
-        cells = pc.cast(cells, pa.int64() if kind.bit_width == 64 else pa.int32())
+        counts = pc.cast(cells, pa.int64() if kind.bit_width == 64 else pa.int32())
+        each = 1000 ** ("s", "ms", "us", "ns").index(kind.unit)
+        seconds = pc.cast(counts, pa.float64(), safe=False).to_numpy() / each
+        return Typed(seconds, Column(DURATION), unit=1 / each)
     if types.is_primitive(cells.type) or types.is_decimal(kind) or types.is_null(kind):
         values = pc.cast(cells, pa.float64(), safe=False).to_numpy()
         return Typed(values, Column(BOOLEAN if types.is_boolean(kind) else NUMBER))
@@ -77,10 +89,12 @@ def typed(cells: Any, categorical: bool, decimal: str | None, delimiter: str) ->
     seems_plain = plain_numbers(cells[:20], decimal) is not None
     if seems_plain and (values := plain_numbers(cells, decimal)) is not None:
         return Typed(values, Column(), pc.index(cells, "NA").as_py() >= 0)
-    return _from_text(cells, decimal, categorical=False)
+    return _from_text(cells, decimal, day_first, categorical=False)
 
 
-def _from_text(cells: Any, decimal: str | None, *, categorical: bool) -> Typed:
+def _from_text(
+    cells: Any, decimal: str | None, day_first: bool | None = None, *, categorical: bool
+) -> Typed:
     encoded = pc.dictionary_encode(cells).combine_chunks()
     texts, codes = pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
     blank = np.asarray(pc.is_in(texts, pa.array(NO_NUMBER)))
@@ -108,15 +122,24 @@ def _from_text(cells: Any, decimal: str | None, *, categorical: bool) -> Typed:
             return finished(parse_numbers(texts, decimal), NUMBER, fault)
         if rows[are_dates(texts)].sum() > rows.sum() / 2:
             values = np.full(len(texts), np.nan)
-            values[~blank], unsure = parse_dates(texts.filter(~blank))
-            if unsure is not None:
-                at = int(np.flatnonzero(~blank)[unsure])
-                raise CellError(
-                    int(np.argmax(codes == at)),
-                    f"{texts[at].as_py()!r} may be day first or month first. Write dates as "
-                    "2024-12-31, or drop the column.",
+            values[~blank], day_first, doubt = parse_dates(texts.filter(~blank), day_first)
+            if rows[~np.isnan(values)].sum() > rows.sum() / 2:
+                if doubt:
+                    at = int(np.flatnonzero(~blank)[doubt[0]])
+                    advice = "Write dates as 2024-12-31, or drop the column."
+                    raise CellError(
+                        int(np.argmax(codes == at)), f"{texts[at].as_py()!r} {doubt[1]}. {advice}"
+                    )
+                found = finished(
+                    values, DATE, "{!r} is not a date. Correct it, or empty it.".format
                 )
-            return finished(values, DATE, "{!r} is not a date. Correct it, or empty it.".format)
+                return found._replace(day_first=day_first)
+        if rows[are_durations(texts)].sum() > rows.sum() / 2:
+            return finished(
+                parse_durations(texts),
+                DURATION,
+                "{!r} is not a time. Correct it, or empty it.".format,
+            )
     if len(texts) > _MOST_LEVELS and len(texts) > len(codes) / 2:
         return Typed(np.zeros(len(codes)), Column(UNUSED))
     return _categories(texts.to_pylist(), codes)
@@ -156,25 +179,25 @@ def typed_matrix(
     decimal: str | None,
     delimiter: str = "",
     wrote_na: bool = False,
-) -> tuple[np.ndarray, tuple[Column, ...] | None, bool]:
-    """Returns the [n, d] values, their kinds, and whether the table writes NA for a gap.
+    day_first: Sequence[bool | None] = (),
+) -> tuple[np.ndarray, tuple[Column, ...] | None, list[Typed]]:
+    """Returns the [n, d] values, their kinds, and how each column was written.
 
     It empties `columns` as it goes, to free their memory.
     """
     x = np.empty((len(columns[0]), len(columns)), order="F")
 
-    def fill(j: int) -> tuple[Column, bool]:
+    def fill(j: int) -> Typed:
         try:
-            x[:, j], column, na = typed(columns[j], j in categorical, decimal, delimiter)
+            found = typed(columns[j], j in categorical, decimal, delimiter, *day_first[j : j + 1])
         except CellError as error:
             raise InputError(f"{place(error.args[0], j)}: {error.args[1]}") from None
-        columns[j] = None
-        return column, na
+        columns[j], x[:, j] = None, found.values
+        return found._replace(values=x[:, j])
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        kinds, marks = zip(*pool.map(fill, range(len(columns))), strict=True)
-    wrote_na = wrote_na or any(marks)
-    for j, column in enumerate(kinds):
-        if wrote_na and "NA" in column.levels and na_is_a_gap(column.levels):
-            x[x[:, j] == column.levels.index("NA"), j] = np.nan
-    return x, if_typed(kinds), wrote_na
+        each = list(pool.map(fill, range(len(columns))))
+    for values, column, *_ in each if wrote_na or any(own.wrote_na for own in each) else ():
+        if "NA" in column.levels and na_is_a_gap(column.levels):
+            values[values == column.levels.index("NA")] = np.nan
+    return x, if_typed([own.column for own in each]), each

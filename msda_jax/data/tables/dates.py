@@ -1,51 +1,79 @@
-"""Dates in any usual spelling, as days since 1970."""
+"""Dates in any usual spelling as days since 1970, and lengths of time as seconds."""
 
-import contextlib
-import datetime
-import math
-import re
+import warnings
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = (
-    r"(?i)^([a-z]+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](\d\d){1,2}|\d\d?\.\d\d?\.\d{4}"
-    rf"|\d\d?[a-z.]*[- ]{_MONTH}[-., ]+\d{{2,4}}|{_MONTH}\.? \d\d?[a-z]*,? \d{{4}})([T ,].*)?$"
+# A date has three fields. A library would also take "May" or "3-4", and fill in the rest.
+_FIELDS = (
+    r"^\PN*(\d+[-/]\d+[-/]\d\d+|\d+\.\d+\.\d{4}|\d{4}\.\d+\.\d+|\d\d\.\d\d\.\d\d"
+    r"|\d+\PN*\pL{3}\PN*\d\d+|\pL{3}\W+\d+\PN+\d{4})([T ,].*)?$"
 )
-_DAY_SECONDS = 86_400
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_CLOCK = r"^(-?\d+ days?,? \+?)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?$"
+_POSIX_PIVOT = 2069
 
 
 def are_dates(cells: Any) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(cells, _DATE))
+    return np.asarray(pc.match_substring_regex(cells, _FIELDS))
+
+
+def are_durations(cells: Any) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, _CLOCK))
 
 
 def days(stamps: Any) -> np.ndarray:
     """Converts an Arrow column of dates or timestamps."""
     seconds = pc.cast(stamps, pa.timestamp("s"), safe=False)
-    return np.asarray(pc.cast(pc.cast(seconds, pa.int64()), pa.float64())) / _DAY_SECONDS
+    return np.asarray(pc.cast(pc.cast(seconds, pa.int64()), pa.float64())) / 86_400
 
 
-def parse_dates(cells: Any) -> tuple[np.ndarray, int | None]:
-    """Returns days, NaN where a cell is no date; and the place of an ambiguous cell, if any."""
-    with contextlib.suppress(pa.ArrowInvalid):
-        return days(pc.cast(cells, pa.timestamp("us"))), None
-    texts = np.where(are_dates(cells), cells.to_pylist(), "").tolist()
-    found = [re.search(r"(?<![\d/.-])(\d\d?)([-/.])(\d\d?)\2", text) for text in texts]
-    pairs = {i: (int(m[1]), int(m[3]), m[2]) for i, m in enumerate(found) if m}
-    day_first = any(a > 12 or mark == "." for a, _, mark in pairs.values())
-    month_first = any(b > 12 for _, b, _ in pairs.values())
-    unsure = [i for i, (a, b, _) in pairs.items() if a != b and day_first == month_first]
+def parse_durations(cells: Any) -> np.ndarray:
+    import pandas as pd
 
-    def one(i: int) -> float:
-        try:
-            stamp = parser.parse(texts[i], dayfirst=day_first and i in pairs)
-        except (ValueError, OverflowError):
-            return math.nan
-        return (stamp.replace(tzinfo=stamp.tzinfo or datetime.UTC) - _EPOCH) / datetime.timedelta(1)
+    whole = pc.replace_substring_regex(
+        pc.if_else(are_durations(cells), cells, None), r"^([^:]*:\d\d)$", r"\1:00"
+    )
+    return np.asarray(pd.to_timedelta(whole.to_pandas(), errors="coerce").dt.total_seconds())
 
-    return np.array(list(map(one, range(len(texts))))), next(iter(unsure), None)
+
+def parse_dates(
+    cells: Any, day_first: bool | None
+) -> tuple[np.ndarray, bool | None, tuple[int, str] | None]:
+    """Returns days (NaN for no date), whether days come first, and any doubtful cell with why.
+
+    `day_first` counts only if the cells do not tell.
+    """
+    import pandas as pd
+
+    # POSIX would give the offset in "UTC+02:00" the other sign.
+    texts = pc.replace_substring_regex(
+        pc.if_else(are_dates(cells), cells, ""), "(?:UTC|GMT)([+-])", r"\1"
+    ).to_pandas()
+    first, mark, second = texts.str.extract(r"^\D*(\d\d?)([-/.])(\d\d?)\2").T.to_numpy(object)
+    first, second = first.astype(float), second.astype(float)
+    shown = bool(((first > 12) | (mark == ".")).any()), bool((second > 12).any())
+    day_first = shown[0] if any(shown) else day_first
+    unsure = (abs(first - second) > 0) & (day_first is None or all(shown))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        parts = [
+            pd.to_datetime(
+                own, errors="coerce", dayfirst=bool(day_first and ordered), utc=True, format="mixed"
+            )
+            for ordered, own in texts.groupby(first >= 0)
+        ]
+    stamps = pd.concat(parts).sort_index()
+    short = ~texts.str.contains(r"(?<![:\d+])\d{4}")
+    stamps = stamps.mask(
+        short & (stamps.dt.year >= _POSIX_PIVOT), stamps - pd.DateOffset(years=100)
+    )
+    doubts = {
+        "may be day first or month first": unsure,
+        "has no century, and would lie in the future": np.asarray(
+            short & (stamps > pd.Timestamp.now("UTC"))
+        ),
+    }
+    doubt = next(((int(rows.argmax()), why) for why, rows in doubts.items() if rows.any()), None)
+    return days(pa.array(stamps)), day_first, doubt

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from msda_jax.core.columns import CATEGORY, UNUSED, Schema, plain_name
+from msda_jax.core.columns import CATEGORY, UNUSED, Forms, Schema, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_names, shared_spellings
 from msda_jax.core.notices import Cause, Notice
@@ -28,8 +28,9 @@ from msda_jax.data.tables.header import (
     unnamed_label,
 )
 from msda_jax.data.tables.numbers import NO_NUMBER, are_numbers, decimal_mark, plain_numbers
-from msda_jax.data.tables.sheets import Grid, Plan, Sheet, filled
+from msda_jax.data.tables.sheets import Plan, Row, Sheet, filled, stray_cells
 
+_ROW_NAMES = "row.names"
 _ROW_INDEX = ("", "Unnamed: 0")  # What pandas and R call the first column.
 
 
@@ -43,7 +44,7 @@ class _Table:
     has_header: bool
     delimiter: str = ""
     wrote_na: bool = False
-    above: int = 0  # How many lines come before the first row.
+    numbers: np.ndarray | None = None
     ids: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def place(self, row: int, column: int) -> str:
@@ -62,6 +63,9 @@ def read_sheet(
     else:
         names = [cell.strip() for cell in header[: filled(header)[-1] + 1]]
         names[0] = names[0].lstrip("# ") or names[0]
+        if _has_row_names(names, rows):
+            names.insert(0, _ROW_NAMES)
+            options = ReadOptions(id_column=options.id_column or _ROW_NAMES).over(options)
     keys = (options.label_column or "label", options.id_column or "", options.domain_column or "")
     verbatim = {i for i, own in enumerate(names) if plain_name(own) in map(plain_name, keys)}
     if header is None:
@@ -70,21 +74,40 @@ def read_sheet(
     padded = ([*cells, *[""] * len(names)][: len(names)] for _, cells in rows)
     head = [pa.chunked_array([cells]) for cells in zip(*padded, strict=True)]
     decimal = options.decimal or decimal_mark(head)
-    # Until a point is seen to be the decimal mark, only whole numbers can be left to Arrow.
-    kind = pa.float64() if decimal == "point" else pa.int64()
     numbers = {
-        i: kind
+        i
         for i, cells in enumerate(head)
         if i not in verbatim and plain_numbers(cells, decimal) is not None
     }
     wrote_na = any(cells[i] == "NA" for _, cells in rows for i in numbers if i < len(cells))
-    gaps = [word for word in NO_NUMBER if word != "NA" or wrote_na]
-    columns, lines = _filled_rows(sheet.body(Plan(rows[0][0], len(names), verbatim, numbers, gaps)))
-    above = rows[0][0] - 1 if header is None else sheet.head[-len(rows) - 1][0]
+    columns, lines = sheet.body(Plan(rows[0][0], verbatim, numbers, decimal, wrote_na))
+    while len(columns) > len(names):
+        if not (blank := _is_blank(columns.pop())).all():
+            raise stray_cells(path, lines[blank.argmin()])
+    first = 1 if header is None else rows[0][0] - sheet.head[-len(rows) - 1][0]
+    kept = _drop_empty_rows(columns)
     table = _Table(
-        str(path), name, names, columns, lines, header is not None, sheet.delimiter, wrote_na, above
+        str(path),
+        name,
+        names,
+        columns,
+        lines[kept],
+        header is not None,
+        sheet.delimiter,
+        wrote_na,
+        first + kept,
     )
+    if names[0] == _ROW_NAMES != options.id_column:
+        table.ids[_ROW_NAMES], names[0] = np.asarray(as_text(columns[0])), ""
     return _domains(table, dataclasses.replace(options, decimal=decimal), expect)
+
+
+def _has_row_names(names: Sequence[str], rows: Sequence[Row]) -> bool:
+    """R's write.table starts each row with a name of its own, for which the header has no cell."""
+    longer = all(len(cells) == len(names) + 1 for _, cells in rows) and any(
+        c[-1].strip() for _, c in rows
+    )
+    return longer and len({cells[0] for _, cells in rows}) == len(rows) > 1
 
 
 def read_frame(
@@ -113,17 +136,15 @@ def _is_blank_or_rule(cells: Any) -> np.ndarray:
     return np.asarray(pc.equal(pc.utf8_ltrim(as_text(cells), "-"), ""))
 
 
-def _filled_rows(grid: Grid) -> Grid:
-    """Leaves out rows that are empty, or only dashes."""
-    blank = np.flatnonzero(_is_blank_or_rule(grid.columns[0]))
-    for column in grid.columns[1:]:
-        if not len(blank):
-            return grid
-        blank = blank[_is_blank_or_rule(column.take(blank))]
-    kept = ~np.isin(np.arange(len(grid.lines)), blank)
-    for j, column in enumerate(grid.columns):
-        grid.columns[j] = column.filter(kept)
-    return Grid(grid.columns, grid.lines[kept])
+def _drop_empty_rows(columns: list[Any]) -> np.ndarray:
+    """Leaves out rows that are empty, or only dashes, and returns where the others stood."""
+    blank = np.flatnonzero(_is_blank_or_rule(columns[0]))
+    for column in columns[1:]:
+        blank = blank[_is_blank_or_rule(column.take(blank))] if len(blank) else blank
+    kept = np.delete(np.arange(len(columns[0])), blank)
+    for j, column in enumerate(columns if len(blank) else ()):
+        columns[j] = column.take(kept)
+    return kept
 
 
 def _free_columns(table: _Table, expect: Schema | None) -> list[int]:
@@ -178,13 +199,25 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
     decimal = options.decimal or decimal_mark(
         [c for c in (*features, label) if c is not None and c.type == pa.string()]
     )
-    x, kinds, wrote_na = typed_matrix(
+    known, keys = (expect and expect.forms) or Forms(), list(map(plain_name, names))
+    decimal = decimal or known.decimal
+    x, kinds, each = typed_matrix(
         features,
         _categorical(names, named, options, expect),
         lambda row, j: table.place(row, roles.features[j]),
         decimal,
         table.delimiter,
         table.wrote_na,
+        list(map(known.day_first.get, keys)),
+    )
+    wrote_na, written = (
+        table.wrote_na or any(own.wrote_na for own in each),
+        dict(zip(keys, each, strict=True)),
+    )
+    forms = Forms(
+        decimal,
+        {key: own.day_first for key, own in written.items() if own.day_first is not None},
+        {key: own.unit for key, own in written.items() if own.unit},
     )
     ids = dict(table.ids)
     if roles.id is not None:
@@ -198,7 +231,8 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         ids=ids,
         origin=table.origin,
         lines=table.lines,
-        numbers=table.lines - table.above,
+        numbers=table.numbers,
+        forms=forms,
         dropped=roles.dropped,
         notes=tuple(notes),
     )

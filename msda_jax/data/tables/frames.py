@@ -1,7 +1,7 @@
-"""Opens pandas and Polars frames, Arrow tables and Parquet files as Arrow columns."""
+"""Opens pandas and Polars frames, Arrow tables, Parquet and JSON Lines as Arrow columns."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -48,15 +48,27 @@ def frame_of(origin: object, data: Any) -> Frame:
 
 
 def parquet_frame(path: Path) -> Frame:
-    import pyarrow.parquet
+    """Takes a file, or a folder of them whose subfolders may name partitions."""
+    import pyarrow.dataset
 
-    file = pyarrow.parquet.ParquetFile(path)
-    check_shape(path, file.metadata.num_rows, file.metadata.num_columns - 1)
-    return frame_of(path, file.read())
+    files = pyarrow.dataset.dataset(path, partitioning="hive", exclude_invalid_files=path.is_dir())
+    check_shape(path, files.count_rows(), len(files.schema) - 1)
+    schemas = [files.schema, *(part.physical_schema for part in files.get_fragments())]
+    whole = pa.unify_schemas(schemas, promote_options="permissive")
+    return frame_of(path, files.replace_schema(whole).to_table())
+
+
+def json_frame(path: Path, text: TextIO) -> Frame:
+    import pyarrow.json
+
+    return frame_of(path, pyarrow.json.read_json(text.buffer).flatten())
 
 
 def _column(series: Any) -> Any:
     series = series.sparse.to_dense() if hasattr(series, "sparse") else series
+    values = getattr(series.dtype, "categories", series)
+    if str(values.dtype).startswith(("interval", "period")):  # Such as the bins of `cut`.
+        series = series.astype(object).map(str).where(series.notna())
     try:
         cells = pa.array(series, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):

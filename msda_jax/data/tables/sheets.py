@@ -1,58 +1,43 @@
-"""Opens text tables and workbooks as grids of text, in Arrow columns."""
+"""Opens text tables and workbooks as grids of cells, in Arrow columns."""
 
-import contextlib
 import csv
 import decimal
-import io
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from msda_jax.core.errors import InputError
 from msda_jax.data.limits import LIMITS, check_limit, check_shape
-from msda_jax.data.tables.text import Text
+from msda_jax.data.tables.numbers import NO_NUMBER
 
 Row = tuple[int, Sequence[str]]
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_HEAD_ROWS = 60
-_SNIFF_LINES = 30
-_SNIFF_CHARACTERS = 100_000
-_BLOCK_CELLS = 200_000
-
-
-class Grid(NamedTuple):
-    """Columns of cells, and each row's line in its file."""
-
-    columns: list[Any]
-    lines: np.ndarray
+_HEAD_ROWS, _SNIFF_LINES, _SNIFF_CHARACTERS = 60, 30, 100_000
 
 
 class Plan(NamedTuple):
-    """What the first rows say of the rest.
-
-    Attributes:
-        verbatim: The columns whose text matters.
-        numbers: An Arrow type for each column that seems to be plain numbers.
-        gaps: How those columns may write a missing cell.
-    """
+    """What the first rows say of the rest: whose text matters, and which seem plain `numbers`."""
 
     first_line: int
-    width: int
     verbatim: Collection[int]
-    numbers: Mapping[int, Any]
-    gaps: Sequence[str]
+    numbers: Collection[int]
+    decimal: str | None
+    wrote_na: bool
 
 
 class Sheet(NamedTuple):
-    """A table's first filled rows, and the reader of its body."""
+    """A table's first filled rows, and the reader of its columns and of each row's line."""
 
     head: list[Row]
-    body: Callable[[Plan], Grid]
+    body: Callable[[Plan], tuple[list[Any], np.ndarray]]
     delimiter: str = ""
 
 
@@ -70,113 +55,101 @@ def _head(path: Path, rows: Iterable[Row]) -> list[Row]:
     return head
 
 
-def text_sheet(path: Path, text: Text) -> Sheet:
-    delimiter, held = _delimiter(text), [text]
+def text_sheet(path: Path, text: TextIO) -> Sheet:
+    delimiter = _delimiter(text)
+    text.seek(0)
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    head = _head(path, zip((reader.line_num + 1 for _ in itertools.count()), reader, strict=False))
 
-    def rows(strict: bool = False) -> Iterator[Row]:
-        reader = csv.reader(
-            held[0].lines(), delimiter=delimiter, skipinitialspace=True, strict=strict
-        )
-        line = 1
+    def body(plan: Plan) -> tuple[list[Any], np.ndarray]:
+        import pandas as pd
+
+        text.seek(0)
+        for _ in range(plan.first_line - 1):
+            text.readline()
+        names = range(max(len(cells) for _, cells in head) + 1)
+        gaps = [word for word in NO_NUMBER if word != "NA" or plan.wrote_na]
         try:
-            for cells in reader:
-                yield line, cells
-                line = reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"{path}: row {line}: {error}. Check its quotes.") from error
+            with text, warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                frame = pd.read_csv(
+                    text,
+                    sep=delimiter,
+                    names=names,
+                    dtype={i: object for i in names if i not in plan.numbers},
+                    na_values=dict.fromkeys(plan.numbers, gaps),
+                    keep_default_na=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    # Until a point is seen to be the decimal mark, only whole numbers are certain.
+                    decimal="." if plan.decimal == "point" else "\1",
+                )
+        except pd.errors.ParserError as error:
+            row = int(re.findall(r"(?:line|row) (\d+)", str(error))[0]) + plan.first_line
+            if "EOF" in str(error):
+                raise InputError(f"{path}: row {row} never ends. Check its quotes.") from error
+            raise stray_cells(path, row - 1) from error
+        columns = [_column(frame.pop(i).to_numpy(), i not in plan.numbers) for i in names]
+        texts = (c for c in columns if c.type == pa.string())
+        breaks = sum(np.asarray(pc.count_substring(c, "\n").fill_null(0)) for c in texts)
+        return columns, plan.first_line + np.cumsum(breaks + 1) - breaks - 1
 
-    def body(plan: Plan) -> Grid:
-        data, grid = held[0].data, None
-        above = sum(map(len, itertools.islice(io.BytesIO(data), plan.first_line - 1)))
-        quoted = data.find(b'"', above if b"\n" in data else 0) >= 0
-        unpaired = quoted and data.count(b'"') % 2 == 1
-        # Arrow is many times faster, but takes neither ragged rows nor padding before a quote.
-        if not (unpaired or delimiter == " " or (quoted and f'{delimiter} "'.encode() in data)):
-            for numbers in (plan.numbers, {}):
-                with contextlib.suppress(pa.ArrowInvalid):
-                    grid = grid or _arrow_grid(
-                        held[0], delimiter, quoted, plan._replace(numbers=numbers)
-                    )
-        own = (row for row in rows(unpaired) if row[0] >= plan.first_line)
-        grid = grid or _grid(path, own, plan.width)
-        held.clear()  # The bytes are as large as the table.
-        return grid
-
-    return Sheet(_head(path, rows()), body, delimiter)
+    return Sheet(head, body, delimiter)
 
 
-def _delimiter(text: Text) -> str:
+def stray_cells(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}: row {line} has more columns than the table. Look for a stray separator, or a "
+        "decimal comma without quotes."
+    )
+
+
+def _delimiter(text: TextIO) -> str:
     import clevercsv
 
-    head = list(itertools.islice(filter(str.strip, text.lines()), _SNIFF_LINES))
+    head = list(itertools.islice(filter(str.strip, text), _SNIFF_LINES))
     # The last lines are past any title, and a few long ones are enough.
     count = max(3, min(_SNIFF_LINES // 2, _SNIFF_CHARACTERS // max(map(len, head), default=1)))
-    dialect = clevercsv.Sniffer().sniff("".join(head[-count:]), delimiters=list(",;\t| "))
+    sample = "".join(line[-_SNIFF_CHARACTERS:] for line in head[-count:])
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t| "))
     return dialect.delimiter if dialect and dialect.delimiter else ","
 
 
-def _arrow_grid(text: Text, delimiter: str, quoted: bool, plan: Plan) -> Grid:
-    from pyarrow import csv as arrow_csv
-
-    types = {str(i): plan.numbers.get(i, pa.string()) for i in range(plan.width)}
-    table = arrow_csv.read_csv(
-        pa.BufferReader(text.data),
-        arrow_csv.ReadOptions(
-            skip_rows=plan.first_line - 1,
-            column_names=list(types),
-            encoding=text.encoding,
-            block_size=max(2**20, 4096 * plan.width),
-        ),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter, newlines_in_values=quoted, ignore_empty_lines=False
-        ),
-        arrow_csv.ConvertOptions(column_types=types, null_values=plan.gaps, check_utf8=False),
-    )
-    return Grid(table.columns, plan.first_line + np.arange(len(table)))
-
-
-def _grid(path: Path, rows: Iterator[Row], width: int) -> Grid:
-    parts: list[list[Any]] = [[] for _ in range(width)]
-    lines: list[int] = []
-    rows = (row for row in rows if filled(row[1]))
-    while block := list(itertools.islice(rows, _BLOCK_CELLS // width + 1)):
-        for line, cells in block:
-            if beyond := filled(cells[width:]):
-                raise InputError(
-                    f"{path}: row {line} has {width + beyond[-1] + 1} columns where the table has "
-                    f"{width}. Look for a stray separator, or a decimal comma without quotes."
-                )
-            lines.append(line)
-        check_shape(path, len(lines), width - 1)
-        padded = ([*cells[:width], *[""] * (width - len(cells))] for _, cells in block)
-        for own, column in zip(parts, zip(*padded, strict=True), strict=True):
-            own.append(pa.array(column, pa.string()))
-    return Grid([pa.chunked_array(own, pa.string()) for own in parts], np.array(lines))
+def _column(cells: np.ndarray, is_text: bool) -> Any:
+    kind = pa.string() if cells.dtype == object else None
+    if kind and not is_text:  # Numbers, and further down a word.
+        cells = np.array([_cell_text(cell, False) for cell in cells], object)
+    return pa.chunked_array([pa.array(cells, kind, from_pandas=True)])
 
 
 def workbook_sheet(path: Path, sheet: str | None) -> Sheet:
-    import python_calamine
-
-    book = python_calamine.CalamineWorkbook.from_path(path)
-    visible = python_calamine.SheetVisibleEnum.Visible
-    sheets = {
-        s.name: book.get_sheet_by_name(s.name) for s in book.sheets_metadata if s.visible == visible
-    }
-    tables = {name: s for name, s in sheets.items() if s.height > 1 and s.width > 1} or sheets
+    tables = workbook_tables(path)
     chosen = [s for name, s in tables.items() if len(tables) == 1 or name == sheet]
     if len(chosen) != 1:
-        raise InputError(f"{path}: choose one of its sheets with --sheet: {', '.join(tables)}.")
+        raise InputError(f"{path}: name a sheet, as FILE:SHEET or --sheet: {', '.join(tables)}.")
     check_shape(path, chosen[0].height - 1, chosen[0].width)
     cells = chosen[0].to_python(skip_empty_area=False)
 
-    def rows(first: int, verbatim: Collection[int]) -> Iterator[Row]:
-        for line, row in enumerate(cells[first - 1 :], start=first):
-            yield line, [_cell_text(cell, i in verbatim) for i, cell in enumerate(row)]
+    def rows(first: int, verbatim: Collection[int]) -> Iterator[list[str]]:
+        for row in cells[first - 1 :]:
+            yield [_cell_text(cell, i in verbatim) for i, cell in enumerate(row)]
 
-    return Sheet(
-        _head(path, rows(1, range(LIMITS["columns"]))),
-        lambda plan: _grid(path, rows(plan.first_line, plan.verbatim), plan.width),
-    )
+    def body(plan: Plan) -> tuple[list[Any], np.ndarray]:
+        columns = zip(*rows(plan.first_line, plan.verbatim), strict=True)
+        return [pa.chunked_array([own]) for own in columns], np.arange(
+            plan.first_line, len(cells) + 1
+        )
+
+    return Sheet(_head(path, enumerate(rows(1, range(LIMITS["columns"])), start=1)), body)
+
+
+def workbook_tables(path: Path) -> dict[str, Any]:
+    from python_calamine import CalamineWorkbook, SheetVisibleEnum
+
+    book = CalamineWorkbook.from_path(path)
+    shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    sheets = {name: book.get_sheet_by_name(name) for name in shown}
+    return {name: s for name, s in sheets.items() if s.height > 1 and s.width > 1} or sheets
 
 
 def _cell_text(cell: Any, verbatim: bool) -> str:

@@ -22,6 +22,7 @@ from msda_jax.methods.auto.normalisation import COMMON, NORMALISATIONS
 from msda_jax.methods.auto.portfolio import Pool, Portfolio
 from msda_jax.methods.auto.resemblance import displacement, merged, with_missing_cells
 from msda_jax.methods.auto.selection import Selection, weigh_selections
+from msda_jax.methods.auto.skew import unrehearsed_shares
 from msda_jax.methods.auto.suspects import suspects
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.sites.moments import drawn_source, fit_moments
@@ -43,6 +44,7 @@ class Folds:
         outside: The columns in which the target lies outside all that the sources show.
         rows: "pooled" if the sources' own rows were used, or "sampled" if their Gaussians were.
         readings: Class shares or mean labels that the target may have, each after its probability.
+        resampled: Whether the folds were given the target's kind of cases.
     """
 
     real: Trial
@@ -54,10 +56,7 @@ class Folds:
     seconds: float = 0.0
     rows: str = "pooled"
     readings: Sequence[tuple[float, np.ndarray]] = ()
-
-    @property
-    def resampled(self) -> bool:
-        return self.other_cases > _LIKELY
+    resampled: bool = False
 
 
 def families(problem: Problem) -> list[list[Any]]:
@@ -112,6 +111,7 @@ def rehearse(problem: Problem, metric: str, workspace: Workspace) -> Folds:
         kept["seconds"],
         "pooled" if settings.pooling and problem.raw_sources else "sampled",
         kept["readings"],
+        kept["resampled"],
     )
 
 
@@ -162,8 +162,15 @@ class _Rehearser:
         chance, likeliest = float(chances.sum()), selections[int(chances.argmax())]
         reading = likeliest if chance > _LIKELY else Selection()
         records, spaces = self._folds(pools, reading, workspace)
+        skewed = (
+            None if chance > _LIKELY else unrehearsed_shares(real, [r["p"] for r in records], light)
+        )
+        if skewed is not None:
+            self.targets.clear()
+            records, spaces = self._folds(pools, Selection(skewed), workspace)
         real.enter(_in_spaces(spaces))
         return {
+            "resampled": chance > _LIKELY or skewed is not None,
             "models": {name: fitted.model for name, fitted in real.fitted.items()},
             "p": real.p,
             "distance": self.portfolio.distance(real.graph.sample.x, self.sound),

@@ -1,7 +1,8 @@
 """Fits the simple learners to any subset of the sources, in one space."""
 
+import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ _LINEAR_NORM = 10.0  # Inverse penalty times the rows' total variance, so that w
 _MOST_TREE_CLASSES = 100  # Each node of a tree holds every class.
 _THREADED_ROWS = 1000  # Below this, a tree is built sooner than it is handed over.
 _UNSEEN = -30.0
+
+Sums = tuple[np.ndarray, np.ndarray]
 
 
 class Labelled(NamedTuple):
@@ -60,9 +63,9 @@ def fit_linear(parts: Sequence[Labelled], classes: int, effort: Effort) -> Linea
     kernel, bias, seen = np.zeros((z.shape[1], classes)), np.full(classes, _UNSEEN), np.unique(y)
     bias[seen] = 0
     if len(seen) > 1:
-        model = LogisticRegression(
-            C=_LINEAR_NORM / max(z.var(axis=0).sum(), _LINEAR_NORM), max_iter=100, tol=1e-3
-        )
+        model = LogisticRegression(max_iter=100, tol=1e-3)
+        # Scaling the weights sets the penalty, whose own argument differs between versions.
+        weight = weight * _LINEAR_NORM / max(z.var(axis=0).sum(), _LINEAR_NORM)
         # Stopping early is one more penalty, and the rehearsal scores the result as it is.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(z, y, sample_weight=weight)
@@ -115,7 +118,7 @@ def fit_forest(
 
 
 class KernelFitter:
-    """Nystrom kernel ridge. A source's sums are taken once, and every fold adds up its own."""
+    """Nystrom kernel ridge. The sums over all sources are taken once; a fold subtracts its own."""
 
     def __init__(self, parts: Sequence[Labelled], classes: int, release: Release) -> None:
         pool = _joined(parts, 10 * _LANDMARKS).z.astype(float)
@@ -123,18 +126,25 @@ class KernelFitter:
         groups = release.groups(pool, _LANDMARKS)
         self.landmarks = centres(pool, groups) if groups else 0 * pool[:1]
         self.whitening = nystrom_whitening(self.landmarks, self.gamma)
-        self.classes = classes
-        self.sums = list(map(self.sums_of, parts))
+        self.classes, self.parts = classes, parts
+        self.total = functools.reduce(_added, map(self.sums_of, parts))
 
-    def sums_of(self, part: Labelled) -> tuple[np.ndarray, np.ndarray]:
+    def sums_of(self, part: Labelled) -> Sums:
         features = similarities(part.z, self.landmarks, self.gamma) @ self.whitening
         features = np.c_[features, np.full(len(features), _FREE_BIAS)]
         weighted = features.T * part.weight
         return weighted @ features, weighted @ one_hot(part.y, self.classes)
 
-    def fit(self, sums: Sequence[tuple[np.ndarray, np.ndarray]]) -> KernelRidge:
-        gram, cross = (np.sum(own, axis=0) for own in zip(*sums, strict=True))
+    def without(self, left_out: Iterable[int]) -> KernelRidge:
+        own = ((-gram, -cross) for gram, cross in (self.sums_of(self.parts[i]) for i in left_out))
+        return self.fit(*functools.reduce(_added, own, self.total))
+
+    def fit(self, gram: np.ndarray, cross: np.ndarray) -> KernelRidge:
         solved = np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), cross)
         return KernelRidge(
             self.landmarks, self.gamma, self.whitening @ solved[:-1], _FREE_BIAS * solved[-1]
         )
+
+
+def _added(first: Sums, second: Sums) -> Sums:
+    return first[0] + second[0], first[1] + second[1]

@@ -99,7 +99,7 @@ class Pool:
             return fit_linear([portfolio.whole[kind][i] for i in self.among], classes, self.effort)
         if name == "trees":
             return fit_forest(parts, classes, self.effort, portfolio.seed, portfolio.release)
-        return portfolio.kernels[kind].fit([portfolio.kernels[kind].sums[i] for i in self.among])
+        return portfolio.kernels[kind].without(sorted({*range(len(portfolio.x))} - {*self.among}))
 
     @property
     def prior(self) -> np.ndarray:

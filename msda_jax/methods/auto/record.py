@@ -21,6 +21,7 @@ from msda_jax.methods.auto.blend import (
     smooth,
 )
 from msda_jax.methods.auto.folds import Folds
+from msda_jax.methods.auto.normalisation import LINEAR
 from msda_jax.methods.auto.trial import Candidate, Trial
 
 _LEADERS = 8
@@ -185,7 +186,10 @@ class Record:
     def _support(self, predictions: Sequence[np.ndarray], shares: Shares) -> float | None:
         """Returns the rise, from folds to target, in the learners' belief in the choices."""
         trials = [*self.folds, self.real]
-        spaces = [(f"{c.space} mean", shares[c.name]) for c in self.blend.candidates]
+        spaces = [
+            (c.name if c.space in LINEAR else f"{c.space} mean", shares[c.name])
+            for c in self.blend.candidates
+        ]
         means = [(name, share) for name, share in spaces if share and name in self.real.p]
         if not self.real.classes or not means:
             return None

@@ -22,7 +22,7 @@ from msda_jax.model.learners import Linear
 _USUAL, _SAMPLING = (0.2, 0.15, 0.2, 0.3), (1, 2, 1, 12)
 # Log odds, fitted to the tuning half of experiments/spoilt.py: the prior, the worth of each sign,
 # and that of a selection's distance from the sources' own cases. A near one hardly matters.
-_PRIOR_LOG_ODDS, _WORTH, _DISTANCE_WORTH = -4.5, (1.15, 1.2, 3.0, 1.2), 6.5
+_PRIOR_LOG_ODDS, _WORTH, _DISTANCE_WORTH = -5.5, (1.15, 1.2, 3.0, 1.2), 6.5
 _TAILS = 4
 _SPANS = ((0, 0.25), (0, 0.5), (0.25, 0.75), (0.5, 1), (0.75, 1))
 _LEADING_CLASSES = 10

@@ -34,8 +34,10 @@ def _cross_scores(portfolio: Portfolio, kind: str) -> np.ndarray:
         if len(np.unique(part.y)) < 2:
             continue
         first, second = np.array_split(shown[i][: 2 * _ROWS], 2)
-        half = fitter.fit([fitter.sums_of(Labelled(*(array[first] for array in part)))])
-        whole = fitter.fit([fitter.sums[i]])
+        half = fitter.fit(*fitter.sums_of(Labelled(*(array[first] for array in part))))
+        whole = fitter.fit(
+            *fitter.sums_of(Labelled(*(array[shown[i][: 8 * _ROWS]] for array in part)))
+        )
         for j in np.arange(i, i + min(count, _MOST_WITNESSES)) % count:
             model, rows = (half, second) if i == j else (whole, shown[j][:_ROWS])
             # Sources that hold different classes cannot contradict each other.

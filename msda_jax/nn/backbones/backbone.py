@@ -15,12 +15,14 @@ import safetensors.numpy
 from flax.traverse_util import unflatten_dict
 from jax import Array
 
-from msda_jax.core.columns import IMAGE_SIZE, Extractor
+from msda_jax.core.columns import IMAGE_SIZE, Extractor, Framing
 from msda_jax.core.errors import InputError
 from msda_jax.nn.backbones import dinov2, resnet
 
 _FILES = ("config.json", "model.safetensors")
+_PROCESSOR = "preprocessor_config.json"
 _MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
+_COLOURS = "input/colours"
 _LATE_STAGE = 3  # From here on the kernels outweigh an image, so a batch shares them.
 
 Weights = dict[str, np.ndarray]
@@ -30,6 +32,7 @@ Weights = dict[str, np.ndarray]
 class Backbone:
     module: nn.Module
     weights: Weights
+    framing: Framing | None = None
 
     @functools.cached_property
     def cpu_weights(self) -> Weights:
@@ -40,7 +43,7 @@ class Backbone:
 
 def features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
     """Maps [n, 224, 224, 3] bytes to [n, d] features."""
-    return _apply(module, weights, _standardised(pixels))
+    return _apply(module, weights, _standardised(pixels, weights))
 
 
 def cpu_features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
@@ -49,13 +52,14 @@ def cpu_features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
         return features(module, weights, pixels)
 
     def early(image: Array) -> Array:
-        return _apply(module, weights, _standardised(image[None]), stop=_LATE_STAGE)[0]
+        return _apply(module, weights, _standardised(image[None], weights), stop=_LATE_STAGE)[0]
 
     return _apply(module, weights, jax.lax.map(early, pixels), start=_LATE_STAGE)
 
 
-def _standardised(pixels: Array) -> Array:
-    return (pixels / 255.0 - jnp.array(_MEAN)) / jnp.array(_SPREAD)
+def _standardised(pixels: Array, weights: Weights) -> Array:
+    mean, spread = jax.lax.stop_gradient(jnp.asarray(weights.get(_COLOURS, (_MEAN, _SPREAD))))
+    return (pixels / 255.0 - mean) / spread
 
 
 def _apply(module: nn.Module, weights: Weights, x: Array, **stages: Any) -> Array:
@@ -64,7 +68,25 @@ def _apply(module: nn.Module, weights: Weights, x: Array, **stages: Any) -> Arra
 
 def load_backbone(extractor: Extractor) -> Backbone:
     pretrained = _pretrained(extractor.backbone)
-    return Backbone(pretrained.module, extractor.tuned or pretrained.weights)
+    if not extractor.framed:
+        return Backbone(pretrained.module, extractor.tuned or pretrained.weights)
+    framing, colours = _preparation(extractor.backbone)
+    weights = pretrained.weights | {_COLOURS: np.array(colours, np.float32)}
+    return Backbone(pretrained.module, extractor.tuned or weights, framing)
+
+
+def _preparation(name: str) -> tuple[Framing, Any]:
+    """Returns how the backbone's makers resize images, and their colours' mean and spread."""
+    config = json.loads(_file(name, _FILES[0]).read_bytes())
+    if own := config.get("pretrained_cfg"):
+        framing = Framing(int(IMAGE_SIZE / min(own["crop_pct"], 1)), own["interpolation"])
+        return framing, (own["mean"], own["std"])
+    if "model_type" not in config or (Path(name).is_dir() and not Path(name, _PROCESSOR).exists()):
+        return Framing(), (_MEAN, _SPREAD)
+    own = json.loads(_file(name, _PROCESSOR).read_bytes())
+    shorter = IMAGE_SIZE * own["size"]["shortest_edge"] // own["crop_size"]["height"]
+    interpolation = "bilinear" if own["resample"] == 2 else "bicubic"
+    return Framing(max(shorter, IMAGE_SIZE), interpolation), (own["image_mean"], own["image_std"])
 
 
 @functools.lru_cache(maxsize=2)

@@ -47,8 +47,8 @@ class Graph:
         self.nodes.append(helper.make_node("Identity", [result.name], [name]))
         output = helper.make_tensor_value_info(name, DOUBLE, ["rows", width])
         graph = helper.make_graph(self.nodes, "msda", self.inputs, [output], self.constants)
-        sets = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)]
-        model = helper.make_model(graph, opset_imports=sets, ir_version=8, producer_name="msda_jax")
+        sets = [helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 3)]
+        model = helper.make_model(graph, opset_imports=sets, ir_version=9, producer_name="msda_jax")
         helper.set_model_props(model, notes)
         return model.SerializeToString()
 

@@ -26,7 +26,7 @@ def to_onnx(model: Predictor, reading: Reading, classes: Sequence[str]) -> bytes
         raise InputError("Each source has its own view of the data, and ONNX takes one table.")
     assert reading.imputer
     graph, schema = Graph(), reading.schema
-    p = Flow(filled(encoded_rows(graph, schema), reading.imputer)).through(model)
+    p = Flow(filled(encoded_rows(graph, schema, reading.imputer), reading.imputer)).through(model)
     if classes:
         p = p.columns(positions(classes, model.classes))
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]

@@ -1,5 +1,9 @@
 """From a table's columns to encoded rows with no gaps, and their scaling."""
 
+import re
+import unicodedata
+from collections.abc import Iterable
+
 import numpy as np
 
 from msda_jax.core.columns import CATEGORY, DATE, TRUTH, Column, Schema, level_key
@@ -9,61 +13,52 @@ from msda_jax.model.filling import FARTHEST, FILL_STEPS, Imputer
 from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
 from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Flow, Graph, Value, emit
 
+_FLOAT_REACH = 1000
 
-def encoded_rows(graph: Graph, schema: Schema) -> Value:
-    used = [(name, c) for name, c in zip(schema.names, schema.kinds, strict=True) if c.width]
-    if all(column == Column() for _, column in used):
-        return graph.input("x", FLOAT, len(used)).cast(DOUBLE)
-    parts = [
-        _one_hot(graph.input(name, TEXT, 1), column)
-        if column.kind == CATEGORY
-        else graph.input(name, DOUBLE if column.kind == DATE else FLOAT, 1).cast(DOUBLE)
-        for name, column in used
+
+def encoded_rows(graph: Graph, schema: Schema, imputer: Imputer) -> Value:
+    """Inputs are single precision, unless that would blur a column, as it does a time stamp."""
+    fine = (abs(imputer.centre) > _FLOAT_REACH * imputer.spread) & (imputer.spread > 0)
+    used = [
+        own for own in zip(schema.names, schema.kinds, schema.starts, strict=False) if own[1].width
     ]
-    for i, (_, column) in enumerate(used):
-        if column.ticked and column.kind != CATEGORY:
-            parts[i] = (parts[i] > 0.0).cast(DOUBLE)
-    return graph.op("Concat", *parts, axis=1)
+    if all(column == Column() for _, column, _ in used):
+        return graph.input("x", DOUBLE if fine.any() else FLOAT, len(used)).cast(DOUBLE)
+
+    def read(name: str, column: Column, start: int) -> Value:
+        if column.kind == CATEGORY:
+            return _one_hot(graph.input(name, TEXT, 1), column)
+        cells = graph.input(name, DOUBLE if column.kind == DATE or fine[start] else FLOAT, 1).cast(
+            DOUBLE
+        )
+        return (cells > 0.0).cast(DOUBLE) if column.ticked else cells
+
+    return graph.op("Concat", *(read(*own) for own in used), axis=1)
 
 
 def _one_hot(cells: Value, column: Column) -> Value:
-    """ONNX cannot fold case without a locale, so the usual spellings are listed."""
-    other, gap = column.width, column.width + 1
-    codes = dict.fromkeys((*BLANKS, "NA", "na"), gap)
-    for i, level in enumerate(column.levels):
-        key = level_key(level)
-        words = {level, key, *(word for word, same in TRUTH.items() if same == key)}
-        words |= {f"{key}.0"} if key.lstrip("-").isdigit() else set()
-        cased = {
-            case(word)
-            for word in words
-            for case in (str, str.lower, str.upper, str.title, str.capitalize)
-        }
-        codes |= {
-            f"{before}{word}{after}": i
-            for word in sorted(cased)
-            for before in ("", " ")
-            for after in ("", " ", ".")
-            if after != "." or level_key(f"{word}.") == key
-        }
-    if column.cased:
-        codes = {
-            word: gap if i == gap else column.places([word])[0] % (other + 1)
-            for word, i in codes.items()
-        }
+    def among(words: Iterable[str], cased: bool = False) -> Value:
+        pattern = rf"{'' if cased else '(?i)'}\s*(?:{'|'.join(map(_spellings, words))})\s*"
+        return cells.then("RegexFullMatch", pattern=pattern)
+
     if column.ticked:
-        cases = (str.lower, str.upper, str.title)
-        codes |= {case(word): gap for word in (*UNTICKED, "no", "false") for case in cases}
-    found = cells.then(
-        "LabelEncoder",
-        domain="ai.onnx.ml",
-        keys_strings=list(codes),
-        values_int64s=list(codes.values()),
-        default_int64=other,
-    )
-    table = np.vstack([np.eye(other), np.zeros(other), np.full(other, np.nan)])
-    table = np.array([[1.0], [1], [0]]) if column.ticked else table
-    return cells.graph.op("Gather", table, found.then("Reshape", np.array([-1], np.int64)))
+        return among([*BLANKS, *UNTICKED, "no", "false"]).then("Not").cast(DOUBLE)
+    keys, hits = list(map(level_key, column.levels)), []
+    for level, key in zip(column.levels, keys, strict=True):
+        words = [level, key, *(word for word, same in TRUTH.items() if same == key)]
+        hits.append(among([level], cased=True) if keys.count(key) > 1 else among(words))
+    gaps = among(BLANKS, cased=True)
+    gaps = gaps if "na" in keys else gaps.then("Or", among(["na"]))
+    return gaps.then("Where", np.nan, cells.graph.op("Concat", *hits, axis=1).cast(DOUBLE))
+
+
+def _spellings(word: str) -> str:
+    """A pattern for what `level_key` takes as this word, but for letter case."""
+    if re.fullmatch(r"-?\d+", word):
+        return rf"\+?{word}(?:\.0*)?"
+    forms = {unicodedata.normalize(form, word) for form in ("NFC", "NFD")}
+    either = "|".join(r"\s+".join(map(re.escape, form.split())) for form in sorted(forms))
+    return f"(?:{either})" + r"\.?" * (bool(word) and level_key(f"{word}.") == level_key(word))
 
 
 def filled(x: Value, imputer: Imputer) -> Value:
