@@ -1,4 +1,4 @@
-"""Whole commands with an empty cache, against commit 0a21629 and a scikit-learn script.
+"""Whole commands with an empty cache, against commit c9ebbf6 and a scikit-learn script.
 
 `--data` is the folder that holds `suite/heart_hospitals` and `office31-resnet50`.
 """
@@ -16,7 +16,7 @@ import pandas as pd
 
 from common import Study, parser
 
-ROOT, RELEASED = Path(__file__).parents[1], "0a21629"
+ROOT, RELEASED = Path(__file__).parents[1], "c9ebbf6"
 LOGISTIC = """
 import sys, pandas as pd
 from sklearn.linear_model import LogisticRegression
@@ -46,7 +46,7 @@ def timed(code: Path, *words: object, status: int = 0) -> tuple[float, float]:
 
 
 def imputed(files: list[Path], folder: Path) -> list[Path]:
-    """The release takes only numbers, so both sides get medians and one-hot columns."""
+    """Fills gaps with medians and codes categories one-hot. On that table, SMUDA joins `auto`."""
     whole = pd.get_dummies(pd.concat({file.name: pd.read_csv(file) for file in files}), dtype=float)
     whole = whole.fillna(whole.median())
     for file in files:
@@ -62,8 +62,10 @@ def main() -> None:
         archive = subprocess.check_output(["git", "archive", RELEASED, "msda_jax"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
 
-        def adapt(code: Path, target: Path, files: list[Path]) -> tuple[float, float]:
-            out = Path(scratch, f"{code.name}-{target.stem}")
+        def adapt(
+            code: Path, target: Path, files: list[Path], tag: str = ""
+        ) -> tuple[float, float]:
+            out = Path(scratch, f"{code.name}-{target.stem}{tag}")
             sources = [file for file in files if file != target]
             return timed(
                 code,
@@ -84,6 +86,14 @@ def main() -> None:
         heart = imputed(sorted(data.glob("suite/heart_hospitals/*.csv")), Path(scratch))
         for target in heart[:1] if study.quick else heart[::2]:
             both(f"adapt, heart, {target.stem}", lambda code, t=target: adapt(code, t, heart))
+        plain = sorted(data.glob("suite/heart_hospitals/*.csv"))
+        both("adapt, heart as it lies", lambda code: adapt(code, plain[0], plain, "plain"))
+        sweep = ["sweep", "--source", *data.glob("suite/penguins_sex/*.csv"), "--method", "smuda"]
+        sweep += ["--seeds", "0-1" if study.quick else "0-15", "--out"]
+        both(
+            "sweep, penguins, 16 seeds",
+            lambda code: timed(code, "-m", "msda_jax", *sweep, Path(scratch, f"{code.name}-sweep")),
+        )
         ours = rows[f"adapt, heart, {heart[0].stem}"]["ours s"]
         rows["the same, against scikit-learn"] = {
             "ours s": ours,
@@ -99,7 +109,7 @@ def main() -> None:
                 Path(scratch, f"{code.name}-{heart[0].stem}"),
                 new,
                 "--out",
-                Path(scratch, "p.csv"),
+                Path(scratch, f"{code.name}.csv"),
             ]
             return min(timed(code, "-m", "msda_jax", *words) for _ in range(3))
 

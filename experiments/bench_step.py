@@ -23,7 +23,7 @@ SIZES, CLASSES, BATCH, PROJECTIONS, ROWS = (2048, 1024, 1024, 256, 256), 31, 465
 def torch_steps(sources: int, steps: int, graphed: bool) -> Callable[[], None]:
     """Builds the same work in PyTorch: data on the device, fused Adam and no sync in a step."""
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    torch.backends.cuda.matmul.allow_tf32 = True  # JAX's default on a GPU.
+    torch.backends.cuda.matmul.allow_tf32 = True  # As ours, in tensorfloat32.
     x = torch.randn(ROWS, SIZES[0], device=device)
     samples = torch.randn(CLASSES * 2000, SIZES[-1], device=device)
 
@@ -102,7 +102,7 @@ def main() -> None:
             config = msda_jax.load_config("smuda-paper", changes)
             msda_jax.adapt(bundles, data.x, method="smuda", config=config)
 
-        kinds = ("float32", "bfloat16")
+        kinds = ("tensorfloat32", "bfloat16")
         peers = {"PyTorch eager": False} | ({"PyTorch, CUDA graph": True} if gpu else {})
         entries = [functools.partial(ours, kind, n) for kind in kinds for n in (1, 1 + steps)]
         entries += [torch_steps(lanes, steps, graphed) for graphed in peers.values()]

@@ -88,7 +88,7 @@ class Study:
         return sets
 
     def part(self, name: str, compute: Callable[[], Rows], *inputs: Any) -> pd.DataFrame:
-        """Returns `compute()`, unless it has run on the same inputs and config."""
+        """Returns `compute()`, unless it has run on the same inputs, config and device."""
 
         def plain(value: Any) -> Any:
             if isinstance(value, Domain):
@@ -96,7 +96,7 @@ class Study:
                 return [value.name, content, value.y.tolist()]
             return repr(value)
 
-        key = json.dumps([self.quick, self.config.to_dict(), inputs], default=plain)
+        key = json.dumps([hardware(), self.quick, self.config.to_dict(), inputs], default=plain)
         path = self.out / "parts" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
         if not path.exists():
             print(f"Running {name}", file=sys.stderr)

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import shutil
@@ -7,8 +8,24 @@ from pathlib import Path
 import jax
 import pytest
 
+OPTIONAL = (
+    *(
+        "autorank",
+        "flwr",
+        "httpx",
+        "hypothesis",
+        "matplotlib",
+        "onnx",
+        "onnxruntime",
+        "openpyxl",
+        "ot",
+    ),
+    *("polars", "psutil", "skada", "tabulate", "tokenizers", "umap", "uvicorn"),
+)
+
 
 def pytest_configure(config):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Workers share one GPU.
     gc.set_threshold(100_000)  # Tracing makes many objects, which the default scans too often.
     # Workers and subprocesses inherit the folder, so each program compiles once for the whole run.
     if not hasattr(config, "workerinput"):
@@ -42,3 +59,35 @@ def msda(capsys):
         return main([str(word) for word in words]), *capsys.readouterr()
 
     return run
+
+
+def lacking(error):
+    """Names the optional package whose absence caused an error, if that did."""
+    error = error.__cause__ if isinstance(error, pytest.Collector.CollectError) else error
+    name = (isinstance(error, ModuleNotFoundError) and error.name) or ""
+    return name if name.partition(".")[0] in OPTIONAL else None
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    class Module(pytest.Module):
+        def collect(self):
+            with skipping():
+                return super().collect()
+
+    return Module.from_parent(parent, path=module_path)
+
+
+@contextlib.contextmanager
+def skipping():
+    try:
+        yield
+    except Exception as error:
+        if name := lacking(error):
+            pytest.skip(f"needs {name}", allow_module_level=True)
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with skipping():
+        return (yield)

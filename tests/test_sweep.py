@@ -1,8 +1,14 @@
+import dataclasses
+import time
+
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 
 import msda_jax
+from msda_jax.storage.checkpoints import Checkpoints
+from msda_jax.storage.chunks import in_chunks
 from tests import toy
 
 
@@ -12,7 +18,11 @@ def test_a_sweep_trains_each_source_once_and_equals_single_runs(msda, tmp_path):
     assert msda("sweep", *words, "--grid", "adapt.entropy=0,0.5", "--out", tmp_path / "run")[0] == 0
     rows = toy.table(tmp_path / "run/sweep.csv")
     assert len({(r["adapt.entropy"], r["seed"], r["target"]) for r in rows}) == len(rows) == 12
-    assert len(list(tmp_path.glob("run/checkpoints/sources/*/train-*"))) == 6
+    with in_chunks(Checkpoints(tmp_path / "run")) as chunks:
+        assert sum(slot.phase == "train" for slot in chunks.stored) == 6
+    assert len(list(tmp_path.glob("run/checkpoints/*/*"))) < 18
+    pair = [float(row["score"]) for row in (rows[2], rows[5])]
+    assert float(rows[2]["spread"]) == pytest.approx(np.std(pair, ddof=1))
     alone = toy.adapt(paths[:2], paths[2], seed=1, config=toy.config(adapt__entropy=0.5))
     assert float(rows[-1]["mean_confidence"]) == pytest.approx(alone.predictions.confidence.mean())
 
@@ -49,3 +59,72 @@ def test_lanes_per_device_does_not_change_the_result():
     np.testing.assert_allclose(
         wide.predictions.probabilities, narrow.predictions.probabilities, atol=1e-3
     )
+
+
+def test_a_killed_sweep_resumes(tmp_path):
+    paths, events = [toy.write(tmp_path, source) for source in toy.sources()], []
+    words = ["--config", "quick", "--method", "smuda", "--seeds", "0-39", "--out", tmp_path / "run"]
+    with toy.start("sweep", "--source", *paths, *words, stderr=None) as process:
+        while process.poll() is None and not list(tmp_path.glob("run/*/shared/chunk-" + "?" * 16)):
+            time.sleep(0.02)
+        process.kill()
+    assert not (tmp_path / "run/sweep.csv").exists()
+
+    rows = msda_jax.sweep(
+        paths,
+        methods=["smuda"],
+        seeds=[0],
+        config="quick",
+        out=tmp_path / "run",
+        callback=events.append,
+    )
+
+    assert sum(event.phase == "train" and event.step == 1 for event in events) < 3
+    fresh = msda_jax.sweep(paths, methods=["smuda"], config="quick")
+    assert [row["mean_confidence"] for row in rows] == [row["mean_confidence"] for row in fresh]
+
+
+def test_an_ignored_setting_is_run_once_and_all_rows_share_one_unadapted_model():
+    plain, counts = msda_jax.get_method("source-only"), []
+    counted = dataclasses.replace(
+        plain, run=lambda own, w: counts.append(len(own)) or plain.run(own, w)
+    )
+    config, target = toy.config(auto__metric="auc"), toy.target(shift=3, spread=2)
+
+    rows = msda_jax.sweep(
+        toy.sources(),
+        target,
+        methods=[counted, "cmda-ot"],
+        grid={"client.steps": [5, 20]},
+        config=config,
+    )
+
+    assert (counts, len(rows), len({row["unadapted_accuracy"] for row in rows})) == ([1], 4, 1)
+    assert rows[0]["score"] == pytest.approx(
+        toy.adapt(toy.sources(), target, "source-only").summary["scores"]["auc"]
+    )
+
+
+def test_compare_chooses_without_the_targets_labels(msda, tmp_path):
+    domains = toy.sources(shift=2, spread=2)
+    words = ["--config", "quick", "--seeds", "0-1", "--out", tmp_path / "out"]
+
+    status, out, _ = msda("compare", "--source", *(toy.write(tmp_path, d) for d in domains), *words)
+
+    rows = toy.table(tmp_path / "out/compare.csv")
+    assert list(rows[0])[:6] == [
+        "discrepancy",
+        "target",
+        "seed",
+        "accuracy",
+        "seconds",
+        "converged",
+    ]
+    swd, sinkhorn = np.reshape([float(row["accuracy"]) for row in rows], (2, 3, 2)).mean(axis=2)
+    low, high = 100 * np.array(scipy.stats.ttest_rel(swd, sinkhorn).confidence_interval())
+    assert (status, f"{low:+.1f} to {high:+.1f}" in out) == (0, True)
+    assert (tmp_path / "out/report.html").read_text().count("<circle") == 6
+    assert r"\begin{tabular}" in (tmp_path / "out/compare.tex").read_text()
+    spoilt = toy.changed(domains[0], y=[*domains[0].y[:3], *np.roll(domains[0].y[3:], 1)])
+    again = msda_jax.compare([spoilt, *domains[1:]], seeds=[0], config="quick").runs
+    assert [row["setting"] for row in again[::3]] == [row["setting"] for row in rows[::6]]

@@ -60,11 +60,12 @@ class _Adapter(BaseEstimator):
             sample_domain: [n] integers, negative on the target's rows; or, with `target`, names.
             target: The target's rows, if they are not in `X`.
         """
-        if y is None and not isinstance(X, Mapping):
+        named = isinstance(X, Mapping) and not hasattr(X, "shape")  # One sparse format is a dict.
+        if y is None and not named:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        if isinstance(X, Mapping):
+        if named:
             sources, labels = X, [own for _, own in X.values()]
         else:
             sources, labels, target = _split(X, y, sample_domain, target)

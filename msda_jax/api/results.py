@@ -74,20 +74,21 @@ def calibrated(
     target = setup.rows.target
     p = checked_outputs(outcome.model, setup.rows)
     spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
-    problem, classes = setup.problem, outcome.model.classes
-    shares = source_shares(problem, classes)
-    positive = positive_class(p.mean(axis=0) if shares is None else shares) if classes else None
-    aim = Aim(
-        coverage,
-        metric_for(problem.task, problem.config.auto.metric) if problem.sources else "",
-        positive,
-    )
+    problem, aim = setup.problem, aim_of(setup, outcome, p)._replace(coverage=coverage)
     parts, decision, estimator = fit_calibration(
         problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup)
     )
     profile = fit_profile(problem.target, *setup.rows.damage)
     model = Model(followed(outcome.model, *parts), setup.reading, {}, decision, estimator, profile)
     return model, model.decided(setup.rows, applied(parts, p, target), decision)
+
+
+def aim_of(setup: Setup, outcome: Outcome, p: np.ndarray) -> Aim:
+    problem, classes = setup.problem, outcome.model.classes
+    shares = source_shares(problem, classes)
+    positive = positive_class(p.mean(axis=0) if shares is None else shares) if classes else None
+    metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
+    return Aim(metric=metric, positive=positive)
 
 
 def _unrehearsed(setup: Setup) -> str | None:

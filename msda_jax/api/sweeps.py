@@ -1,32 +1,40 @@
 """Many adaptations at once: methods, seeds, a grid of settings, and each domain as the target."""
 
+import contextlib
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
 
 from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.extractors import Entry
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
-from msda_jax.api.results import conclude
 from msda_jax.api.setups import Setup, run_method, set_up
+from msda_jax.api.sweep_rows import Row, result_row, settings_row
 from msda_jax.api.workspaces import claim_of, open_workspace, take_run
-from msda_jax.core.config import ConfigLike, flatten, whole_number
+from msda_jax.core.arrays import group
+from msda_jax.core.config import ConfigLike, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.problem import Discrepancy
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
+from msda_jax.engine.phases import Workspace
 from msda_jax.engine.processes import alone, from_host, host_count, host_index, is_writer
 from msda_jax.methods import DEFAULT_METHOD
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
 from msda_jax.sites.site import Bundle
 from msda_jax.storage import container, run_folder
+from msda_jax.storage.chunks import in_chunks
 from msda_jax.storage.files import write_csv
-from msda_jax.storage.run_folder import RunFolder
+from msda_jax.storage.run_folder import Claim, RunFolder
 
 SettingsGrid = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
@@ -80,47 +88,107 @@ def sweep(
         if k.startswith(("finetune.", "compute.", "gmm.min_rows")) and k != "compute.matmul"
     ]:
         raise InputError(f"{fixed[0]} cannot vary within a sweep.")
-    if out is not None:
-        run_folder.check_usable(Path(out))
-    entries = read_sources(sources, options, encoder)
-    named = _targets(entries, target, options)
-
-    with open_workspace(
-        claim_of(out, overwrite, sources, target), base, progress, callback
-    ) as workspace:
-        voters = [view for _, own in named for view in own.values()] if target is not None else []
-        prepared = prepare(entries, voters, options, base, seeds[0], workspace, task)
-        given = {"encoder": encoder, "discrepancy": discrepancy}
-        targets = [
-            (name, set_up(prepared, own, base, seeds[0], workspace, held_out=name, **given))
-            for name, own in named
-        ]
-        only = targets[0][1].rows.domain if len(targets) == 1 else None
-        take_run(workspace, target, only, ["sweep.csv"])
-        product = itertools.product(configs, seeds, targets)
+    own = {"encoder": encoder, "discrepancy": discrepancy}
+    claim = claim_of(out, overwrite, sources, target)
+    with opened(
+        sources,
+        target,
+        claim,
+        ["sweep.csv"],
+        base,
+        seeds[0],
+        options,
+        task,
+        progress,
+        callback,
+        **own,
+    ) as study:
+        product = itertools.product(configs, seeds, study.targets)
         cases = [(name, setup.under(c, seed)) for c, seed, (name, setup) in product]
-
-        def rows_of(own: Sequence[tuple[str, Setup]]) -> list[list[dict[str, Any]]]:
-            return [
-                [
-                    _row(run.name, name, setup, outcome, keys)
-                    for (name, setup), outcome in zip(
-                        own, run_method(run, [setup for _, setup in own], workspace), strict=True
-                    )
-                ]
-                for run in runs
-            ]
-
-        parts = _over_hosts(rows_of, cases)
+        parts = _over_hosts(
+            lambda own: [rows_of(run, own, keys, study.workspace) for run in runs], cases
+        )
         table = [row for method in zip(*parts, strict=True) for own in method for row in own]
-        if isinstance(workspace.store, RunFolder) and is_writer():
+        _compare_rows(table, keys)
+        if study.folder and is_writer():
             cells = (
                 [json.dumps(v) if isinstance(v, dict | tuple | list) else v for v in row.values()]
                 for row in table
             )
-            with workspace.store.writing(["sweep.csv"]) as (path,):
+            with study.folder.writing(["sweep.csv"]) as (path,):
                 write_csv(path, list(table[0]), cells)
     return table
+
+
+class Study(NamedTuple):
+    """Each target beside the name of the source that it leaves out, and where to work."""
+
+    targets: list[tuple[str, Setup]]
+    workspace: Workspace
+    folder: RunFolder | None
+
+
+@contextlib.contextmanager
+def opened(
+    sources: Sources,
+    target: Data,
+    claim: Claim | None,
+    files: Sequence[str],
+    config: ConfigDict,
+    seed: int,
+    options: ReadOptions,
+    task: str | None,
+    progress: bool,
+    callback: Callback | None = None,
+    **given: Any,
+) -> Iterator[Study]:
+    if claim:
+        run_folder.check_usable(Path(claim.place))
+    entries = read_sources(sources, options, given.get("encoder"))
+    named = _targets(entries, target, options)
+    with (
+        open_workspace(claim, config, progress, callback) as workspace,
+        contextlib.ExitStack() as stack,
+    ):
+        voters = [view for _, own in named for view in own.values()] if target is not None else []
+        prepared = prepare(entries, voters, options, config, seed, workspace, task)
+        targets = [
+            (name, set_up(prepared, own, config, seed, workspace, held_out=name, **given))
+            for name, own in named
+        ]
+        take_run(workspace, target, targets[0][1].rows.domain if len(targets) == 1 else None, files)
+        folder = workspace.store if isinstance(workspace.store, RunFolder) else None
+        if folder and host_count() == 1:
+            workspace.store = stack.enter_context(in_chunks(folder))
+        yield Study(targets, workspace, folder)
+
+
+def rows_of(
+    method: Method, cases: Sequence[tuple[str, Setup]], keys: Sequence[str], workspace: Workspace
+) -> list[Row]:
+    """Cases that differ only in settings that the method ignores are run once."""
+    rows = [settings_row(method.name, name, setup, keys) for name, setup in cases]
+    read = [key for key in rows[0] if key.partition(".")[0] not in method.ignores]
+    alike = group([repr([row[key] for key in read]) for row in rows])
+    setups, start = [cases[first][1] for first, *_ in alike], time.monotonic()
+    outcomes = run_method(method, setups, workspace)
+    seconds = (time.monotonic() - start) / len(setups)
+    for same, setup, outcome in zip(alike, setups, outcomes, strict=True):
+        found = result_row(setup, outcome, seconds)
+        for i in same:
+            rows[i] |= found
+    return rows
+
+
+def _compare_rows(table: Sequence[Row], keys: Sequence[str]) -> None:
+    """Gives all rows the first one's unadapted model, and each its score's spread over seeds."""
+    for first, *others in group([(row["seed"], row["target"]) for row in table]):
+        for i in others:
+            table[i].update({k: v for k, v in table[first].items() if k.startswith("unadapted_")})
+    for same in group([repr([row[k] for k in ("method", "target", *keys)]) for row in table]):
+        if len(scores := [table[i]["score"] for i in same]) > 1 and None not in scores:
+            for i in same:
+                table[i]["spread"] = float(np.std(scores, ddof=1))
 
 
 def _over_hosts(work: Callable[[Sequence[Any]], Any], cases: Sequence[Any]) -> list[Any]:
@@ -147,28 +215,3 @@ def _targets(
         return [(domain.name, {None: domain}) for domain in target]
     target = take_target(entries, target, options)
     return [("", read_views(target, list(entries), options, expected_schema(entries)))]
-
-
-def _row(
-    method: str, target: str, setup: Setup, outcome: Outcome, keys: Sequence[str]
-) -> dict[str, Any]:
-    result, problem = conclude(method, setup, outcome), setup.problem
-    summary, settings = result.summary, dict(flatten(problem.config.to_dict()))
-    scores = summary["scores"] or {}
-    return {
-        "method": method,
-        **{key: settings[key] for key in keys},
-        "seed": problem.seed,
-        "target": target or problem.target.name,
-        "accuracy": summary["accuracy"],
-        "unadapted_accuracy": summary["unadapted_accuracy"],
-        "mean_confidence": float(result.predictions.confidence.mean()) if problem.classes else None,
-        "verdict": summary["verdict"]["outcome"],
-        "weights": summary["weights"],
-        "source_accuracy": scores.get("source_accuracy", {}),
-        "candidates": summary.get("candidates", {}),
-        "candidate_accuracy": scores.get("candidate_accuracy", {}),
-        "evidence": summary["verdict"]["evidence"],
-        "warnings": summary["warnings"],
-        **({} if problem.classes else {name: summary[name] for name in ("rmse", "unadapted_rmse")}),
-    }

@@ -25,7 +25,7 @@ def open_workspace(
     compute = config.compute
     layout = Layout(compute.lanes_per_device, compute.memory_mb)
     with contextlib.nullcontext(NoStore()) if claim is None else claimed(claim) as store:
-        yield Workspace(store, layout, compute.checkpoint_every, progress, callback)
+        yield Workspace(store, layout, compute.checkpoint_every, progress, callback, compute.matmul)
 
 
 def claim_of(out: PathLike | None, overwrite: bool, sources: Any, *others: Any) -> Claim | None:

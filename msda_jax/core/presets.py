@@ -42,5 +42,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "transport.epsilon": (50.0,),
         "transport.eta": (5000.0,),
         "transport.units": "absolute",
+        "transport.slack": 0.0,
     },
 }

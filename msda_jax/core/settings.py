@@ -21,6 +21,9 @@ def _supervised(section: str, dropout: float) -> dict[str, Setting]:
     }
 
 
+FEDERATED = ("clusters", "transport", "client", "federation")
+SOURCE_FREE = ("network", "source", "ensemble")
+
 SETTINGS: dict[str, Setting] = {
     "scaling": Setting(
         "robust",
@@ -72,6 +75,9 @@ SETTINGS: dict[str, Setting] = {
     "transport.eta": Setting((0.1,), "Class penalty weights to try, with each epsilon"),
     "transport.units": Setting(
         "relative", "Of both: the mean cost, or 1", choices=("relative", "absolute")
+    ),
+    "transport.slack": Setting(
+        1.0, "How freely source rows gain and lose mass: 1 over its KL weight. 0 is balanced"
     ),
     "transport.penalty": Setting("l1l2", "The class penalty", choices=("l1l2", "lpl1")),
     "transport.keep": Setting(
@@ -127,8 +133,8 @@ SETTINGS: dict[str, Setting] = {
     **_training("finetune", "fine-tuning a backbone on each source", 0, 16, 1e-4),
     "compute.matmul": Setting(
         "float32",
-        "Of networks; costs and covariances stay in full precision",
-        choices=("float32", "bfloat16"),
+        "Of networks and backbones. An accelerator is faster in the last two",
+        choices=("float32", "tensorfloat32", "bfloat16"),
     ),
     "compute.lanes_per_device": Setting(0, "A limit on a chunk of lanes; 0 chooses by the device"),
     "compute.memory_mb": Setting(0, "Another such limit"),

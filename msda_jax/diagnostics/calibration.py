@@ -35,7 +35,7 @@ class Calibration(NamedTuple):
     estimator: Estimator | None
 
 
-def _best_temperature(folds: Sequence[Scored]) -> Temperature:
+def best_temperature(folds: Sequence[Scored]) -> Temperature:
     def loss(p: np.ndarray, y: np.ndarray) -> np.ndarray:
         rows = sample_rows(len(y), max(_FIT_CELLS // p.shape[1], 300))
         found = [Temperature(k)(p[rows])[np.arange(len(rows)), y[rows]] for k in _INVERSES]
@@ -70,7 +70,7 @@ def fit_calibration(
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
     if folds and p.shape[1] > 1:
-        parts.append(scaling := _best_temperature(folds))
+        parts.append(scaling := best_temperature(folds))
         folds, p = [(scaling(own), y) for own, y in folds], scaling(p)
     estimator, labelled = fit_estimator(folds, p, rehearsal.support if rehearsal else None), None
     if estimator and aim.positive is not None:

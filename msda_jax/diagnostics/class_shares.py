@@ -1,22 +1,25 @@
 """Estimates the target's class shares without labels."""
 
+from typing import Any
+
 import chex
-import numpy as np
 
 _CAUTION = 3.5
 
 
-def class_shares(p: np.ndarray, rule: str) -> np.ndarray:
+def class_shares(p: Any, rule: str, known: Any = True) -> Any:
     """Returns [C] shares from [n, C] probabilities: "equal", "predicted" or "estimated".
 
     The estimate lies between the other two. The more rows a model is unsure of, the more a row's
-    confidence must be for it to count.
+    confidence must be for it to count. It takes NumPy's arrays or JAX's.
     """
-    unsure = float(np.mean(p.max(axis=1) < 0.5))
-    return even_shares(p, {"equal": 1.0, "predicted": 0.0, "estimated": _CAUTION * unsure}[rule])
+    unsure = (p.max(axis=1) < 0.5).mean()
+    return even_shares(
+        p, {"equal": 1.0, "predicted": 0.0, "estimated": _CAUTION * unsure}[rule], known
+    )
 
 
-def even_shares(p: np.ndarray, threshold: float) -> np.ndarray:
+def even_shares(p: Any, threshold: Any, known: Any = True) -> Any:
     """Returns the most even shares that the confident predictions allow.
 
     A row with confidence above `threshold` counts for its class. The others fill up the smallest
@@ -25,9 +28,13 @@ def even_shares(p: np.ndarray, threshold: float) -> np.ndarray:
     Args:
         p: [n, C] probabilities.
         threshold: Zero or more.
+        known: [C] the classes that may have a share.
     """
     chex.assert_rank(p, 2)
-    classes = p.shape[1]
-    sure = np.bincount(p.argmax(axis=1), p.max(axis=1) > threshold, classes) / len(p)
-    levels = (1 - sure.sum() + np.cumsum(np.sort(sure))) / np.arange(1, classes + 1)
-    return np.maximum(sure, levels.min())
+    xp, classes = p.__array_namespace__(), p.shape[1]
+    chosen = p.argmax(axis=1)[:, None] == xp.arange(classes)
+    sure = (chosen & (p > threshold)).mean(axis=0)
+    levels = (1 - sure.sum() + xp.sort(xp.where(known, sure, xp.inf)).cumsum()) / xp.arange(
+        1, classes + 1
+    )
+    return xp.maximum(sure, levels.min()) * known

@@ -7,8 +7,10 @@ batch is never split, because neither SWD nor Sinkhorn averages over shards.
 import dataclasses
 import functools
 import math
+import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -21,7 +23,7 @@ from msda_jax.engine.phases import Layout
 from msda_jax.engine.processes import host_count, host_index
 
 AXIS = "devices"
-_CPU_LANES = 4
+_CPU_LANES, _CPU_CHUNKS = 4, 2
 _CPU_WORKING_MB = 160  # Beyond this, a lane keeps a CPU busy by itself.
 _CPU_MEMORY_MB = 1024
 _ACCELERATOR_SHARE = 0.5
@@ -136,9 +138,17 @@ def _split(lanes: Sequence[int], per_device: int) -> Iterator[Chunk]:
 
 
 def within_memory(
-    wanted: Iterable[Chunk], run: Callable[[Chunk], Sequence[Any]]
+    wanted: Iterable[Chunk], run: Callable[[Chunk], Sequence[Any]], overlap: bool = False
 ) -> Iterator[tuple[int, Any]]:
-    """Yields each lane with its result. A chunk that exhausts the device is halved and retried."""
+    """Yields each lane with its result. A chunk that exhausts the device is halved and retried.
+
+    With `overlap`, a lone CPU runs a few chunks at once.
+    """
+    if overlap and _device_count() == 1 and jax.default_backend() == "cpu":
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _CPU_CHUNKS)) as pool:
+            for done in pool.map(lambda chunk: list(within_memory([chunk], run)), wanted):
+                yield from done
+        return
     for chunk in wanted:
         try:
             results = run(chunk)

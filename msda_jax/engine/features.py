@@ -35,7 +35,11 @@ _IN_FLIGHT = 3  # One batch's small steps leave cores idle, which the others fil
 def embed(images: Images, backbone: Backbone, workspace: Workspace) -> np.ndarray:
     images = dataclasses.replace(images, framing=backbone.framing)
     keys = [hashlib.sha256(images.read(i)).digest() for i in range(len(images.paths))]
-    with _cache_faults(), _cache(backbone) as cache:
+    with (
+        _cache_faults(),
+        _cache(backbone, workspace.matmul) as cache,
+        jax.default_matmul_precision(workspace.matmul),
+    ):
 
         def cached(key: bytes) -> tuple[bytes] | None:
             return cache.execute("SELECT row FROM features WHERE key = ?", (key,)).fetchone()
@@ -68,17 +72,10 @@ def _cache_faults() -> Iterator[None]:
         ) from error
 
 
-def _precision() -> str:
-    """Accelerators multiply in fewer bits unless told otherwise, which changes the features."""
-    return f"{jax.default_backend()} {jax.config.values['jax_default_matmul_precision']}"
-
-
-def _cache(backbone: Backbone) -> contextlib.closing[sqlite3.Connection]:
+def _cache(backbone: Backbone, matmul: str) -> contextlib.closing[sqlite3.Connection]:
     folder = cache_folder("features")
     folder.mkdir(parents=True, exist_ok=True)
-    name = fingerprint(
-        _PIXELS_VERSION, backbone.weights, list(backbone.framing or ()), _precision()
-    )
+    name = fingerprint(_PIXELS_VERSION, backbone.weights, list(backbone.framing or ()), matmul)
     cache = sqlite3.connect(folder / f"{name}.sqlite", timeout=60)
     cache.execute("PRAGMA synchronous = OFF")
     cache.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, row BLOB)")

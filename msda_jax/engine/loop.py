@@ -27,6 +27,11 @@ _CURVE_POINTS = 200
 class Recipe:
     """How a lane feeds a step. Its fields are compiled in; numbers that may vary are in `data`."""
 
+    @property
+    def precision(self) -> str | None:
+        """That of its network, if it has one. An accelerator's default is below float32."""
+        return getattr(getattr(self, "network", None), "matmul_dtype", None)
+
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
     ) -> tuple[Step, tuple[Any, ...]]:
@@ -91,20 +96,25 @@ def draw_rows(key: Array, count: Array, batch: int) -> Array:
     return jnp.minimum((position * count).astype(jnp.int32), count - 1)
 
 
-def scan_steps(
-    recipe: Recipe, state: Tree, data: Tree, first: Array, total: Array
+def one_step(
+    recipe: Recipe, data: Tree, total: Any, state: Tree, index: Array
 ) -> tuple[Tree, Metrics]:
-    """Runs one lane from step `first` for `SCAN_STEPS` steps, idling from step `total` on."""
-
-    def step(state: Tree, index: Array) -> tuple[Tree, Metrics]:
-        key = jax.random.fold_in(data["key"], index)
+    key = jax.random.fold_in(data["key"], index)
+    with jax.default_matmul_precision(recipe.precision):
         (init, update), arguments = recipe.turn(data, state["carry"], key, index / total)
         # Moments are kept as bare leaves, so that checkpoints need none of Optax's types.
         structure = jax.tree.structure(init(state["params"]).moments)
         moments = jax.tree.unflatten(structure, state["moments"])
         new, info = update(State(state["params"], moments, state["carry"]), *arguments)
-        state = {"params": new.params, "carry": new.carry, "moments": jax.tree.leaves(new.moments)}
-        return state, {**info.terms, "loss": info.loss}
+    state = {"params": new.params, "carry": new.carry, "moments": jax.tree.leaves(new.moments)}
+    return state, {**info.terms, "loss": info.loss}
+
+
+def scan_steps(
+    recipe: Recipe, state: Tree, data: Tree, first: Array, total: Array
+) -> tuple[Tree, Metrics]:
+    """Runs one lane from step `first` for `SCAN_STEPS` steps, idling from step `total` on."""
+    step = functools.partial(one_step, recipe, data, total)
 
     def step_or_idle(state: Tree, index: Array) -> tuple[Tree, Metrics]:
         traced = jax.jit(step)
@@ -149,7 +159,9 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
             data_bytes = job.row_bytes * max(rows.values(), default=0)
             chunks = devices.chunks(workspace.layout, lanes, job.model_bytes, data_bytes)
             run = functools.partial(_train_chunk, jobs, saved, rows, workspace, bar)
-            for lane, end in devices.within_memory(chunks, run):
+            # A lane is too small to fill a CPU, and the next chunk's arrays take time to build.
+            alone = workspace.callback or job.stream or job.steps > workspace.checkpoint_every
+            for lane, end in devices.within_memory(chunks, run, overlap=not alone):
                 yield lane, _finish(jobs[lane], end)
 
 

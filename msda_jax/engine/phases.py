@@ -22,9 +22,15 @@ class Slot(NamedTuple):
     def partial(self) -> "Slot":
         return self._replace(phase=f"{self.phase}.partial")
 
+    @property
+    def is_partial(self) -> bool:
+        return self.phase.endswith(".partial")
+
 
 class Store(Protocol):
-    inherited: bool  # Whether it has given out work of a release that had no gate.
+    @property
+    def inherited(self) -> bool:
+        """Whether it has given out work of a release that had no gate."""
 
     def load(self, slot: Slot) -> Any | None: ...
     def save(self, slot: Slot, result: Any) -> None: ...
@@ -63,6 +69,7 @@ class Workspace:
     checkpoint_every: int = 2000
     show_progress: bool = False
     callback: Callback | None = None
+    matmul: str = "float32"
     results: dict[Slot, Any] = dataclasses.field(default_factory=dict)
     computed: list[Slot] = dataclasses.field(default_factory=list)
 

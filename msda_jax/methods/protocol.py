@@ -61,6 +61,7 @@ class Method:
         tasks: Which of "classification" and "regression" it does.
         settings: Its own keys. It finds them in `problem.config[name]`, and users set them as
             `NAME.KEY`.
+        ignores: The config's sections that it never reads. A sweep runs it once for all of those.
     """
 
     name: str
@@ -70,6 +71,7 @@ class Method:
     uses: tuple[str, ...] = ()
     tasks: tuple[str, ...] = (CLASSIFICATION,)
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict, compare=False)
+    ignores: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.settings and any(key.partition(".")[0] == self.name for key in SETTINGS):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msda_jax.core.problem import TASKS, Problem
+from msda_jax.core.settings import FEDERATED
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.weighting import unadapted_outcome
@@ -13,4 +14,6 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
     return list(map(unadapted_outcome, problems, sites_of(problems, workspace)))
 
 
-METHOD = Method("source-only", run, uses=("encoder",), tasks=TASKS)
+METHOD = Method(
+    "source-only", run, uses=("encoder",), tasks=TASKS, ignores=(*FEDERATED, "adapt", "decision")
+)

@@ -32,13 +32,20 @@ class Network(nn.Module):
                 z = encoder.module.clone(parent=self, name="encoder")(x, train=batch_stats)
             z = z.astype(jnp.float32)
             return z, Head(self.architecture, name="head")(z)
-        dense = functools.partial(nn.Dense, dtype=self.matmul_dtype, dot_general=dot_general)
+        dtype = jnp.bfloat16 if self.matmul_dtype == "bfloat16" else jnp.float32
+        dense = functools.partial(nn.Dense, dtype=dtype, dot_general=dot_general)
         for i, width in enumerate(self.architecture.widths):
-            x = nn.Dropout(self.dropout, deterministic=False)(x)
+            x = self._dropped(x)
             x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
             x = NormElu(name=f"norm{i}")(x, batch_stats=batch_stats)
-        rows = x if self.architecture.widths else nn.Dropout(self.dropout, deterministic=False)(x)
+        rows = x if self.architecture.widths else self._dropped(x)
         return x, Head(self.architecture, name="head")(rows)
+
+    def _dropped(self, x: Array) -> Array:
+        if isinstance(self.dropout, jax.Array):  # Flax's layer branches on its rate.
+            kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - self.dropout, x.shape)
+            return kept * x / (1 - self.dropout)
+        return nn.Dropout(self.dropout, deterministic=False)(x)
 
 
 class Head(nn.Module):
@@ -60,18 +67,18 @@ _uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _initialise(architecture: Architecture, key: Array) -> Variables:
+def initialise(architecture: Architecture, key: Array) -> Variables:
     variables = nn.unbox(Network(architecture).init(key, jnp.zeros((1, architecture.features))))
     return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
 
 
 def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
-    return jax.device_get(_initialise(architecture, key))
+    return jax.device_get(initialise(architecture, key))
 
 
 def expected_shapes(architecture: Architecture) -> Variables:
     key = jax.ShapeDtypeStruct((2,), np.uint32)
-    return jax.eval_shape(functools.partial(_initialise, architecture), key)
+    return jax.eval_shape(functools.partial(initialise, architecture), key)
 
 
 def architecture_for(

@@ -26,7 +26,7 @@ def outputs(architecture: Architecture, variables: Variables, x: Array) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _batch_stats(architecture: Architecture, variables: Variables, x: Array) -> Tree:
+def own_statistics(architecture: Architecture, variables: Variables, x: Array) -> Tree:
     def updated(stats: Tree) -> Tree:
         with jax.default_matmul_precision("highest"):
             _, changed = Network(architecture).apply(
@@ -48,7 +48,7 @@ def _batch_stats(architecture: Architecture, variables: Variables, x: Array) -> 
 
 
 def batch_stats(architecture: Architecture, variables: Variables, x: np.ndarray) -> Tree:
-    return jax.device_get(_batch_stats(architecture, variables, x))
+    return jax.device_get(own_statistics(architecture, variables, x))
 
 
 def bound(

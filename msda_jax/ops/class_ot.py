@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from msda_jax.ops.implicit import LPL1_OFFSET, Inputs, differentiable
 from msda_jax.ops.measures import common_float, dot, marginal_error, normalized_weights
 from msda_jax.ops.sinkhorn import Transport
 
@@ -28,8 +29,8 @@ _START_ETA = {"l1l2": 4.0, "lpl1": 1.0}  # The same for eta. LpL1 has the steepe
 _MOST_COOLING = 256.0  # The first temperature over the cheap pairs' mean cost, at most.
 _FORBIDDEN = 1e30
 _COOL_BELOW = 0.03  # The error at which a temperature counts as solved.
-_LPL1_OFFSET = 1e-3  # Keeps the square root's slope finite, as in Courty et al. (2017).
 _LPL1_REACH = 16.0  # The most that one step moves log P, so that the kernel cannot underflow.
+_MOST_GAIN = 30.0
 _TINY = 1e-30
 
 
@@ -39,6 +40,7 @@ class _State(NamedTuple):
     heat: Array  # The temperature over epsilon, at least 1.
     error: Array
     rounds: Array
+    potentials: tuple[Array, Array]  # The f and g that log P holds.
 
 
 class _Scaled(NamedTuple):
@@ -79,11 +81,13 @@ def class_regularized_ot(
     penalty: str = "l1l2",
     tolerance: ArrayLike = 1e-3,
     max_iterations: ArrayLike = 3000,
+    tau_a: ArrayLike = 1.0,
+    tau_b: ArrayLike = 1.0,
 ) -> Transport:
-    """Minimises <P, C> + epsilon * sum(P log P) + eta * penalty(P) under both marginals.
+    """Minimises <P, C> + epsilon * sum(P log P - P) + eta * penalty(P) under both marginals.
 
-    The plan is a constant to autodiff, so the gradient of `sum(plan * cost)` is that of the
-    minimum. A plan that has not converged is flagged, and rounded onto the marginals.
+    The plan is differentiated implicitly, in every argument that it depends on. A balanced
+    plan that has not converged is flagged, and rounded onto the marginals.
 
     Args:
         cost: [n, m] costs. A huge or infinite one forbids its pair.
@@ -100,6 +104,9 @@ def class_regularized_ot(
         tolerance: Bounds the L1 marginal error, and the mass-weighted error of log P in the
             optimality condition to ten times as much.
         max_iterations: The most rounds to run.
+        tau_a: Below 1, the rows' marginal is only drawn towards `a`: as in OTT, by a KL penalty of
+            weight epsilon * tau_a / (1 - tau_a).
+        tau_b: The same for the columns.
     """
     if penalty not in PENALTIES:
         raise ValueError(f"penalty must be one of {PENALTIES}, not {penalty!r}")
@@ -109,16 +116,22 @@ def class_regularized_ot(
     chex.assert_type(labels, int)
     a = normalized_weights(a, cost.shape[0]).astype(cost.dtype)
     b = normalized_weights(b, cost.shape[1]).astype(cost.dtype)
-    epsilon, eta = jnp.asarray(epsilon, cost.dtype), jnp.asarray(eta, cost.dtype)
-    cost, a, b, epsilon, eta = jax.lax.stop_gradient((cost, a, b, epsilon, eta))
+    inputs = Inputs(cost, a, b, *(jnp.asarray(v, cost.dtype) for v in (epsilon, eta, tau_a, tau_b)))
+    cost, a, b, epsilon, eta, *taus = jax.lax.stop_gradient(inputs)
     known = (labels >= 0) & (labels < num_classes)
     valid = jnp.all(known | (a == 0)) & (epsilon > 0) & (eta >= 0) & (a.min() >= 0) & (b.min() >= 0)
+    valid &= (jnp.minimum(*taus) > 0) & (jnp.maximum(*taus) <= 1)
     labels = jnp.where(known, labels, 0)
+
+    def wanted(potentials: tuple[Array, Array]) -> list[Array]:
+        """The marginals that the potentials call for: `a` and `b`, if those are fixed."""
+        own = zip((a, b), potentials, taus, strict=True)
+        return [w * jnp.exp(jnp.minimum(f * (1 - 1 / tau), _MOST_GAIN)) for w, f, tau in own]
 
     def iterate(state: _State) -> _State:
         # The branch keeps XLA from computing the exponential again for each use.
         kernel = jax.lax.cond(valid, jnp.exp, jnp.zeros_like, state.log_plan)
-        u, v, mass_error = _scale(kernel, a, b)
+        u, v, mass_error = _scale(kernel, *wanted(state.potentials), *taus)
         plan = _Scaled(u, kernel, v, labels, num_classes)
         ratio = eta / (epsilon * state.heat)
         if penalty == "l1l2":
@@ -134,7 +147,10 @@ def class_regularized_ot(
         step = jnp.where((state.heat == 1) & (error < tolerance), 0, step)
         log_plan, cooling = plan.rescaled(state.log_plan) - step, state.heat / heat
         error = jnp.where(state.heat > 1, error + 1, error)
-        return _State(log_plan * cooling, memory * cooling, heat, error, state.rounds + 1)
+        f, g = (
+            (old + _log(own)) * cooling for old, own in zip(state.potentials, (u, v), strict=True)
+        )
+        return _State(log_plan * cooling, memory * cooling, heat, error, state.rounds + 1, (f, g))
 
     def unsolved(state: _State) -> Array:
         return valid & (state.error >= tolerance) & (state.rounds < max_iterations)
@@ -144,10 +160,11 @@ def class_regularized_ot(
         start = start._replace(memory=jnp.zeros((num_classes, len(b)), cost.dtype))
     end = jax.lax.while_loop(unsolved, iterate, start)
     converged = valid & (end.error < tolerance)
-    plan = jnp.exp(end.log_plan)
-    plan = plan * (b / jnp.maximum(plan.sum(axis=0), _TINY))
-    error = marginal_error(plan, a, b)
-    plan = jax.lax.cond(converged, lambda: plan, lambda: _round_to_marginals(plan, a, b))
+    plan, (rows, columns) = jnp.exp(end.log_plan), wanted(end.potentials)
+    plan = plan * (columns / jnp.maximum(plan.sum(axis=0), _TINY))
+    error, loose = marginal_error(plan, rows, columns), jnp.minimum(*taus) < 1
+    plan = jax.lax.cond(converged | loose, lambda: plan, lambda: _round_to_marginals(plan, a, b))
+    plan = differentiable(penalty, num_classes, plan, labels, inputs)
     return Transport(plan, converged & jnp.isfinite(error), error, end.rounds)
 
 
@@ -170,7 +187,7 @@ def _l1l2_step(plan: _Scaled, ratio: Array, state: _State) -> _Step:
 def _lpl1_step(plan: _Scaled, ratio: Array, state: _State, settled: Array) -> _Step:
     """The memory is the [classes, m] pull, which all rows of a class share."""
     mass = plan.class_sums(power=1)
-    gap = ratio / 2 * jax.lax.rsqrt(mass + _LPL1_OFFSET) - state.memory
+    gap = ratio / 2 * jax.lax.rsqrt(mass + LPL1_OFFSET) - state.memory
     # The penalty is concave: a step taken before the marginals settle sets off a cycle.
     step = jnp.where(settled, jnp.clip(gap, -_LPL1_REACH, _LPL1_REACH), 0.0)
     return plan.by_row(step), state.memory + step, lambda: jnp.sum(mass * jnp.abs(gap))
@@ -179,9 +196,11 @@ def _lpl1_step(plan: _Scaled, ratio: Array, state: _State, settled: Array) -> _S
 def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperature: Array) -> _State:
     real = (a[:, None] > 0) & (b > 0)
     # With a zero in every row and column, none of them underflows as a whole.
+    least = []
     for axis in (1, 0):
         cost = jnp.where(real, cost, jnp.inf)
-        cost = cost - cost.min(axis=axis, keepdims=True)
+        least.append(cost.min(axis=axis))
+        cost = cost - jnp.expand_dims(least[-1], axis)
     # Cooling magnifies rounding, so forbidden pairs must not set the first temperature.
     mass, means = jnp.where(real, a[:, None] * b, 0.0), [jnp.asarray(_FORBIDDEN, cost.dtype)]
     for _ in range(3):
@@ -193,28 +212,36 @@ def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperatur
     heat = heat.astype(cost.dtype)
     log_plan = jnp.where(real, -cost / (heat * epsilon), -jnp.inf).astype(cost.dtype)
     error = jnp.array(jnp.inf, cost.dtype)
-    return _State(log_plan, log_plan, heat, error, jnp.array(0))
+    f, g = (jnp.where(jnp.isfinite(own), own, 0) / (heat * epsilon) for own in least)
+    return _State(log_plan, log_plan, heat, error, jnp.array(0), (f, g))
 
 
 def _log(scaling: Array) -> Array:
     return jnp.log(jnp.maximum(scaling, _TINY))
 
 
-def _scale(kernel: Array, a: Array, b: Array) -> tuple[Array, Array, Array]:
+def _scale(
+    kernel: Array, a: Array, b: Array, tau_a: Array, tau_b: Array
+) -> tuple[Array, Array, Array]:
     """Runs over-relaxed Sinkhorn steps. Returns the scalings and their L1 marginal error."""
 
-    def rescale(scaling: Array, sums: Array, wanted: Array) -> Array:
-        exact = wanted / jnp.maximum(sums, _TINY)
+    def rescale(scaling: Array, sums: Array, wanted: Array, tau: Array) -> Array:
+        exact = tau * _log(wanted / jnp.maximum(sums, _TINY))
         # Overshooting speeds up the flow between clusters, but is safe only over short steps.
-        step = jnp.clip(_log(exact) - _log(scaling), -_MAX_OVERSHOOT, _MAX_OVERSHOOT)
-        return exact * jnp.exp(_OVERSHOOT * step)
+        step = jnp.clip(exact - _log(scaling), -_MAX_OVERSHOOT, _MAX_OVERSHOOT)
+        return jnp.where(wanted > 0, jnp.exp(exact + _OVERSHOOT * step), 0)
+
+    def error(scaling: Array, sums: Array, wanted: Array, tau: Array) -> Array:
+        return jnp.abs(scaling * sums - wanted * jnp.exp(_log(scaling) * (1 - 1 / tau))).sum(
+            where=wanted > 0
+        )
 
     u, v = jnp.ones_like(a), jnp.ones_like(b)
     for _ in range(_SINKHORN_STEPS):
-        u = rescale(u, dot(kernel, v), a)
+        u = rescale(u, dot(kernel, v), a, tau_a)
         column_sums = dot(u, kernel)
-        v = rescale(v, column_sums, b)
-    return u, v, jnp.abs(u * dot(kernel, v) - a).sum() + jnp.abs(v * column_sums - b).sum()
+        v = rescale(v, column_sums, b, tau_b)
+    return u, v, error(u, dot(kernel, v), a, tau_a) + error(v, column_sums, b, tau_b)
 
 
 def _round_to_marginals(plan: Array, a: Array, b: Array) -> Array:

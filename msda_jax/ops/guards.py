@@ -13,6 +13,7 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 Rule = tuple[Callable[[np.ndarray], Any], str]
 
 POSITIVE: Rule = (lambda v: v > 0 and np.isfinite(v), "a number above zero")
+TAU: Rule = (lambda v: 0 < v <= 1, "above 0 and at most 1")
 SCORES: Rule = (lambda v: np.isfinite(v).all() and v.min() >= 0, "finite, and zero or more")
 WEIGHTS: Rule = (lambda v: SCORES[0](v) and v.any(), "finite, zero or more, and not all zero")
 

@@ -20,9 +20,19 @@ class Matching(NamedTuple):
     converged: Array
 
 
+def group_rows(groups: int) -> int:
+    """How many rows stand for each class and cluster."""
+    return min(max(2048 // groups, 8), 32)
+
+
 @jax.jit
 def match_groups(
-    classes: Array, class_mask: Array, clusters: Array, cluster_mask: Array
+    classes: Array,
+    class_mask: Array,
+    clusters: Array,
+    cluster_mask: Array,
+    class_sizes: Array | None = None,
+    cluster_sizes: Array | None = None,
 ) -> Matching:
     """Finds the Wasserstein distance of each (class, cluster) pair, then transports on those.
 
@@ -33,6 +43,7 @@ def match_groups(
         class_mask: [C, g] False on padding; all False for a class that the source lacks.
         clusters: [K, g, d] rows of each cluster.
         cluster_mask: [K, g] False on padding.
+        class_sizes, cluster_sizes: Their rows in all. Without these, each counts alike.
     """
     chex.assert_rank([classes, class_mask, clusters, cluster_mask], [3, 2, 3, 2])
     present, filled = class_mask.any(axis=1), cluster_mask.any(axis=1)
@@ -55,7 +66,10 @@ def match_groups(
         num_classes=1,
         epsilon=0.03 * jnp.where(spread > 0, spread, 1.0),
         eta=0.0,
-        b=filled,
+        a=None
+        if class_sizes is None
+        else jnp.where(present, class_sizes, class_sizes.sum() / present.sum()),
+        b=filled if cluster_sizes is None else cluster_sizes,
         tolerance=1e-2,
     )
     named = jnp.where(present[:, None], outer.plan, 0.0)

@@ -4,6 +4,7 @@ OTT takes seconds to import, so each function imports it when first traced.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.ops.guards import POSITIVE, WEIGHTS, refusing
+from msda_jax.ops.guards import POSITIVE, TAU, WEIGHTS, refusing
 from msda_jax.ops.measures import (
     centred,
     common_float,
@@ -24,6 +25,7 @@ from msda_jax.ops.measures import (
 
 _WEIGHT_FLOOR = 1e-9  # OTT's gradients through a plan are wrong where a weight is exactly zero.
 _CHECK_EVERY = 10
+_PADDING_COST = 1e3
 
 
 class Transport(NamedTuple):
@@ -51,6 +53,7 @@ class _Problem(NamedTuple):
     mean_gap: Array
     mean_cost: Array
     valid: Array
+    cost: Callable[[Array, Array], Array]
 
 
 def _problem(
@@ -60,32 +63,53 @@ def _problem(
     b: ArrayLike | None,
     epsilon: ArrayLike | None,
     relative_epsilon: ArrayLike,
+    cost_fn: Any,
+    balanced: bool,
 ) -> _Problem:
-    # Moving either set leaves a squared-distance plan as it is, so each gets its own centre.
     dtype = common_float(x, y, a, b, epsilon)
     (x, a), (y, b) = weighted_points(x, a, dtype), weighted_points(y, b, dtype)
     chex.assert_equal_shape([x, y], dims=1)
-    (x, x_mean), (y, y_mean) = centred(x, a), centred(y, b)
-    mean_cost = dot(a, jnp.sum(x * x, axis=1)) + dot(b, jnp.sum(y * y, axis=1))
-    mean_cost, mean_gap = jax.lax.stop_gradient(mean_cost), jnp.sum((x_mean - y_mean) ** 2)
+    cost, mean_gap = cost_fn.all_pairs if cost_fn else squared_distances, jnp.zeros((), dtype)
+    if cost_fn is None and balanced:
+        # Moving either set leaves such a plan as it is, so each gets its own centre.
+        (x, x_mean), (y, y_mean) = centred(x, a), centred(y, b)
+        mean_cost = dot(a, jnp.sum(x * x, axis=1)) + dot(b, jnp.sum(y * y, axis=1))
+        mean_gap = jnp.sum((x_mean - y_mean) ** 2)
+    else:
+        origin = 0 if cost_fn else jax.lax.stop_gradient(dot(b, y))
+        # Not every cost is defined at zero, so padding sits on a real point.
+        x, y = (jnp.where(w[:, None] > 0, z, z[w.argmax()]) - origin for z, w in ((x, a), (y, b)))
+        with jax.default_matmul_precision("highest"):
+            mean_cost = jnp.abs(a @ cost(x, y) @ b)
     if epsilon is None:
         epsilon = relative_epsilon * jnp.where(mean_cost > 0, mean_cost, 1.0)
     epsilon = jnp.asarray(epsilon, dtype)
     valid = (epsilon > 0) & jnp.isfinite(epsilon + mean_cost + mean_gap)
     a, b = jnp.maximum(a, _WEIGHT_FLOOR), jnp.maximum(b, _WEIGHT_FLOOR)
-    return _Problem(x, y, a, b, epsilon, mean_gap, mean_cost, valid)
+    return _Problem(x, y, a, b, epsilon, mean_gap, mean_cost, valid, cost)
 
 
-def _stopping_rule(tolerance: float, max_iterations: int) -> dict[str, Any]:
+def _scaled_cost(
+    p: _Problem, x: Array, a: Array, y: Array, b: Array, taus: tuple[float, float]
+) -> Array:
+    """A loose marginal would let padding take mass, unless it costs too much."""
+    padding = (taus[0] < 1) * (a[:, None] <= _WEIGHT_FLOOR) + (taus[1] < 1) * (b <= _WEIGHT_FLOOR)
+    with jax.default_matmul_precision("highest"):
+        return p.cost(x, y) / p.epsilon + _PADDING_COST * padding
+
+
+def _options(tolerance: float, max_iterations: int, tau_a: float, tau_b: float) -> dict[str, Any]:
     return {
+        "tau_a": tau_a,
+        "tau_b": tau_b,
         "threshold": tolerance,
         "max_iterations": max_iterations,
         "inner_iterations": min(_CHECK_EVERY, max_iterations),
     }
 
 
-@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS)
-@functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations"))
+@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS, tau_a=TAU, tau_b=TAU)
+@functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations", "tau_a", "tau_b"))
 def sinkhorn(
     x: ArrayLike,
     y: ArrayLike,
@@ -96,35 +120,48 @@ def sinkhorn(
     b: ArrayLike | None = None,
     tolerance: float = 1e-4,
     max_iterations: int = 2000,
+    cost_fn: Any = None,
+    tau_a: float = 1.0,
+    tau_b: float = 1.0,
 ) -> Transport:
-    """Returns the entropic plan for the squared distance (CMDA-OT Eq. 5).
+    """Returns the entropic plan (CMDA-OT Eq. 5).
 
     Args:
         x: [n, d] points.
         y: [m, d] points.
-        epsilon: The entropy weight, in units of squared distance.
-        relative_epsilon: Used without `epsilon`: a share of the mean cost between the centred sets.
+        epsilon: The entropy weight, in the units of the cost.
+        relative_epsilon: Used without `epsilon`: a share of the mean cost. With the default cost
+            and both marginals, that is between the centred sets.
         a: [n] weights of `x`, normalised here. A zero marks padding and gives a zero row.
         b: [m] weights of `y`.
         tolerance: The L1 marginal error at which to stop.
         max_iterations: When to give up and report `converged=False`.
+        cost_fn: An `ott.geometry.costs.CostFn`; by default the squared distance.
+        tau_a: Below 1, the rows' marginal is only drawn towards `a`: as in OTT, by a KL penalty of
+            weight epsilon * tau_a / (1 - tau_a).
+        tau_b: The same for the columns.
     """
     from ott.geometry.geometry import Geometry
     from ott.solvers import linear
 
-    p = _problem(x, y, a, b, epsilon, relative_epsilon)
-    geometry = Geometry(squared_distances(p.x, p.y) / p.epsilon, epsilon=1.0)
+    p = _problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, tau_a == tau_b == 1)
+    geometry = Geometry(_scaled_cost(p, p.x, p.a, p.y, p.b, (tau_a, tau_b)), epsilon=1.0)
     with jax.default_matmul_precision("highest"):
-        solution = linear.solve(geometry, p.a, p.b, **_stopping_rule(tolerance, max_iterations))
+        solution: Any = linear.solve(
+            geometry, p.a, p.b, **_options(tolerance, max_iterations, tau_a, tau_b)
+        )
     plan = jnp.where((p.a[:, None] > _WEIGHT_FLOOR) & (p.b > _WEIGHT_FLOOR), solution.matrix, 0.0)
-    error = marginal_error(plan, p.a, p.b)
+    potentials = zip((p.a, p.b), (solution.f, solution.g), (tau_a, tau_b), strict=True)
+    error = marginal_error(
+        plan, *(w * jnp.exp(f * (1 - 1 / tau)) if tau < 1 else w for w, f, tau in potentials)
+    )
     # OTT watches one marginal; rounding can spoil the other at a tiny epsilon.
     converged = jnp.asarray(solution.converged) & (error < 2 * tolerance) & p.valid
     return Transport(plan, converged, error, jnp.asarray(solution.n_iters))
 
 
-@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS)
-@functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations"))
+@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS, tau_a=TAU, tau_b=TAU)
+@functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations", "tau_a", "tau_b"))
 def sinkhorn_divergence(
     x: ArrayLike,
     y: ArrayLike,
@@ -135,6 +172,9 @@ def sinkhorn_divergence(
     b: ArrayLike | None = None,
     tolerance: float = 1e-3,
     max_iterations: int = 2000,
+    cost_fn: Any = None,
+    tau_a: float = 1.0,
+    tau_b: float = 1.0,
 ) -> Divergence:
     """Returns OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2. The arguments are those of `sinkhorn`.
 
@@ -143,16 +183,17 @@ def sinkhorn_divergence(
     from ott.geometry.geometry import Geometry
     from ott.tools import sinkhorn_divergence as ott_divergence
 
-    p = _problem(x, y, a, b, epsilon, relative_epsilon)
-    pairs = [(p.x, p.y), (p.x, p.x), (p.y, p.y)]
+    p = _problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, tau_a == tau_b == 1)
+    x_own, y_own = (p.x, p.a), (p.y, p.b)
+    pairs = [(*x_own, *y_own), (*x_own, *x_own), (*y_own, *y_own)]
     with jax.default_matmul_precision("highest"):
         value, solution = ott_divergence.sinkhorn_divergence(
             Geometry,
-            cost_matrix=[squared_distances(*pair) / p.epsilon for pair in pairs],
+            cost_matrix=[_scaled_cost(p, *pair, (tau_a, tau_b)) for pair in pairs],
             epsilon=1.0,
             a=p.a,
             b=p.b,
-            solve_kwargs=_stopping_rule(tolerance, max_iterations),
+            solve_kwargs=_options(tolerance, max_iterations, tau_a, tau_b),
         )
     value = jnp.where(p.mean_cost > 0, p.epsilon * jnp.maximum(value, 0), 0) + p.mean_gap
     rounding = 4 * jnp.finfo(value.dtype).eps * p.epsilon

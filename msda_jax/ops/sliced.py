@@ -1,6 +1,7 @@
 """The sliced Wasserstein distance."""
 
 import functools
+from collections.abc import Callable
 
 import chex
 import jax
@@ -9,13 +10,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.ops.guards import WEIGHTS, refusing
+from msda_jax.ops.guards import WEIGHTS, refusing, require
 from msda_jax.ops.measures import centred, common_float, dot, weighted_points
 from msda_jax.ops.sorting import sort_rows
 
 
 @refusing(a=WEIGHTS, b=WEIGHTS)
-@functools.partial(jax.jit, static_argnames="num_projections")
+@functools.partial(jax.jit, static_argnames=("num_projections", "p"))
 def sliced_wasserstein(
     key: Array,
     x: ArrayLike,
@@ -25,8 +26,9 @@ def sliced_wasserstein(
     a: ArrayLike | None = None,
     b: ArrayLike | None = None,
     projections: ArrayLike | None = None,
+    p: float = 2,
 ) -> Array:
-    """Returns the squared sliced 2-Wasserstein distance (SMUDA Eq. 2).
+    """Returns the sliced p-Wasserstein distance to the power p (SMUDA Eq. 2).
 
     Args:
         key: Draws the directions.
@@ -35,8 +37,14 @@ def sliced_wasserstein(
         num_projections: How many random directions to average over.
         a: [n] weights of `x`, normalised here. A zero marks padding.
         b: [m] weights of `y`.
-        projections: [p, d] unit directions, to use in place of random ones.
+        projections: [k, d] unit directions, to use in place of random ones.
+        p: The cost's power, at least 1.
     """
+    require("p", p, (lambda v: 1 <= v < np.inf, "a number of at least 1"))
+
+    def cost(gap: Array) -> Array:
+        return gap**2 if p == 2 else jnp.abs(gap) ** p
+
     uniform = a is None and b is None
     dtype = common_float(x, y, a, b, projections)
     (x, a), (y, b) = weighted_points(x, a, dtype), weighted_points(y, b, dtype)
@@ -53,11 +61,13 @@ def sliced_wasserstein(
     x_sorted, x_order = sort_rows(dot(directions, (x - origin).T))
     y_sorted, y_order = sort_rows(dot(directions, (y - origin).T))
     if not uniform:
-        return jax.vmap(_weighted_cost)(x_sorted, a[x_order], y_sorted, b[y_order]).mean()
+        return jax.vmap(functools.partial(_weighted_cost, cost))(
+            x_sorted, a[x_order], y_sorted, b[y_order]
+        ).mean()
     if len(x) == len(y):
-        return jnp.mean((x_sorted - y_sorted) ** 2)
+        return jnp.mean(cost(x_sorted - y_sorted))
     i, j, mass = _uniform_coupling(len(x), len(y))
-    return jnp.sum(mass.astype(dtype) * (x_sorted[:, i] - y_sorted[:, j]) ** 2, axis=1).mean()
+    return jnp.sum(mass.astype(dtype) * cost(x_sorted[:, i] - y_sorted[:, j]), axis=1).mean()
 
 
 def _uniform_coupling(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -66,8 +76,8 @@ def _uniform_coupling(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return edges[:-1] // m, edges[:-1] // n, np.diff(edges) / (n * m)
 
 
-def _weighted_cost(x: Array, a: Array, y: Array, b: Array) -> Array:
-    """Integrates the squared gap between the quantile functions of two sorted samples."""
+def _weighted_cost(cost: Callable[[Array], Array], x: Array, a: Array, y: Array, b: Array) -> Array:
+    """Integrates the cost of the gap between the quantile functions of two sorted samples."""
     x_levels, y_levels = jnp.cumsum(a), jnp.cumsum(b)
     x_levels, y_levels = x_levels / x_levels[-1], y_levels / y_levels[-1]
     levels = jnp.sort(jnp.concatenate([x_levels, y_levels]))
@@ -79,4 +89,4 @@ def _weighted_cost(x: Array, a: Array, y: Array, b: Array) -> Array:
         return values[last_real[jnp.minimum(jnp.searchsorted(own_levels, levels), len(values) - 1)]]
 
     gap = quantiles(x, a, x_levels) - quantiles(y, b, y_levels)
-    return jnp.sum(jnp.diff(levels, prepend=0.0) * gap**2)
+    return jnp.sum(jnp.diff(levels, prepend=0.0) * cost(gap))

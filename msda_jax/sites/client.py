@@ -19,12 +19,11 @@ from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import Supervised
 from msda_jax.model.scaling import Scaler
 from msda_jax.nn.network import Network, initial_variables, lane_bytes
-from msda_jax.ops.hierarchical import match_groups
+from msda_jax.ops.hierarchical import group_rows, match_groups
 from msda_jax.sites.training import training_labels
-from msda_jax.sites.transport import Move, Moved, transport
+from msda_jax.sites.transport import Move, Moved, by_mass, transport
 
-_GROUP_ROWS = 32
-_PROBE_ROUNDS = 2  # A probe trains for as long as this many rounds.
+PROBE_ROUNDS = 2  # A probe trains for as long as this many rounds.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,7 +89,13 @@ def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
             clusters = _groups(
                 message.rows, np.asarray(message.clusters), count, message.scaler.identity()
             )
-            chosen, distance, converged = jax.device_get(match_groups(*own, *clusters))
+            marks = np.asarray(message.clusters)
+            sizes = (np.bincount(own, minlength=count) for own in (task.labels, marks[marks >= 0]))
+            import os
+
+            if os.environ.get("EVEN"):
+                sizes = ()
+            chosen, distance, converged = jax.device_get(match_groups(*own, *clusters, *sizes))
             yield (
                 index,
                 {"classes": chosen, "distance": float(distance), "converged": bool(converged)},
@@ -117,7 +122,7 @@ def guess(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
 def _groups(
     x: np.ndarray, labels: np.ndarray, count: int, scaler: Scaler
 ) -> tuple[np.ndarray, np.ndarray]:
-    size = int(np.clip(2048 // count, 8, _GROUP_ROWS))
+    size = group_rows(count)
     groups, mask = np.zeros((count, size, x.shape[1]), np.float32), np.zeros((count, size), bool)
     for label in np.unique(labels[labels >= 0]):
         rows = np.flatnonzero(labels == label)
@@ -150,7 +155,7 @@ def _transported(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, 
         moved = iter(transport(list(itertools.chain(*grids)), workspace))
         options: list[list[Moved | None]] = [[None, *(next(moved) for _ in g)] for g in grids]
         jobs = [
-            client_job(task, option and option.x, task.message.start, "probe")
+            client_job(task, option and option[:2], task.message.start, "probe")
             for task, own in zip(wanted, options, strict=True)
             for option in own
         ]
@@ -161,7 +166,7 @@ def _transported(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, 
                 "models": [next(models)["variables"] for _ in range(1 + len(own))],
                 "grid": [{"epsilon": m.epsilon, "eta": m.eta, **done.solver} for m, done in pairs],
             }
-            yield i, {"rows": [None, *(done.x for _, done in pairs)], "reply": reply}
+            yield i, {"rows": [None, *(done[:2] for _, done in pairs)], "reply": reply}
 
     return workspace.run(slots, compute)
 
@@ -208,19 +213,24 @@ def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict
     ]
 
 
-def client_job(task: Task, moved: np.ndarray | None, start: Variables, turn: int | str) -> Job:
+def client_job(
+    task: Task, moved: Sequence[np.ndarray] | None, start: Variables, turn: int | str
+) -> Job:
     """Builds a round's training, or the probe's, on the transported rows or else the originals."""
     source, message, _ = task
     settings, architecture = message.config.client, message.architecture
     key = key_for(message.seed, source.name, "client", turn)
     gradient_only = turn != "probe" and message.config.federation.algorithm == "fedsgd"
-    steps = settings.steps * _PROBE_ROUNDS if turn == "probe" else settings.steps
+    steps = settings.steps * PROBE_ROUNDS if turn == "probe" else settings.steps
     steps, batch = (1, 8 * settings.batch) if gradient_only else (steps, settings.batch)
 
     def data() -> dict[str, Any]:
         # Rows beyond those that the steps can draw need not reach the device.
-        rows = shuffled(key, len(source.x))[: steps * batch]
-        x = message.scaler(source.x, rows) if moved is None else moved[rows]
+        rows = shuffled(key, len(source.x))
+        rows = (rows if moved is None else rows[by_mass(moved[1][rows], len(rows))])[
+            : steps * batch
+        ]
+        x = message.scaler(source.x, rows) if moved is None else moved[0][rows]
         return {"x": x, "y": task.labels[rows], "known": np.isin(message.classes, source.classes)}
 
     numbers = {name: settings[name] for name in Supervised.SETTINGS}

@@ -34,6 +34,11 @@ class FineTune(Recipe):
     """Trains on one scan's worth of `pixels` and `y`. Batch norm keeps its ImageNet statistics."""
 
     module: nn.Module
+    matmul: str = "float32"
+
+    @property
+    def precision(self) -> str:
+        return self.matmul
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
@@ -76,6 +81,9 @@ def fine_tuned(
 
     def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
         jobs = [_job(sources[i], backbone, settings, seed, slots[i]) for i in missing]
+        jobs = [
+            dataclasses.replace(j, recipe=FineTune(backbone.module, workspace.matmul)) for j in jobs
+        ]
         for index, trained in train(jobs, workspace, "Fine-tuning"):
             yield index, trained.params["backbone"]
 

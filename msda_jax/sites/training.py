@@ -195,14 +195,17 @@ def distance_to_gmm(z: np.ndarray, gmm: GMM) -> float:
 
     It is so small a job that NumPy has finished before XLA would have compiled it.
     """
-    rng, width = np.random.default_rng(0), z.shape[1]
+    noise, directions, rows = _draws(*z.shape)
     edges = np.round(np.cumsum(gmm.prior) / np.sum(gmm.prior) * _DISTANCE_ROWS).astype(int)
-    noise = np.split(rng.standard_normal((_DISTANCE_ROWS, width), np.float32), edges[:-1])
-    samples = np.vstack(
-        [m + own @ c.T for m, c, own in zip(gmm.mean, gmm.chol, noise, strict=True)]
-    )
-    directions = rng.standard_normal((200, width), np.float32)
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    rows = np.resize(sample_rows(len(z), _DISTANCE_ROWS), _DISTANCE_ROWS)
+    parts = zip(gmm.mean, gmm.chol, np.split(noise, edges[:-1]), strict=True)
+    samples = np.vstack([m + own @ c.T for m, c, own in parts])
     ours, theirs = (np.sort(directions @ points.T) for points in (z[rows], samples))
     return float(np.sqrt(np.mean((ours - theirs) ** 2)))
+
+
+@functools.lru_cache(maxsize=16)
+def _draws(count: int, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    noise, directions = (rng.standard_normal((n, width), np.float32) for n in (_DISTANCE_ROWS, 200))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return noise, directions, np.resize(sample_rows(count, _DISTANCE_ROWS), _DISTANCE_ROWS)

@@ -43,9 +43,10 @@ class Move:
 
 
 class Moved(NamedTuple):
-    """The transported rows, and the solver's account of its worst block."""
+    """The transported rows, the mass of each, and the solver's account of its worst block."""
 
     x: np.ndarray
+    mass: np.ndarray
     solver: dict[str, Any]
 
 
@@ -89,9 +90,17 @@ def transport_block(
         b=b,
         penalty=penalty,
         max_iterations=settings["max_iterations"],
+        tau_a=1 / (1 + settings["slack"] * settings["epsilon"] * unit / (mean_cost + 1e-30)),
     )
-    report = solved._asdict()
+    report = solved._asdict() | {"mass": solved.plan.sum(axis=1)}
     return report | {"x": barycentric_map(report.pop("plan"), target)}
+
+
+def by_mass(mass: Any, count: Any) -> Any:
+    """Returns rows whose first `count` hold each row in proportion to its mass."""
+    xp = mass.__array_namespace__()
+    levels = (xp.arange(len(mass)) % count + 0.5) / count * mass.sum()
+    return xp.minimum(xp.searchsorted(mass.cumsum(), levels), count - 1)
 
 
 def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
@@ -104,6 +113,7 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
     # Robustly scaled values are small, so half precision holds them and halves the memory.
     dtypes = [np.float16 if m.scaler.kind == "robust" else np.float32 for m in moves]
     moved = [np.empty(m.source.x.shape, dtype) for m, dtype in zip(moves, dtypes, strict=True)]
+    masses = [np.empty(len(m.source.x)) for m in moves]
     reports: list[list[dict[str, Any]]] = [[] for _ in moves]
 
     def shape(block: _Block) -> tuple[Any, ...]:
@@ -120,7 +130,12 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
 
     def numbers(lane: int) -> dict[str, float]:
         m = moves[blocks[lane].move]
-        return {"epsilon": m.epsilon, "eta": m.eta, "max_iterations": m.settings.max_iterations}
+        return {
+            "epsilon": m.epsilon,
+            "eta": m.eta,
+            "max_iterations": m.settings.max_iterations,
+            "slack": m.settings.slack,
+        }
 
     def solved(program: Any, padded: dict[str, int], chunk: devices.Chunk) -> list[Any]:
         return chunk.unstack(program(chunk.stack(arrays, padded), chunk.stack(numbers)))
@@ -135,9 +150,10 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
             for lane, result in devices.within_memory(chunks, run):
                 move, rows, _ = blocks[lane]
                 moved[move][rows] = result.pop("x")[: len(rows)]
+                masses[move][rows] = result.pop("mass")[: len(rows)] * len(rows)
                 reports[move].append(result)
                 bar.update()
-    return [Moved(x, _worst(own)) for x, own in zip(moved, reports, strict=True)]
+    return list(map(Moved, moved, masses, map(_worst, reports)))
 
 
 def _worst(reports: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -33,7 +33,6 @@ def run(tmp_path, monkeypatch):
     [
         ("paper_tables", "toy", "mean"),
         ("ablations", "terms", "toy"),
-        ("swd_vs_sinkhorn", "best", "accuracy"),
         ("auto_study", "outcomes", "auto"),
     ],
 )

@@ -118,6 +118,13 @@ def build_parser() -> Parser:
     _reading(p)
     _hosts(p)
 
+    p = command("compare", "run SWD against Sinkhorn, with each domain as the target in turn")
+    p.add_argument("--source", required=True, action="extend", nargs="+", metavar="PATH")
+    p.add_argument("--seeds", default=["0-2"], nargs="+", metavar="N", help="default: 0-2")
+    p.add_argument("--out", required=True, metavar="DIR", help="a new folder, or one to resume")
+    _settings(p, seed=False)
+    _reading(p, labelled=False)
+
     p = command(
         "benchmark", "score our methods beside simple peers, with each domain as the target"
     )

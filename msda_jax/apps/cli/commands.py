@@ -201,6 +201,23 @@ def sweep(args: Namespace) -> None:
         print(text.sweep_summary(table, list(grid), args.out))
 
 
+def compare(args: Namespace) -> None:
+    from msda_jax.api import comparison
+    from msda_jax.storage.report.comparison import difference_line, summary_table
+
+    found = comparison.compare(
+        args.source,
+        seeds=seeds_of(args.seeds),
+        config=config_of(args),
+        out=args.out,
+        options=options_of(args),
+        progress=True,
+        overwrite=args.overwrite,
+    )
+    print("\n".join([*text.table(summary_table(found.summary)), difference_line(found.difference)]))
+    print(f"Report: {os.path.join(args.out, 'report.html')}")
+
+
 def benchmark(args: Namespace) -> None:
     from msda_jax.api.benchmark import Schedule, run_benchmark
 

@@ -121,12 +121,31 @@ def batch_lines(found: Predictions) -> list[str]:
 
 def sweep_summary(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], out: str | Path) -> str:
     score, style = ("rmse", ".4g") if "rmse" in rows[0] else ("accuracy", ".1%")
-    cells = [["method", *keys, "runs", score, "unadapted"]]
+    metric = rows[0]["metric"]
+    cells = [
+        [
+            "method",
+            *keys,
+            "runs",
+            score,
+            "unadapted",
+            *[metric] * (metric != score),
+            "spread",
+            "seconds",
+            "converged",
+        ]
+    ]
     settings = [tuple(str(row[key]) for key in ("method", *keys)) for row in rows]
     for same in group(settings):
-        scores = [[rows[i][key] for i in same] for key in (score, f"unadapted_{score}")]
+        names = (score, f"unadapted_{score}", *["score"] * (metric != score), "spread")
+        scores = [[rows[i][key] for i in same] for key in names]
         means = ["-" if None in values else format(np.mean(values), style) for values in scores]
-        cells.append([*settings[same[0]], str(len(same)), *means])
+        seconds, converged = (
+            np.mean([rows[i][key] for i in same]) for key in ("seconds", "converged")
+        )
+        cells.append(
+            [*settings[same[0]], str(len(same)), *means, f"{seconds:.2g}", f"{converged:.0%}"]
+        )
     host = f", on {socket.gethostname()}" * (host_count() > 1)
     return "\n".join([*table(cells), f"Every run: {os.path.join(out, 'sweep.csv')}{host}"])
 
@@ -186,8 +205,8 @@ def _describe_run(path: Path) -> str:
             state = run_summary(json.loads(results.read_bytes()), path)
         except (ValueError, KeyError) as error:
             raise InputError(f"{results}: damaged. Run the command again to rewrite it.") from error
-    elif (path / "sweep.csv").exists():
-        state = f"A sweep: {path / 'sweep.csv'}"
+    elif tables := [*path.glob("sweep.csv"), *path.glob("compare.csv")]:
+        state = f"A sweep: {tables[0]}"
     else:
         state = "Unfinished. Run the same command again to resume."
     if (model := path / MODEL).exists():

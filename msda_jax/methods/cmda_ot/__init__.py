@@ -10,6 +10,7 @@
 """
 
 from msda_jax.core.problem import TASKS
+from msda_jax.core.settings import SOURCE_FREE
 from msda_jax.methods.cmda_ot.federation import federate
 from msda_jax.methods.protocol import Method
 
@@ -20,4 +21,5 @@ METHOD = Method(
     needs_one_space=True,
     uses=("validation", "encoder"),
     tasks=TASKS,
+    ignores=(*SOURCE_FREE, "adapt", "decision"),
 )

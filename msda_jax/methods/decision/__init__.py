@@ -3,7 +3,8 @@
 `objective` has its loss, and `adaptation` trains all the source models and their weights on it.
 """
 
+from msda_jax.core.settings import FEDERATED
 from msda_jax.methods.decision.adaptation import run
 from msda_jax.methods.protocol import Method
 
-METHOD = Method("decision", run, uses=("encoder",))
+METHOD = Method("decision", run, uses=("encoder",), ignores=FEDERATED)

@@ -14,6 +14,7 @@ The parts in `sites` are those that DECISION and source-only also start from.
 from collections.abc import Sequence
 
 from msda_jax.core.problem import TASKS, Problem
+from msda_jax.core.settings import FEDERATED
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.smuda.adaptation import adapt_sites, adapted_outcome
@@ -29,4 +30,6 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
     )
 
 
-METHOD = Method("smuda", run, uses=("encoder", "discrepancy"), tasks=TASKS)
+METHOD = Method(
+    "smuda", run, uses=("encoder", "discrepancy"), tasks=TASKS, ignores=(*FEDERATED, "decision")
+)

@@ -35,11 +35,6 @@ from msda_jax.nn.network import Network, lane_bytes
 from msda_jax.ops.gmm import sample_each_class
 from msda_jax.sites.site import Site
 
-_SETTINGS = (
-    *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "source_loss"),
-    *EXTRA_TERMS,
-)
-
 
 class Adapted(NamedTuple):
     member: Member
@@ -179,7 +174,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         key=key,
         params=encoder,
         carry={"centroids": np.zeros((classes, width))},
-        settings={name: settings[name] for name in _SETTINGS},
+        settings={name: settings[name] for name in SourceFree.SETTINGS},
         data=data,
         rows={"x": len(x), "anchor": len(x)} | shared_rows,
         row_bytes=4 * architecture.features * (1 if source is None else 2),

@@ -30,6 +30,11 @@ class SourceFree(Recipe):
             has no entropy, and the distance alone lets rows drift along the label.
     """
 
+    SETTINGS = (
+        *("learning_rate", "discrepancy_weight", "sinkhorn_epsilon", "entropy", "source_loss"),
+        *EXTRA_TERMS,
+    )
+
     network: Network
     batch: int
     discrepancy: Sliced | Sinkhorn | UsersOwn

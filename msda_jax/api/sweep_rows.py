@@ -1,0 +1,83 @@
+"""One line of a sweep's table. It needs no calibration, sets or report, so none is made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from msda_jax.api.model import Model, checked_outputs
+from msda_jax.api.results import verdict_of
+from msda_jax.api.scores import known_labels, rival_scores
+from msda_jax.api.setups import Setup
+from msda_jax.core.config import flatten
+from msda_jax.core.labels import MISSING
+from msda_jax.core.notices import UNCONVERGED, as_notice
+from msda_jax.diagnostics.calibration import best_temperature
+from msda_jax.diagnostics.metrics import class_weights, measure, metric_for
+from msda_jax.methods.protocol import Outcome
+from msda_jax.model.decision import Decision
+from msda_jax.model.parts import followed
+
+Row = dict[str, Any]
+
+
+def settings_row(method: str, target: str, setup: Setup, keys: Sequence[str]) -> Row:
+    problem, settings = setup.problem, dict(flatten(setup.problem.config.to_dict()))
+    return {
+        "method": method,
+        **{key: settings[key] for key in keys},
+        "seed": problem.seed,
+        "target": target or problem.target.name,
+    }
+
+
+def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
+    problem, rows, metric = (
+        setup.problem,
+        setup.rows,
+        metric_for(setup.problem.task, setup.problem.config.auto.metric),
+    )
+    p = checked_outputs(outcome.model, rows)
+    if problem.classes and outcome.rehearsal:
+        p = best_temperature(outcome.rehearsal.scored())(p)
+    model = Model(followed(outcome.model), setup.reading)
+    found = model.decided(rows, p, Decision(weights=class_weights(metric, p)))
+    labels = np.full(len(p), MISSING, object) if rows.domain.y is None else rows.domain.y.copy()
+    labels[[] if setup.seen is None else setup.seen] = MISSING
+    (known, truth), scores = known_labels(found, labels), {}
+    if len(known):
+        values = found.probabilities if found.classes else found.labels[:, None]
+        decided = (
+            np.array(found.classes, object) == found.labels[:, None] if found.classes else values
+        )
+        scores = rival_scores(found, labels, rows.target, outcome, problem.config.auto.metric)
+        scores["accuracy" if found.classes else "rmse"] = measure(
+            "accuracy" if found.classes else "rmse", decided[known], truth
+        )
+        scores["score"] = measure(metric, (values if metric == "auc" else decided)[known], truth)
+    verdict, notices = (
+        verdict_of(problem, outcome),
+        list(map(as_notice, [*setup.notices, *outcome.warnings])),
+    )
+    return {
+        "accuracy": scores.get("accuracy"),
+        "unadapted_accuracy": scores.get("unadapted_accuracy"),
+        "mean_confidence": float(found.confidence.mean()) if problem.classes else None,
+        "verdict": verdict.outcome,
+        "weights": {name: float(weight) for name, weight in outcome.weights.items()},
+        "source_accuracy": scores.get("source_accuracy", {}),
+        "candidates": outcome.details.get("candidates", {}),
+        "candidate_accuracy": scores.get("candidate_accuracy", {}),
+        "evidence": dict(verdict.evidence),
+        "warnings": list(dict.fromkeys(map(str, [*setup.prepared.notices, *notices]))),
+        **(
+            {}
+            if problem.classes
+            else {name: scores.get(name) for name in ("rmse", "unadapted_rmse")}
+        ),
+        "metric": metric,
+        "score": scores.get("score"),
+        "spread": None,
+        "seconds": seconds,
+        "converged": not any(notice.cause in UNCONVERGED for notice in notices),
+    }

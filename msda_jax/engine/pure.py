@@ -1,0 +1,149 @@
+"""What a whole adaptation needs to stay on the device: padded rows, scaling and training."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from msda_jax.core.arrays import Tree, pad_rows
+from msda_jax.core.config import ConfigLike, flatten, load_config
+from msda_jax.core.errors import InputError
+from msda_jax.core.settings import SETTINGS
+from msda_jax.engine.loop import Recipe, one_step
+from msda_jax.nn.steps import Metrics
+
+
+class Sources(NamedTuple):
+    """[S, n, ...] rows, [S, n] class indices, and an [S, n] `mask` that is False on padding."""
+
+    x: Any
+    y: Any
+    mask: Any
+
+
+class Fit(NamedTuple):
+    """A whole adaptation's result.
+
+    Attributes:
+        probabilities: [m, C] for the target's rows. They are NaN if any real input was not finite.
+        weights: [S] each source's share.
+        params: The fitted `scaler` and network `variables`; for SMUDA, of each source.
+        converged: Whether every solver met its tolerance.
+    """
+
+    probabilities: Array
+    weights: Array
+    params: Tree
+    converged: Array
+
+
+def stack_sources(sources: Sequence[tuple[ArrayLike, ArrayLike]]) -> Sources:
+    """Pads pairs of rows and class indices to one length, and stacks them."""
+    pairs = [(np.asarray(x, np.float32), np.asarray(y)) for x, y in sources]
+    if not pairs or any(
+        x.shape[1:] != pairs[0][0].shape[1:] or y.shape != x.shape[:1] or not len(x)
+        for x, y in pairs
+    ):
+        raise InputError("Each source needs rows of one shape, and a label for each row.")
+    if any(y.dtype.kind not in "iub" or y.min() < 0 or not np.isfinite(x).all() for x, y in pairs):
+        raise InputError("Rows must be finite numbers, and labels must be class indices from 0.")
+    rows = max(len(x) for x, _ in pairs)
+    parts = [(x, y.astype(np.int32), np.ones(len(y), bool)) for x, y in pairs]
+    return Sources(
+        *(np.stack([pad_rows(a, rows) for a in own]) for own in zip(*parts, strict=True))
+    )
+
+
+def traced_config(config: ConfigLike, fixed: Mapping[str, Sequence[Any]]) -> Any:
+    """Returns the settings by section, with any arrays among them left as they are.
+
+    `fixed` has the values that some keys are limited to on the device.
+    """
+    given = dict(flatten(config)) if isinstance(config, Mapping) else {}
+    arrays = {key: value for key, value in given.items() if isinstance(value, jax.Array)}
+    known = {
+        k: SETTINGS[k].default if k in arrays and k in SETTINGS else v for k, v in given.items()
+    }
+    values = dict(flatten(load_config(known or config).to_dict()))
+    for key, value in arrays.items():
+        if not isinstance(np.ravel(values[key]).tolist()[0] if np.size(values[key]) else 0, float):
+            raise InputError(f"{key} sets a size or a choice, so it cannot be traced.")
+        values[key] = (value,) if isinstance(values[key], tuple) else value
+    for key, allowed in fixed.items():
+        if key in arrays or values[key] not in allowed:
+            raise InputError(f"On the device, {key} must be {' or '.join(map(str, allowed))}.")
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        sections.setdefault(key.rpartition(".")[0], {})[key.rpartition(".")[2]] = value
+    return SimpleNamespace(
+        **sections.pop(""), **{k: SimpleNamespace(**v) for k, v in sections.items()}
+    )
+
+
+def flat_inputs(
+    sources: Sources, x: ArrayLike, mask: ArrayLike | None, classes: int
+) -> tuple[Sources, Array, Array, Array]:
+    """Returns flat rows, the target's mask, and whether all that is not padding is valid."""
+    own, x = Sources(*map(jnp.asarray, sources)), jnp.asarray(x, jnp.float32)
+    mask = jnp.ones(len(x), bool) if mask is None else jnp.asarray(mask, bool)
+    chex.assert_equal_shape_prefix(list(own), 2)
+    chex.assert_shape(x, (len(mask), *own.x.shape[2:]))
+    own, x = own._replace(x=own.x.reshape(*own.y.shape, -1).astype(x.dtype)), x.reshape(len(x), -1)
+    sound = jnp.isfinite(own.x).all(axis=2) & (own.y >= 0) & (own.y < classes)
+    valid = jnp.all(sound | ~own.mask) & jnp.all(jnp.isfinite(x).all(axis=1) | ~mask)
+    return own, x, mask, valid & own.mask.any(axis=1).all() & mask.any()
+
+
+def real_first(key: Array, mask: Array) -> Array:
+    """Returns the real rows in a random order, and then the same again in place of padding."""
+    order = jnp.argsort(jnp.where(mask, jax.random.uniform(key, mask.shape), 2))
+    return order[jnp.arange(len(mask)) % jnp.maximum(mask.sum(), 1)]
+
+
+def fit_scaling(x: Array, mask: Array, kind: str) -> dict[str, Array]:
+    """Is `fit_scaler` for padded rows, without its gate."""
+    real = mask[:, None]
+    x, zeros = jnp.where(real, x, 0), jnp.zeros(x.shape[1])
+    if kind == "none":
+        return {
+            "centre": x.mean(axis=0, where=real),
+            "factor": zeros + 1,
+            "offset": zeros,
+            "gain": jnp.ones(()),
+        }
+    ordered, count = jnp.sort(jnp.where(real, x, jnp.inf), axis=0), mask.sum()
+    centre = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2
+    spread = (x - centre).std(axis=0, where=real)
+    factor = jnp.where(spread > 0, 1 / spread, 0)
+    z = scaled({"centre": centre, "factor": factor, "offset": zeros, "gain": jnp.ones(())}, x, kind)
+    size = jnp.sqrt(z.var(axis=0, where=real).mean())
+    return {
+        "centre": centre,
+        "factor": factor,
+        "offset": z.mean(axis=0, where=real),
+        "gain": jnp.where(size > 0, 1 / size, 1),
+    }
+
+
+def scaled(scaler: Mapping[str, Array], x: Array, kind: str) -> Array:
+    z = (x - scaler["centre"]) * scaler["factor"]
+    return ((jnp.arcsinh(z) if kind == "robust" else z) - scaler["offset"]) * scaler["gain"]
+
+
+def trained(
+    recipe: Recipe, params: Tree, carry: Tree, data: Tree, steps: int
+) -> tuple[Tree, Tree, Metrics]:
+    """Runs a lane's steps in one scan. Returns its parameters, its carry and each step's terms."""
+    moments = jax.tree.leaves(recipe.optimizer(data["settings"], 0.0).init(params))
+    state = {"params": params, "carry": carry, "moments": moments}
+    state, terms = jax.lax.scan(
+        functools.partial(one_step, recipe, data, steps), state, jnp.arange(steps)
+    )
+    return state["params"], state["carry"], terms
