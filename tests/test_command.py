@@ -71,7 +71,7 @@ def test_a_bad_cell_is_named_before_any_training(msda, tmp_path, cell):
     [
         (["--set", "adapt.stpes=3"], "adapt.steps"),
         (["--config", "fast"], "neither a config file nor a preset"),
-        (["--target", "absent.csv"], "absent.csv: no such file"),
+        (["--source", "absent.csv"], "absent.csv: no such file"),
         (["--label-column", "kind"], "no label column 'kind'"),
         (["--id-column", "name"], "no column 'name'"),
         (["--drop-column", "zz"], "no column 'zz'"),

@@ -79,4 +79,7 @@ def test_transform_removes_a_change_of_unit(msda, tmp_path):
         harmonised(lambda f: f.assign(age=f.age * 2.2)).age, plain.age, atol=1e-4
     )
     assert harmonised(lambda f: f.assign(age=f.age * 2.2), "--scaling", "shared").age.mean() > 2
-    assert "overwrite" in msda("transform", *tables(tmp_path, lambda f: f), "--out", tmp_path)[2]
+    assert (
+        "never overwritten"
+        in msda("transform", *tables(tmp_path, lambda f: f), "--out", tmp_path)[2]
+    )

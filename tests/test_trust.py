@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import msda_jax
 from msda_jax.core.problem import Given, Target
-from msda_jax.diagnostics.calibration import fit_calibration
+from msda_jax.diagnostics.calibration import Aim, fit_calibration
 from msda_jax.diagnostics.few_labels import fit_correction
 from msda_jax.diagnostics.rehearsal import Fold, Rehearsal
 from msda_jax.model.parts import applied
@@ -68,7 +68,7 @@ def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
     target, widths = Target("t", rng.normal(size=(4000, 2))), []
     for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):
         p, y = calibrated(gap)
-        found = fit_calibration(target, p, rehearsal, None, 0.9, 0)
+        found = fit_calibration(target, p, rehearsal, None, Aim(), 0)
         p = applied(found.parts, p, target)
         assert found.decision.sets(p)[range(4000), y].mean() == pytest.approx(covered, abs=0.03)
         estimate = found.estimator(p)
@@ -168,6 +168,7 @@ def test_labels_mend_the_model_however_the_sheet_was_saved(sheet, msda, tmp_path
         "p_dog",
         "p_owl",
         "set",
+        "row",
     ]
     assert results["accuracy"] > 0.7
     assert results["scores"]["labelled_rows"] == 90 - 18

@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.api.extractors import Entry, choose_extractors
+from msda_jax.api.intake import take_in_sources
 from msda_jax.api.tasks import (
     as_source,
     choose_task,
@@ -87,6 +88,8 @@ def prepare(
     Sources that are `leaving` their site lose their rare values before anything is filled.
     """
     _check_entries(entries, targets, options)
+    entries, intake, taken = take_in_sources(entries, options)
+    targets = [] if intake else targets
     extractors = choose_extractors(entries, targets, options, config, seed, workspace)
     given = {
         name: _embedded(entry, extractors[name], workspace) if isinstance(entry, Images) else entry
@@ -98,7 +101,8 @@ def prepare(
     unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
     task, notices = choose_task(task, list(tables.values()), bundles)
     for name, domain in tables.items() if task == REGRESSION else ():
-        tables[name] = without_label_codes(domain, notices)
+        tables[name] = without_label_codes(domain, notices, leaving * config.gmm.min_rows)
+    notices += taken
     notices += [note for domain in tables.values() for note in domain.notes]
     notices += [Cause.UNLABELLED_ROWS(source=name, count=n) for name, n in unlabelled.items()]
     spelling = None
@@ -125,7 +129,11 @@ def prepare(
         sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
     wanted = {name: schemas[name] if apart else schema for name in tables}
     rows = {name: encoded(domain, wanted[name], schemas[name]) for name, domain in tables.items()}
-    reach = np.inf if extractors else _reach(list(rows.values()), release, leaving)
+    reach = (
+        np.inf
+        if extractors or (intake and intake.raster)
+        else _reach(list(rows.values()), release, leaving)
+    )
     for name, domain in tables.items():
         x, own = rows.pop(name), _own_slots(domain, schemas[name], wanted[name])
         x = without_rare_levels(wanted[name], x, release) if leaving else x
@@ -147,6 +155,7 @@ def prepare(
         )
     ordered = tuple(sources[name] for name in given)
     typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)
+    schema = dataclasses.replace(schema, intake=intake)
     reading = Reading(schema, extractors, options, typical=typical, reach=reach)
     return Prepared(ordered, reading, notices, filled, unlabelled)
 

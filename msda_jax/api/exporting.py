@@ -6,6 +6,7 @@ from typing import Any
 
 from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
+from msda_jax.api.setups import encoder_for
 from msda_jax.api.workspaces import open_workspace
 from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, Schema, full_name
 from msda_jax.core.config import ConfigLike, load_config, whole_number
@@ -78,6 +79,7 @@ def export(
         rows = guard_small_classes(rows, origin, settings.gmm.min_rows, small)
         # All in one file must rest on the same rows, or their difference would show one.
         rows = released_by_class(rows) if moments else rows.released
+        encoder = encoder_for(encoder, prepared.reading.schema)
         request = hiding_members(SiteRequest(rows, settings, seed, encoder), workspace)
         (site,) = train_sites([request], workspace)
     if moments:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.api.assembly import Prepared
+from msda_jax.api.intake import input_line
 from msda_jax.api.model import Model, checked_outputs
 from msda_jax.api.scores import batch_scores, rival_scores
 from msda_jax.api.setups import Setup
@@ -46,6 +47,7 @@ from msda_jax.storage.report.words import class_facts
 from msda_jax.storage.run_folder import RunFolder
 
 RESULT_FILES = (MODEL, PREDICTIONS, "report.html", RESULTS)
+_LEAST_COMPARED_ROWS = 20
 _HEADLINE_SCORES = ("accuracy", "unadapted_accuracy", "rmse", "unadapted_rmse")
 
 
@@ -95,7 +97,7 @@ def _unrehearsed(setup: Setup) -> str | None:
     """Says why the sources cannot vouch for this target, if that was clear from the start."""
     if setup.seen is not None:
         return "the model has trained on these rows."
-    if setup.problem.target.too_few:
+    if len(setup.problem.target.x) < _LEAST_COMPARED_ROWS:
         return "the target has too few rows to compare with the sources."
     if any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices):
         return "the model rests on a column that the target does not bear out."
@@ -143,7 +145,7 @@ def conclude(
         held = Counter(rows.domain.y)
         scores["unknown_classes"] = [c for c in unknown if held[c] >= rows.target.release.least]
     shift = None
-    if tables and not reading.extractors and not reading.per_source:
+    if tables and not (reading.extractors or reading.per_source or reading.schema.intake):
         labels = predictions.labels if model.classes else None
         shift = shift_facts(reading.schema, tables, rows.domain, labels, rows.target.release)[0]
         shift |= {} if model.classes else {"class_shares": None}
@@ -213,6 +215,7 @@ def _columns(schema: Schema, rows: Encoded, prepared: Prepared) -> dict[str, Any
     """Says what was done to each column."""
     named = [(name, c.kind) for name, c in zip(schema.names, schema.kinds, strict=True)]
     return {
+        "input": input_line(schema),
         "numbers": sum(kind == NUMBER for _, kind in named),
         "kinds": {name: kind for name, kind in named if kind != NUMBER},
         "filled": dict(Counter(rows.filled) + prepared.filled),

@@ -2,12 +2,14 @@
 
 import dataclasses
 
+from msda_jax.api.intake import taken_in
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import VIEW
 from msda_jax.core.problem import Target
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
+from msda_jax.data.rasters import as_images
 from msda_jax.data.views import Views
 from msda_jax.engine.phases import Workspace
 from msda_jax.model.reading import Encoded, Reading
@@ -16,7 +18,11 @@ from msda_jax.model.reading import Encoded, Reading
 def encode_views(
     reading: Reading, views: Views, workspace: Workspace, release: Release = Release()
 ) -> Encoded:
-    first = next(iter(views.values()))
+    first, intake = next(iter(views.values())), reading.schema.intake
+    if isinstance(first, Domain) and intake:
+        return reading.encode(taken_in(first, intake), release)
+    if isinstance(first, Domain) and first.shape and reading.extractors:
+        first = as_images(first)
     if isinstance(first, Images):
         seen = _features(reading, first, workspace)
         domain = next(iter(seen.values()))

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from msda_jax.api.assembly import Prepared
 from msda_jax.api.rows import encode_views
 from msda_jax.api.tasks import as_source, labelled_rows
-from msda_jax.core.columns import Forms
+from msda_jax.core.columns import Forms, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.notices import Cause, Notice
@@ -18,6 +18,7 @@ from msda_jax.core.problem import Problem, Source
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.keys import row_keys
+from msda_jax.data.rasters import own_shape
 from msda_jax.data.views import Data, Views, read_views
 from msda_jax.diagnostics.overlap import copied_rows
 from msda_jax.diagnostics.reliance import unreliable_columns
@@ -76,10 +77,17 @@ def set_up(
         raise InputError(f"{target.name}: adapting needs several target rows, not one.")
     notices: list[Notice] = []
     others, seen = _without_target_rows(others, rows.domain, notices)
+    intake, first = reading.schema.intake, next(iter(views.values()))
+    if raster := intake and intake.raster:
+        assert intake and isinstance(first, Domain)
+        intake = dataclasses.replace(intake, given=own_shape(first))
+    given["encoder"] = encoder_for(given.get("encoder"), reading.schema)
     problem = Problem(tuple(others), target, config, seed, **given)
     if len(problem.classes) == 1:
         raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
-    if (raw := problem.raw_sources or _drawn(problem)) and not (reading.extractors or target.views):
+    if (raw := problem.raw_sources or _drawn(problem)) and not (
+        reading.extractors or target.views or raster
+    ):
         found = unreliable_columns(raw, target, problem.classes, reading.schema)
         for cause in dict.fromkeys(cause for cause, _ in found.values()):
             notices.append(cause(columns=[name for name in found if found[name][0] is cause]))
@@ -88,9 +96,19 @@ def set_up(
     sources = tuple(s.without(target.absent) if isinstance(s, Source) else s for s in others)
     problem = dataclasses.replace(problem, sources=sources, target=target)
     forms = rows.domain.forms if rows.domain.forms != Forms() else None
-    schema = dataclasses.replace(reading.schema, forms=forms)
+    schema = dataclasses.replace(reading.schema, forms=forms, intake=intake)
     reading = dataclasses.replace(reading, schema=schema, imputer=rows.imputer)
     return Setup(problem, rows, reading, prepared, notices, seen)
+
+
+def encoder_for(module: Any, schema: Schema) -> Any:
+    """Returns the user's encoder as one of flat rows or, for pictures and signals, our own."""
+    raster = schema.intake.raster if schema.intake else None
+    if module is None and not raster:
+        return None
+    from msda_jax.nn.wrappers import on_flat_rows  # Tables need no JAX.
+
+    return on_flat_rows(module, raster)
 
 
 def _drawn(problem: Problem) -> list[Source]:

@@ -92,9 +92,11 @@ def label_codes(values: np.ndarray) -> np.ndarray:
     return beyond | (distance > outlier_limits(values[:, None], Release())[0])
 
 
-def without_label_codes(domain: Domain, notices: list[Notice]) -> Domain:
+def without_label_codes(domain: Domain, notices: list[Notice], least: int) -> Domain:
+    """Fewer than `least` are left for the gate, since dropping their rows would show."""
     values = values_of(domain)
-    if (codes := label_codes(values)).any():
+    codes = label_codes(values)
+    if (codes := codes & (codes.sum() >= least)).any():
         row, count = int(codes.argmax()), int(codes.sum())
         first = f"The first is at {domain.place(row)}: {values[row]:g}."
         notices.append(Cause.LABEL_CODES(origin=domain.origin, count=count, private=first))

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.columns import Raster
 from msda_jax.core.records import stored
 
 Variables = dict[str, Any]
 NORM_EPSILON = 1e-5
 
 
-@stored("Encoder", "name digest width response")
+@stored("Encoder", "name digest width response", optional="raster unscaled ours")
 @dataclasses.dataclass(frozen=True)
 class Encoder:
     """Stands for a linen module.
@@ -22,12 +23,18 @@ class Encoder:
         digest: Changes with anything that changes training.
         width: The embeddings' width.
         response: Some outputs at fixed weights, which identify it on any machine and JAX version.
+        raster: The shape in which it sees a row.
+        unscaled: True if it takes rows as they are.
+        ours: True for the small convolutional encoder, which needs no code from the user.
     """
 
     name: str
     digest: str
     width: int
     response: tuple[float, ...] = dataclasses.field(compare=False)
+    raster: Raster | None = None
+    unscaled: bool | None = None
+    ours: bool | None = None
     module: Any = dataclasses.field(default=None, compare=False)
 
 

@@ -19,6 +19,8 @@ DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 
 NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED = "number", "boolean", "date", "category", "unused"
 DURATION = "duration"
+IMAGE, SIGNAL, TABLE = INPUTS = ("image", "signal", "table")
+DEFAULT_TEXT_MODEL, HASHED = "sentence-transformers/all-MiniLM-L6-v2", "hashed"
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -70,7 +72,32 @@ class Column:
         return len(self.levels) if self.kind in (CATEGORY, UNUSED) else 1
 
 
-@stored("Schema", "width features", optional="columns forms")
+@stored("Raster", "kind shape")
+class Raster(NamedTuple):
+    """Rows that are pictures, as [height, width, channels], or signals, as [time, channels]."""
+
+    kind: str
+    shape: tuple[int, ...]
+
+
+@stored("Intake", "raster given texts text_model")
+@dataclasses.dataclass(frozen=True)
+class Intake:
+    """How raw input becomes columns.
+
+    Attributes:
+        raster: The one shape to which all pictures or signals are brought.
+        given: The shape of the target's own.
+        texts: The columns of free text, each of which becomes its embedding by `text_model`.
+    """
+
+    raster: Raster | None = None
+    given: tuple[int, ...] = ()
+    texts: tuple[str, ...] = ()
+    text_model: str = ""
+
+
+@stored("Schema", "width features", optional="columns forms intake")
 @dataclasses.dataclass(frozen=True)
 class Schema:
     """A table's count of columns, their names if it had a header, and their kinds.
@@ -82,6 +109,7 @@ class Schema:
     features: tuple[str, ...] | None = None
     columns: tuple[Column, ...] | None = None
     forms: "Forms | None" = dataclasses.field(default=None, compare=False)
+    intake: Intake | None = dataclasses.field(default=None, compare=False)
 
     @property
     def kinds(self) -> tuple[Column, ...]:

@@ -46,6 +46,11 @@ def _downloads() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="msda-")
 
 
+def scratch_folder() -> str:
+    """Returns a new folder that lasts as long as this process."""
+    return tempfile.mkdtemp(dir=_downloads().name)
+
+
 def fetched(spec: str | os.PathLike[str]) -> str:
     """Returns a local path, to which a URL is downloaded for as long as this process lives."""
     if not is_remote(spec):
@@ -53,7 +58,7 @@ def fetched(spec: str | os.PathLike[str]) -> str:
     with remote_place(spec) as (files, path):
         # Its folder's name tells apart sources that share a file name.
         named = Path(path.partition("?")[0] if "://" in path else path)
-        local = Path(tempfile.mkdtemp(dir=_downloads().name), named.parent.name, named.name)
+        local = Path(scratch_folder(), named.parent.name, named.name)
         download(files, path, local)
     return str(local)
 

@@ -17,6 +17,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decision.steps": 20,
         "decision.batch": 64,
         "auto.trees": 12,
+        "raw.steps": 80,
+        "raw.batch": 32,
+        "raw.adapt_steps": 20,
     },
     "smuda-paper": {
         "scaling": "none",

@@ -130,6 +130,11 @@ SETTINGS: dict[str, Setting] = {
     "auto.temperature": Setting(0.02, "The blend's softness", above=0),
     "auto.smoothing": Setting(0.4, "The neighbours' weight in a prediction"),
     "auto.transport_rows": Setting(20_000, "The largest target for a method that needs rows"),
+    **_training("raw", "training one network on all sources' pictures or signals", 700, 64, 4e-3),
+    "raw.adapt_steps": Setting(240, "Steps of adapting that network", above=0),
+    "raw.consistency": Setting(
+        1.0, "The weight of an augmented row's agreement with the plain one"
+    ),
     **_training("finetune", "fine-tuning a backbone on each source", 0, 16, 1e-4),
     "compute.matmul": Setting(
         "float32",

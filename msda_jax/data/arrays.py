@@ -11,14 +11,17 @@ import numpy as np
 from msda_jax.core.columns import Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.paths import scratch_folder
 from msda_jax.data.domain import Domain
-from msda_jax.data.limits import check_shape
+from msda_jax.data.limits import check_limit, check_shape
 
 _FEATURE_KEYS = ("x", "fts", "feas", "fea", "features", "data")
+_MAPPED_CELLS = 2**24
 _LABEL_KEYS = ("y", "labels", "label", "gnd")
 
 
 def read_npz(path: Path, name: str, expect: Schema | None) -> Domain:
+    mapped = {}
     with zipfile.ZipFile(path) as archive:
         for member in archive.namelist():
             with archive.open(member) as file:
@@ -30,13 +33,22 @@ def read_npz(path: Path, name: str, expect: Schema | None) -> Domain:
                 )
                 shape, _, dtype = read(file)
             _check_size(path, shape)
+            if len(shape) > 2 and math.prod(shape) > _MAPPED_CELLS and not dtype.hasobject:
+                mapped[member.removesuffix(".npy")] = np.load(
+                    archive.extract(member, scratch_folder()), "r"
+                )
             if dtype.hasobject:
                 raise InputError(
                     f"{path}: {member} holds Python objects, which need pickle and are not read. "
                     "Save it with .astype(str) or .astype(float)."
                 )
     with np.load(path) as arrays:
-        return _from_arrays(path, name, dict(arrays), expect)
+        return _from_arrays(
+            path,
+            name,
+            {key: mapped[key] if key in mapped else arrays[key] for key in arrays},
+            expect,
+        )
 
 
 def read_npy(path: Path, name: str, expect: Schema | None) -> Domain:
@@ -73,7 +85,8 @@ def read_svmlight(path: Path, name: str, text: TextIO) -> Domain:
 
 
 def _check_size(path: Path, shape: list[int] | tuple[int, ...]) -> None:
-    check_shape(path, math.prod(shape[:1]), math.prod(shape[1:]))
+    check_shape(path, math.prod(shape[:1]), math.prod(shape[1:]) if len(shape) < 3 else 1)
+    check_limit(path, "bytes", math.prod(shape))
 
 
 def _from_arrays(
@@ -86,8 +99,6 @@ def _from_arrays(
     if not named or (len(named) > 1 and named[0].casefold() not in _FEATURE_KEYS):
         raise InputError(f"{path}: needs an array named x, and has {', '.join(arrays) or 'none'}.")
     x = arrays[named[0]]
-    if x.ndim > 2:
-        x = x.reshape(len(x), math.prod(x.shape[1:]))
     y = next((arrays[keys[k]] for k in _LABEL_KEYS if k in keys), None)
     notes: tuple[Notice, ...] = ()
     if x.ndim == 1 and expect is not None and len(x) == expect.width:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from msda_jax.core.columns import Column, Forms, Schema
+from msda_jax.core.columns import Column, Forms, Intake, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, label_names
 from msda_jax.core.notices import Notice
 from msda_jax.data.limits import check_shape
 from msda_jax.data.tables.cells import typed_matrix
 from msda_jax.data.tables.frames import frame_of, is_frame
+from msda_jax.data.tables.free_text import take_texts
 from msda_jax.data.tables.header import is_counting
 
 _CHECK_ROWS = 8192
@@ -41,6 +42,8 @@ class Domain:
         notes: Warnings about how the file was read.
         forms: How its numbers and dates were written.
         framed: Whether its images were resized as the backbone's config says.
+        shape: That of each picture or signal, if `x` had a higher rank. It is kept flat.
+        texts: Its columns of free text, which are empty in `x`.
     """
 
     name: str
@@ -60,6 +63,8 @@ class Domain:
     notes: tuple[Notice, ...] = ()
     forms: Forms = dataclasses.field(default_factory=Forms)
     framed: bool | None = None
+    shape: tuple[int, ...] = ()
+    texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         def settle(field: str, value: Any) -> None:
@@ -72,6 +77,7 @@ class Domain:
             names = frame.names if names is None and not is_counting(frame.names) else names
             settle("features", names)
             settle("ids", frame.ids | self.ids)
+            settle("texts", take_texts(frame.names, frame.columns, ()))
             x, kinds, _ = typed_matrix(frame.columns, (), self.place, "point")
             settle("x", x)
             settle("columns", kinds)
@@ -100,11 +106,15 @@ class Domain:
             x: Any = self.x if hasattr(self.x, "shape") else np.asarray(self.x)
         except ValueError as error:
             raise InputError(f"{self.origin}: the rows differ in length.") from error
+        if len(x.shape) > 2 and 0 not in x.shape:
+            if sum(size > 1 for size in x.shape[1:]) > 1 or x.shape[1:] == (x.shape[1], 1):
+                object.__setattr__(self, "shape", tuple(x.shape[1:]))
+            x = np.asanyarray(x).reshape(len(x), -1)
         if len(x.shape) != 2 or 0 in x.shape:
             raise InputError(f"{self.origin}: need rows and columns, but the shape is {x.shape}.")
-        check_shape(self.origin, *x.shape)
+        check_shape(self.origin, x.shape[0], 1 if self.shape else x.shape[1])
         if not hasattr(x, "toarray"):
-            x = np.asarray(x)
+            x = np.asanyarray(x) if self.shape else np.asarray(x)
         else:
             x = x.toarray() if x.shape[1] <= NARROW else x.tocsr()
         if x.dtype.kind == "c":
@@ -114,8 +124,8 @@ class Domain:
         return x
 
     def _check_finite(self) -> None:
-        if not isinstance(self.x, np.ndarray):
-            return  # Its columns are checked once they are picked.
+        if not isinstance(self.x, np.ndarray) or self.x.dtype.kind != "f":
+            return  # A sparse matrix is checked once its columns are picked.
         extremes = (np.fmax.reduce(self.x, axis=None), np.fmin.reduce(self.x, axis=None))
         for start in range(0, len(self.x) if np.isinf(extremes).any() else 0, _CHECK_ROWS):
             finite = ~np.isinf(self.x[start : start + _CHECK_ROWS])
@@ -127,9 +137,9 @@ class Domain:
 
     @property
     def schema(self) -> Schema:
-        return Schema(
-            self.x.shape[1], tuple(self.features) if self.features else None, self.columns
-        )
+        names = tuple(self.features) if self.features else None
+        intake = Intake(texts=tuple(self.texts)) if self.texts else None
+        return Schema(self.x.shape[1], names, self.columns, intake=intake)
 
     @property
     def row_numbers(self) -> np.ndarray:
@@ -149,6 +159,7 @@ class Domain:
             x=self.x[rows],
             y=None if self.y is None else self.y[rows],
             ids={column: values[rows] for column, values in self.ids.items()},
+            texts={column: cells[rows] for column, cells in self.texts.items()},
             numbers=self.row_numbers[rows],
             lines=(np.arange(self.x.shape[0]) + 1 if self.lines is None else self.lines)[rows],
         )

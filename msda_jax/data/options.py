@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from msda_jax.core.columns import INPUTS
 from msda_jax.core.errors import InputError
 from msda_jax.core.records import stored
 
@@ -10,7 +11,7 @@ from msda_jax.core.records import stored
     "ReadOptions",
     "label_column id_column drop_columns domain_column decimal sheet backbone image_root "
     "categorical",
-    optional="encoding",
+    optional="encoding input text_columns text_model",
 )
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
@@ -27,6 +28,9 @@ class ReadOptions:
         image_root: Where to look first for the images of a list file.
         categorical: Columns of numbers that stand for categories.
         encoding: That of text files which are not UTF-8 or UTF-16; by default Windows-1252.
+        input: "image", "signal" or "table", where an array's shape would say otherwise.
+        text_columns: Columns of free text to use beside the others.
+        text_model: The sentence encoder's name or folder, or "hashed".
     """
 
     label_column: str | None = None
@@ -39,17 +43,24 @@ class ReadOptions:
     image_root: str | None = None
     categorical: tuple[str, ...] = ()
     encoding: str | None = None
+    input: str | None = None
+    text_columns: tuple[str, ...] = ()
+    text_model: str | None = None
 
     def __post_init__(self) -> None:
+        if self.input not in (None, *INPUTS):
+            raise InputError(f"input must be image, signal or table, not {self.input!r}.")
         try:
             b" ".decode(self.encoding or "ascii", "ignore")
         except LookupError:
             raise InputError(
                 f"No encoding is named {self.encoding!r}. Try one like cp1251."
             ) from None
-        for field in ("drop_columns", "categorical"):
+        for field in ("drop_columns", "categorical", "text_columns"):
             names = getattr(self, field)
-            object.__setattr__(self, field, (names,) if isinstance(names, str) else tuple(names))
+            object.__setattr__(
+                self, field, (names,) if isinstance(names, str) else tuple(names or ())
+            )
 
     def over(self, defaults: "ReadOptions") -> "ReadOptions":
         """Returns these options, with those left unset taken from `defaults`."""

@@ -48,7 +48,7 @@ def read_tfds(spec: str) -> Domain | Images:
     names = getattr(info.features[y_key], "names", None) if y_key else None
     for index in places:
         record = records[index]
-        rows.append(None if pictured else np.ravel(record[x_key]))
+        rows.append(None if pictured else np.atleast_1d(record[x_key]))
         label: Any = record[y_key] if y_key else ""
         labels.append(str(label) if not names else names[label] if label >= 0 else "")
     if not pictured:

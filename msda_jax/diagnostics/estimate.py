@@ -172,11 +172,11 @@ def fit_estimator(
     spread = _spread(gaps, _USUAL_SPREAD * math.sqrt(mean * (1 - mean)))
     usual = gaps.mean() if support is None else mean + support - target.max(axis=1).mean()
     fitted = Estimator(float(usual) / 2, spread, threshold * (mean < 1), basis)
-    # The folds vouch for accuracies near their own. A step away from those is half in doubt,
+    # The folds vouch for accuracies near their own. A step away from those is mostly in doubt,
     # and more so if the two signs of it differ.
     step = fitted.centre(target) - mean
     discord = 0.0 if support is None else support - step
-    return dataclasses.replace(fitted, spread=math.hypot(spread, step / 2, discord))
+    return dataclasses.replace(fitted, spread=math.hypot(spread, 0.7 * step, discord))
 
 
 def narrowed(

@@ -20,7 +20,7 @@ from msda_jax.model.learners import nystrom_whitening, similarities
 
 _MOST_CENTRES = 400
 _POOL_ROWS = 700
-_MOST_SUGGESTED = 100
+_MOST_SUGGESTED, _AUDIT = 100, 4
 _LOCALITY_GAIN, _LOG_ODDS_TO_OVERRULE = 3.0, 2.0
 
 
@@ -86,9 +86,12 @@ def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[
     covariance = covariance.astype("f")
     need = (1.001 - p[pool].max(axis=1) if p.shape[1] > 1 else np.ones(len(pool))).astype("f")
     picked: list[int] = []
+    rng = np.random.default_rng(0)
     for step in range(min(len(known) + _MOST_SUGGESTED, len(pool))):
         if (i := step) >= len(known):
             worth = need @ covariance**2 / (np.diag(covariance) + noise)
+            if step % _AUDIT == _AUDIT - 1:  # Doubtful rows alone would never expose sure errors.
+                worth = rng.random(len(pool))
             worth[picked] = -1
             i = int(worth.argmax())
         picked.append(i)

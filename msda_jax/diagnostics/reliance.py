@@ -112,7 +112,8 @@ def _leak_odds(
     shared, own = _lookups(cells, answers), _lookups(list(map(_standardised, cells)), answers)
     others = _from_others([_standardised(x[:, rest]) for x in domains], answers)
     told, known = (_agreement(np.vstack(p[:-1]), labels) ** 2 for p in (shared, others))
-    if told < known + _DOMINANT:
+    # Columns that tell nothing themselves can bear nothing out.
+    if told < known + _DOMINANT or known * len(labels) < _CLEAR**2:
         return 0.0
     *usual, found = map(_agreement, shared, others)
     found = max(found, _agreement(own[-1], others[-1]))

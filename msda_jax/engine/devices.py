@@ -1,7 +1,7 @@
 """The only module that knows devices: it pads and stacks lanes and maps a function over them.
 
-A lane is one source, seed and setting. Lanes are shaped [devices, lanes per device]; one lane's
-batch is never split, because neither SWD nor Sinkhorn averages over shards.
+A lane is one source, seed and setting. Lanes are shaped [devices, lanes per device]. If heavy lanes
+are too few to fill the devices, each in turn has its batch spread over all of them.
 """
 
 import dataclasses
@@ -21,6 +21,8 @@ from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.engine.phases import Layout
 from msda_jax.engine.processes import host_count, host_index
+from msda_jax.nn.network import HEAVY_BYTES
+from msda_jax.nn.sharding import BATCH_AXIS
 
 AXIS = "devices"
 _CPU_LANES, _CPU_CHUNKS = 4, 2
@@ -58,12 +60,29 @@ def mapped(
     )
 
 
+@functools.cache
+def spanning(
+    function: Callable[..., Tree], *static: Hashable, on: tuple[Any, ...] | None = None
+) -> Any:
+    """Is `mapped` for a single lane, whose network spreads its batch over the devices."""
+    mesh = jax.sharding.Mesh(np.array(on or jax.local_devices()), (BATCH_AXIS,))
+
+    def run(state: Tree, data: Tree, *shared: Any) -> Tree:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+            found = function(*static, *jax.tree.map(lambda a: a[0, 0], (state, data)), *shared)
+        return jax.tree.map(lambda a: a[None, None], found)
+
+    whole = jax.NamedSharding(mesh, jax.P())
+    return jax.jit(run, in_shardings=whole, out_shardings=whole)
+
+
 @dataclasses.dataclass(frozen=True)
 class Chunk:
     """The lanes that run together. Copies fill the spare places and are dropped afterwards."""
 
     lanes: Sequence[int]
     per_device: int
+    spans: bool = False
 
     def stack(self, make: Callable[[int], Tree], rows: dict[str, int] | None = None) -> Tree:
         """Builds this host's lanes and puts them on its devices.
@@ -72,7 +91,7 @@ class Chunk:
             make: Returns a lane's arrays.
             rows: If the arrays are a dict: the length to which each named entry is padded.
         """
-        grid = (jax.local_device_count(), self.per_device)
+        grid = (1 if self.spans else jax.local_device_count(), self.per_device)
         make = functools.lru_cache(maxsize=1)(make)
         stacked: list[np.ndarray] = []
         for slot, device in np.ndindex(grid[::-1]):
@@ -88,6 +107,8 @@ class Chunk:
                     dtype = np.float32 if leaf.dtype.kind == "f" else leaf.dtype
                     stacked.append(np.zeros(grid + shape, dtype))
                 stacked[i][(device, slot, *map(slice, leaf.shape))] = leaf
+        if self.spans:
+            return jax.tree.unflatten(structure, stacked)
         mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
         sharding = jax.NamedSharding(mesh, jax.P(AXIS))
         return jax.device_put(jax.tree.unflatten(structure, stacked), sharding)
@@ -129,6 +150,11 @@ def chunks(
         needed = math.ceil(len(lanes) / _device_count())
         per_device = math.ceil(needed / math.ceil(needed / fitting))
     return _split(lanes, per_device)
+
+
+def spanning_chunks(lanes: Sequence[int], working_bytes: int) -> list[Chunk]:
+    idle = host_count() == 1 and 2 * len(lanes) <= jax.local_device_count()
+    return [Chunk([lane], 1, True) for lane in lanes] * (idle and working_bytes >= HEAVY_BYTES)
 
 
 def _split(lanes: Sequence[int], per_device: int) -> Iterator[Chunk]:

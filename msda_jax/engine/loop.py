@@ -157,10 +157,12 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
             job = jobs[lanes[0]]
             rows = {n: bucket(max(jobs[i].rows[n] for i in lanes)) for n in job.rows}
             data_bytes = job.row_bytes * max(rows.values(), default=0)
-            chunks = devices.chunks(workspace.layout, lanes, job.model_bytes, data_bytes)
+            chunks = devices.spanning_chunks(lanes, job.model_bytes) or list(
+                devices.chunks(workspace.layout, lanes, job.model_bytes, data_bytes)
+            )
             run = functools.partial(_train_chunk, jobs, saved, rows, workspace, bar)
             # A lane is too small to fill a CPU, and the next chunk's arrays take time to build.
-            alone = workspace.callback or job.stream or job.steps > workspace.checkpoint_every
+            alone = workspace.callback or job.steps > workspace.checkpoint_every
             for lane, end in devices.within_memory(chunks, run, overlap=not alone):
                 yield lane, _finish(jobs[lane], end)
 
@@ -192,11 +194,12 @@ def _train_chunk(
             {"step": step, "state": s, "curves": c} for s, c in zip(states, curves, strict=True)
         ]
 
+    run = devices.spanning(scan_steps, job.recipe) if chunk.spans else program(job.recipe)
     last_saved = snapshot["step"] if snapshot else 0
     for first in range(last_saved, job.steps, SCAN_STEPS):
         if job.stream:
             data |= chunk.stack(functools.partial(_streamed, jobs, first))
-        state, metrics = program(job.recipe)(state, data, np.int32(first), np.int32(job.steps))
+        state, metrics = run(state, data, np.int32(first), np.int32(job.steps))
         # Waiting for the scan before this one keeps the bar true and the device busy.
         jax.block_until_ready(recent[-1:])
         recent.append(metrics)

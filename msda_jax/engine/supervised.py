@@ -10,7 +10,7 @@ from jax import Array
 
 from msda_jax.core.arrays import Tree
 from msda_jax.engine.loop import Recipe, draw_rows
-from msda_jax.nn.network import Network
+from msda_jax.nn.network import Network, varied
 from msda_jax.nn.steps import Step, supervised_step
 
 HOLDOUT_ROWS = 512
@@ -50,8 +50,12 @@ class Supervised(Recipe):
         optimizer = self.optimizer(data["settings"], progress)
         smoothing = data["settings"]["label_smoothing"]
         step = supervised_step(apply, optimizer, label_smoothing=smoothing, has_carry=True)
-        rows = draw_rows(row_key, data["counts"]["x"], self.batch)
-        return step, (data["x"][rows], data["y"][rows], data["known"])
+        rows = self.rows(data, carry, row_key, progress)
+        x = varied(self.network.architecture, jax.random.fold_in(key, 1), data["x"][rows])
+        return step, (x, data["y"][rows], data["known"])
+
+    def rows(self, data: Tree, carry: Tree, key: Array, progress: Array) -> Array:
+        return draw_rows(key, data["counts"]["x"], self.batch)
 
     def optimizer(self, settings: Tree, progress: Array | float) -> optax.GradientTransformation:
         if self.rule == "gradient":

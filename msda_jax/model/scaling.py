@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from msda_jax.core.architecture import Encoder
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
 from msda_jax.model.parts import Part
@@ -55,9 +56,16 @@ class Scaler(Part):
         return Scaler(*parts, self.gain, self.kind)
 
 
-def fit_scaler(x: np.ndarray, scaling: str, release: Release = Release()) -> Scaler:
-    """Fits "robust", "standard" or "none" scaling. Constant columns become zero."""
+def fit_scaler(
+    x: np.ndarray, scaling: str, release: Release = Release(), encoder: Encoder | None = None
+) -> Scaler:
+    """Fits "robust", "standard" or "none" scaling, unless the `encoder` wants none at all.
+
+    Constant columns become zero.
+    """
     zeros = np.zeros(x.shape[1], np.float32)
+    if encoder and encoder.unscaled:
+        return Scaler(zeros, zeros + 1, zeros, 1.0, "none")
     if len(x) < release.least:
         return Scaler(zeros, zeros, zeros, 1.0, scaling)
     sample = release.rows(release.sample(x, _FIT_ROWS))

@@ -14,6 +14,8 @@ from msda_jax.core.architecture import Encoder
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.nn.small import EMBEDDING, LAYERS, Small
+from msda_jax.nn.wrappers import Shaped, on_flat_rows
 
 _PROBE_ROWS = 8
 
@@ -26,7 +28,18 @@ def program_digest(function: Callable[..., Any], *arguments: Any) -> str:
 
 def described(module: nn.Module, features: int) -> Encoder:
     """Checks a module against rows of `features` columns, and describes it."""
-    usage = "encoder must be a linen module whose __call__(x, *, train) returns [n, k] embeddings"
+    if isinstance(module, Small):
+        return Encoder(
+            "Small",
+            fingerprint(module.raster, LAYERS),
+            EMBEDDING,
+            (),
+            module.raster,
+            True,
+            True,
+            module,
+        )
+    usage = "encoder must be an NNX or linen module, whose __call__(x, *, train) returns [n, k]"
     if not isinstance(module, nn.Module):
         raise InputError(f"{usage}, not {module!r}.")
     rng, key = np.random.default_rng(0), key_for(0)
@@ -61,7 +74,20 @@ def described(module: nn.Module, features: int) -> Encoder:
     outputs = np.asarray(jax.jit(forward)(jax.tree.map_with_path(fixed, shapes), x), float)
     response = tuple((outputs / (abs(outputs).max() or 1)).sum(axis=1).round(6).tolist())
     digest = program_digest(every_use, key, x)
-    return Encoder(type(module).__name__, digest, z.shape[1], response, module)
+    raster, unscaled = (
+        module.raster if isinstance(module, Shaped) else None,
+        getattr(module, "unscaled", None) or None,
+    )
+    return Encoder(
+        type(module).__name__,
+        digest + "u" * bool(unscaled),
+        z.shape[1],
+        response,
+        raster,
+        unscaled,
+        None,
+        module,
+    )
 
 
 def without_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -73,12 +99,14 @@ def without_dropout(call: Callable[..., Any], args: Any, kwargs: Any, context: A
 
 def rebound(encoder: Encoder, module: nn.Module | None, features: int, origin: object) -> Encoder:
     """Returns a stored description with its module, which must be the one that it describes."""
+    if encoder.ours:
+        return dataclasses.replace(encoder, module=on_flat_rows(None, encoder.raster))
     if module is None:
         raise InputError(
             f"{origin}: made with the encoder {encoder.name}, whose code is not stored. In "
             "Python, pass the same module as encoder=."
         )
-    given = described(module, features)
+    given = described(on_flat_rows(module, encoder.raster), features)
     same = len(given.response) == len(encoder.response) and given.width == encoder.width
     if not (same and np.allclose(given.response, encoder.response, rtol=1e-3, atol=1e-4)):
         raise InputError(f"{origin}: made with the encoder {encoder.name}, and this one differs.")

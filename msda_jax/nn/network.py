@@ -14,6 +14,10 @@ from msda_jax.core.architecture import Architecture, Variables
 from msda_jax.core.arrays import Tree
 from msda_jax.nn.encoder import described, without_dropout
 from msda_jax.nn.layers import NormElu, dot_general
+from msda_jax.nn.sharding import gathered, spread
+from msda_jax.ops.augment import augmented
+
+HEAVY_BYTES = 2**27  # A lane of this size runs alone on a CPU, and may span idle devices.
 
 
 class Network(nn.Module):
@@ -27,17 +31,20 @@ class Network(nn.Module):
     def __call__(self, x: Array, *, batch_stats: bool = False) -> tuple[Array, Array]:
         """Maps [n, features] rows to [n, embedding] embeddings and [n, classes] logits."""
         if encoder := self.architecture.encoder:
+            x = spread(x)
             quiet = not self.has_rng("dropout")  # Only supervised training passes that key.
             with nn.intercept_methods(without_dropout) if quiet else contextlib.nullcontext():
                 z = encoder.module.clone(parent=self, name="encoder")(x, train=batch_stats)
-            z = z.astype(jnp.float32)
+            z = gathered(z.astype(jnp.float32))
             return z, Head(self.architecture, name="head")(z)
+        x = spread(x)
         dtype = jnp.bfloat16 if self.matmul_dtype == "bfloat16" else jnp.float32
         dense = functools.partial(nn.Dense, dtype=dtype, dot_general=dot_general)
         for i, width in enumerate(self.architecture.widths):
             x = self._dropped(x)
             x = dense(width, use_bias=False, kernel_init=_uniform, name=f"dense{i}")(x)
             x = NormElu(name=f"norm{i}")(x, batch_stats=batch_stats)
+        x = gathered(x)
         rows = x if self.architecture.widths else self._dropped(x)
         return x, Head(self.architecture, name="head")(rows)
 
@@ -99,6 +106,12 @@ def batch_forward(network: Network, encoder: Tree, frozen: Tree, x: Array) -> tu
     return z, logits
 
 
+def varied(architecture: Architecture, key: Array, x: Array) -> Array:
+    """Augments rows for our own encoder. A user's does that itself, if it wants to."""
+    encoder = architecture.encoder
+    return augmented(key, x, encoder.raster) if encoder and encoder.ours and encoder.raster else x
+
+
 def fits(variables: Variables, architecture: Architecture) -> bool:
     wanted = jax.tree.map(lambda leaf: leaf.shape, expected_shapes(architecture))
     return jax.tree.map(np.shape, variables) == wanted
@@ -110,4 +123,6 @@ def lane_bytes(architecture: Architecture, batch: int) -> int:
     weights = int(np.dot(sizes[:-1], sizes[1:]))
     if architecture.encoder:
         weights = sum(leaf.size for leaf in jax.tree.leaves(expected_shapes(architecture)))
+        if architecture.encoder.raster:  # Convolutions fill a device, and lose by being batched.
+            return max(24 * weights + 256 * batch * architecture.features, HEAVY_BYTES)
     return 4 * (6 * weights + 8 * batch * sum(sizes))

@@ -89,8 +89,10 @@ def _tangent(penalty: str, classes: int, primals: Any, tangents: Any) -> tuple[A
         found = marginals(moved(spread(step))) + loose * mass * step + gauge * jnp.sum(gauge * step)
         return scale * found + ~real * unit
 
-    tolerance = jnp.finfo(plan.dtype).eps ** 0.75
-    unit, _ = jax.scipy.sparse.linalg.cg(
-        system, scale * (wanted + marginals(moved(push))), tol=tolerance
+    def solve(matvec: Any, given: Array) -> Array:
+        return jax.scipy.sparse.linalg.cg(matvec, given, tol=jnp.finfo(plan.dtype).eps ** 0.75)[0]
+
+    unit = jax.lax.custom_linear_solve(
+        system, scale * (wanted + marginals(moved(push))), solve, symmetric=True
     )
     return plan, moved(spread(scale * unit) - push)

@@ -9,6 +9,8 @@ from msda_jax.ops.measures import dot
 
 _NEIGHBOURS = 3
 
+_CONFIDENT = 0.8
+
 
 def entropy(p: Array) -> Array:
     """Returns the entropy of each distribution along the last axis."""
@@ -57,3 +59,9 @@ def neighbour_disagreement(z: Array, p: Array, rows: Array) -> Array:
     nearness = jnp.where(rows[:, None] == rows, -2.0, dot(z, z.T))
     _, nearest = jax.lax.top_k(nearness, min(_NEIGHBOURS, len(z)))
     return 1 - jnp.sum(p[:, None] * jax.lax.stop_gradient(p)[nearest], axis=2).mean()
+
+
+def inconsistency(p: Array, logits: Array) -> Array:
+    """The cross-entropy of augmented rows' `logits` with their plain rows' confident classes."""
+    misses = -jnp.take_along_axis(jax.nn.log_softmax(logits), p.argmax(axis=1)[:, None], axis=1)
+    return jnp.mean(misses[:, 0] * (p.max(axis=1) > _CONFIDENT))

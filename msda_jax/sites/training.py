@@ -85,7 +85,9 @@ def train_networks(requests: Sequence[SiteRequest], workspace: Workspace) -> lis
         wanted = [requests[i] for i in missing]
         sources = [request.source for request in wanted]
         pairs = zip(wanted, sources, strict=True)
-        scalers = [fit_scaler(s.x, r.config.scaling, s.release) for r, s in pairs]
+        scalers = [
+            fit_scaler(s.x, r.config.scaling, s.release, r.architecture.encoder) for r, s in pairs
+        ]
         jobs = list(map(source_job, wanted, scalers))
         for i, (params, carry, curves) in train(jobs, workspace, "Training sources"):
             source, shape = sources[i], wanted[i].architecture

@@ -100,12 +100,8 @@ class RunFolder(Checkpoints):
         self._target = own
         if not marker["files"]:
             write_json(self.run / MARKER, marker | {"target": own})
-            self._keep(keys)
+            _keep(self.run / ROW_KEYS, keys)
         self._keys = keys
-
-    def _keep(self, keys: np.ndarray) -> None:
-        with replacing(self.run / ROW_KEYS) as path, path.open("wb") as file:
-            np.save(file, keys)
 
     @contextlib.contextmanager
     def writing(self, names: Sequence[str]) -> Iterator[list[Path]]:
@@ -115,17 +111,21 @@ class RunFolder(Checkpoints):
 
         def record(fresh: list[Path]) -> None:
             # Both are listed, so that a kill between two renames leaves no stranger's file.
-            for name, path in zip(names, fresh, strict=True):
+            _keep(fresh[-1], self._keys)
+            for name, path in zip(names, fresh, strict=False):
                 there = [digest_of(self.run / name)] if (self.run / name).exists() else []
                 own = [digest for digest in there if digest in marker["files"].get(name, ())]
                 marker["files"][name] = [*own, digest_of(path)]
-            write_json(self.run / MARKER, marker)
+            marker.pop("target_name", None)
+            write_json(self.run / MARKER, marker | {"target": self._target})
 
-        with replacing_all([self.run / name for name in names], record) as paths:
-            yield paths
-        marker.pop("target_name", None)
-        write_json(self.run / MARKER, marker | {"target": self._target})
-        self._keep(self._keys)
+        with replacing_all([self.run / name for name in (*names, ROW_KEYS)], record) as paths:
+            yield paths[:-1]
+
+
+def _keep(place: Path, keys: np.ndarray) -> None:
+    with replacing(place) as path, path.open("wb") as file:
+        np.save(file, keys)
 
 
 @contextlib.contextmanager

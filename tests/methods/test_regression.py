@@ -40,12 +40,12 @@ def test_bundles_match_rows_and_target_labels_change_nothing(tmp_path):
         toy.adapt(sorted(tmp_path.iterdir()), TARGET, task="classification")
 
 
-def test_whole_numbers_stay_classes_with_a_warning():
+def test_whole_numbers_in_order_are_quantities_with_a_warning():
     counts = [toy.changed(s, y=s.y.astype(float) // 10) for s in SOURCES]
     summary = toy.adapt(counts, TARGET.x, "source-only").summary
-    assert summary["task"] == "classification"
-    assert any("--task regression" in warning for warning in summary["warnings"])
-    assert toy.adapt(counts, TARGET.x, "source-only", task="regression").summary["classes"] == []
+    assert summary["task"] == "regression"
+    assert any("--task classification" in warning for warning in summary["warnings"])
+    assert toy.adapt(counts, TARGET.x, "source-only", task="classification").summary["classes"]
 
 
 def test_what_regression_cannot_take_is_named():

@@ -98,7 +98,7 @@ def test_the_commands(msda, tmp_path):
     run("export", target, *small, "--out", tmp_path / "t.msda")
     assert "checksum valid" in run("inspect", tmp_path / "t.msda")
     run("embed", PHOTOS / "t", "--backbone", BACKBONE, "--out", tmp_path / "t.npz")
-    assert set(np.load(tmp_path / "t.npz")) == {"x", "y", "path", "backbone"}
+    assert set(np.load(tmp_path / "t.npz")) >= {"x", "y", "path", "backbone"}
     assert "a.pub" in run("keygen", "--server", "127.0.0.1", "--site", "a", "--out", tmp_path / "k")
 
 

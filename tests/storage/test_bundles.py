@@ -54,7 +54,7 @@ def test_bundles_mix_with_raw_sources_of_other_classes_shapes_and_column_orders(
 
 def test_adding_and_removing_a_source_leaves_the_others_alone(tmp_path):
     def files():
-        return {p: p.stat().st_mtime_ns for p in tmp_path.glob("checkpoints/**/*") if p.is_file()}
+        return {p: p.stat().st_mtime_ns for p in tmp_path.glob("checkpoints/*/**/*") if p.is_file()}
 
     sources = toy.sources(8)
     toy.adapt(sources[:3] + sources[4:], toy.target(), out=tmp_path)

@@ -40,7 +40,7 @@ def test_a_version_2_run_predicts_as_it_did_and_resumes(msda, tmp_path):
     assert "a model, format version 2" in msda("inspect", run / "model.msda")[1]
     assert msda("predict", run, V2 / "t.csv", "--out", tmp_path / "new.csv")[0] == 0
     then, now = (pd.read_csv(path) for path in (run / "predictions.csv", tmp_path / "new.csv"))
-    pd.testing.assert_frame_equal(now, then, atol=1e-4)
+    pd.testing.assert_frame_equal(now.drop(columns="row"), then, atol=1e-4)
     config = toy.results(run)["config"]
     resumed = msda_jax.adapt(
         [V2 / "a.msda", V2 / "b.msda"],

@@ -56,7 +56,7 @@ def test_embed_adapt_and_predict_on_images(msda, photos, tmp_path):
     assert [row["path"] for row in rows] == sorted(map(str, tmp_path.glob("t/*/*")))
     assert toy.results(tmp_path / "run")["accuracy"] == 1
     assert msda("predict", tmp_path / "run", rows[7]["path"], "--out", tmp_path / "one.csv")[0] == 0
-    assert toy.table(tmp_path / "one.csv") == rows[7:8]
+    assert toy.table(tmp_path / "one.csv") == [rows[7] | {"row": "1"}]
     status, _, progress = msda(
         "embed", tmp_path / "t", "--backbone", TINY, "--out", tmp_path / "t.npz"
     )

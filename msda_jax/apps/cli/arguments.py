@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from msda_jax import __version__
+from msda_jax.core.columns import DEFAULT_TEXT_MODEL, INPUTS
 from msda_jax.core.presets import PRESETS
 from msda_jax.methods import DEFAULT_METHOD, method_names
 
@@ -295,6 +296,19 @@ def _reading(p: Parser, labelled: bool = True) -> None:
     group.add_argument(
         "--encoding", metavar="NAME", help="of text that is not UTF-8, UTF-16 or cp1252"
     )
+    group.add_argument(
+        "--text-column",
+        dest="text_columns",
+        action="append",
+        metavar="NAME",
+        help="free text to use; repeatable",
+    )
+    group.add_argument(
+        "--text-model",
+        metavar="NAME",
+        help=f"a name, a folder or hashed (default: {DEFAULT_TEXT_MODEL})",
+    )
+    group.add_argument("--input", choices=INPUTS, help="what arrays hold (default: by their shape)")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook that has several")
     _images(p)
 

@@ -20,6 +20,7 @@ from msda_jax.data.limits import check_limit, check_shape
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables.cells import as_text, na_is_a_gap, typed_matrix
 from msda_jax.data.tables.frames import Frame
+from msda_jax.data.tables.free_text import take_texts
 from msda_jax.data.tables.header import (
     Roles,
     assign_roles,
@@ -196,6 +197,8 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         [table.names[i] for i in roles.features],
     )
     table.columns.clear()
+    wanted = options.text_columns or (expect.intake.texts if expect and expect.intake else ())
+    texts = take_texts(names, features, wanted) if wanted or not (expect and expect.width) else {}
     decimal = options.decimal or decimal_mark(
         [c for c in (*features, label) if c is not None and c.type == pa.string()]
     )
@@ -233,6 +236,7 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         lines=table.lines,
         numbers=table.numbers,
         forms=forms,
+        texts=texts,
         dropped=roles.dropped,
         notes=tuple(notes),
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.problem import Problem
+from msda_jax.core.settings import SETTINGS
 from msda_jax.methods.auto import networks
 from msda_jax.methods.auto.normalisation import COMMON, LINEAR, NORMALISATIONS
 from msda_jax.methods.auto.refinements import clustered, label_shifted
@@ -70,6 +71,17 @@ def _pooled(space: str) -> Iterator[Candidate]:
 POOLED = tuple(candidate for space in NORMALISATIONS for candidate in _pooled(space))
 
 
+def pools_network(problem: Problem) -> bool:
+    """Whether the rows are pictures or signals for our own encoder, and may be pooled."""
+    raw = len(problem.raw_sources) == len(problem.sources) and problem.config.auto.pooling
+    return raw and getattr(problem.encoder, "ours", False)
+
+
+def _network(stage: str, trial: Trial) -> Fitted | None:
+    outcome = trial.outcomes.get("network")
+    return Fitted(outcome.alternatives[stage], outcome.weights) if outcome else None
+
+
 def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]:
     """Yields those that need JAX. Without a rehearsal, the sources' networks stand in for rows."""
     start = get_method("source-only")
@@ -78,7 +90,18 @@ def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]
         yield Candidate(
             "normalised", "method", True, "networks", networks.renormalised, method=start
         )
-    for method in map(get_method, (*problem.config.auto.methods, *problem.candidates)):
+    methods = problem.config.auto.methods
+    if rehearses and pools_network(problem):
+        from msda_jax.methods.auto.pooled_network import METHOD
+
+        for stage in ("unadapted", "normalised", "adapted"):
+            own = functools.partial(_network, stage)
+            yield Candidate(
+                f"network {stage}", "method", stage != "unadapted", "method", own, method=METHOD
+            )
+        # A network for each source would take far longer, and each would learn from less.
+        methods = () if methods == SETTINGS["auto.methods"].default else methods
+    for method in map(get_method, (*methods, *problem.candidates)):
         fit = functools.partial(networks.of_method, method.name)
         yield Candidate(method.name, "method", True, "method", fit, method=method)
         if method.name == "smuda":

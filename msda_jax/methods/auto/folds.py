@@ -151,9 +151,11 @@ class _Rehearser:
             self.sound, key=lambda i: fingerprint(self.problem.seed, self.sources[i].name)
         )
         light = Effort(5000, 3000, self.settings.trees // 3 + 1)
+        # A network plays only two folds, and any others would judge the blend without it.
+        most = 0 if getattr(self.problem.encoder, "raster", None) else self.settings.folds
         pools = {
             i: Pool(self.portfolio, [j for j in self.sound if j != i], light)
-            for i in order[: max(self.settings.folds, _LEAST_FOLDS) * (len(order) > 1)]
+            for i in order[: max(most, _LEAST_FOLDS) * (len(order) > 1)]
         }
         chances, selections = np.zeros(1), [Selection()]
         if pools:

@@ -89,7 +89,7 @@ def coordinate(
         raise InputError(f"{target.name}: cmda-ot would give away so few rows. Use auto.")
     encoder = None if problem.encoder is None else described(problem.encoder, target.x.shape[1])
     classes = tuple(dict.fromkeys(c for name in sorted(clients) for c in clients[name].classes))
-    scaler = fit_scaler(target.x, config.scaling, target.release)
+    scaler = fit_scaler(target.x, config.scaling, target.release, encoder)
     rows, label = scaler(target.x), shared_label(clients[name] for name in sorted(clients))
     log = _Log({name: {"rows": clients[name].rows} for name in sorted(clients)})
     log.details["sent"] = sent = "summary" if config.federation.send == "summary" else "rows"

@@ -62,7 +62,16 @@ class AdaptRequest:
         name, c = self.site.name, self.config
         parts = (self.site.digest, self.target.digest(name), self.seed, c.adapt, c.compute.matmul)
         own = [self.discrepancy.digest] if isinstance(self.discrepancy, UsersOwn) else []
-        return Slot(name, "adapt", fingerprint(*parts, *own))
+        return Slot(name, "adapt", fingerprint(*parts, *own, *self.raw_settings.values()))
+
+    @property
+    def raw_settings(self) -> dict[str, float]:
+        encoder = self.site.member.architecture.encoder
+        return (
+            {"consistency": self.config.raw.consistency}
+            if encoder and encoder.ours and self.site.classes
+            else {}
+        )
 
     @functools.cached_property
     def start(self) -> Member:
@@ -174,7 +183,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         key=key,
         params=encoder,
         carry={"centroids": np.zeros((classes, width))},
-        settings={name: settings[name] for name in SourceFree.SETTINGS},
+        settings={name: settings[name] for name in SourceFree.SETTINGS} | request.raw_settings,
         data=data,
         rows={"x": len(x), "anchor": len(x)} | shared_rows,
         row_bytes=4 * architecture.features * (1 if source is None else 2),

@@ -11,7 +11,7 @@ from msda_jax.core.arrays import Tree
 from msda_jax.engine.loop import Recipe, draw_rows
 from msda_jax.methods.smuda.alignment import Samples, align_step
 from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn
-from msda_jax.nn.network import Network, batch_forward
+from msda_jax.nn.network import Network, batch_forward, varied
 from msda_jax.nn.steps import Info, State, Step, cross_entropy
 from msda_jax.ops import information
 
@@ -63,6 +63,9 @@ class SourceFree(Recipe):
             if self.anchored:
                 drift = apply(params, data["x"][rows])[1] - data["anchor"][rows]
                 terms["drift"] = jnp.mean(drift**2)
+            if "consistency" in settings:
+                x = varied(self.network.architecture, source_key, data["x"][rows])
+                terms["consistency"] = information.inconsistency(p, apply(params, x)[1])
             if self.extras:
                 terms["diversity"] = information.share_mismatch(p, prior)
                 terms["neighbours"] = information.neighbour_disagreement(z, p, rows)

@@ -18,6 +18,7 @@ from jax import Array
 from msda_jax.core.columns import IMAGE_SIZE, Extractor, Framing
 from msda_jax.core.errors import InputError
 from msda_jax.nn.backbones import dinov2, resnet
+from msda_jax.nn.sharding import gathered, spread
 
 _FILES = ("config.json", "model.safetensors")
 _PROCESSOR = "preprocessor_config.json"
@@ -43,7 +44,7 @@ class Backbone:
 
 def features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
     """Maps [n, 224, 224, 3] bytes to [n, d] features."""
-    return _apply(module, weights, _standardised(pixels, weights))
+    return gathered(_apply(module, weights, _standardised(spread(pixels), weights)))
 
 
 def cpu_features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
@@ -58,8 +59,8 @@ def cpu_features(module: nn.Module, weights: Weights, pixels: Array) -> Array:
 
 
 def _standardised(pixels: Array, weights: Weights) -> Array:
-    mean, spread = jax.lax.stop_gradient(jnp.asarray(weights.get(_COLOURS, (_MEAN, _SPREAD))))
-    return (pixels / 255.0 - mean) / spread
+    mean, width = jax.lax.stop_gradient(jnp.asarray(weights.get(_COLOURS, (_MEAN, _SPREAD))))
+    return (pixels / 255.0 - mean) / width
 
 
 def _apply(module: nn.Module, weights: Weights, x: Array, **stages: Any) -> Array:
@@ -77,13 +78,13 @@ def load_backbone(extractor: Extractor) -> Backbone:
 
 def _preparation(name: str) -> tuple[Framing, Any]:
     """Returns how the backbone's makers resize images, and their colours' mean and spread."""
-    config = json.loads(_file(name, _FILES[0]).read_bytes())
+    config = json.loads(model_file(name, _FILES[0]).read_bytes())
     if own := config.get("pretrained_cfg"):
         framing = Framing(int(IMAGE_SIZE / min(own["crop_pct"], 1)), own["interpolation"])
         return framing, (own["mean"], own["std"])
     if "model_type" not in config or (Path(name).is_dir() and not Path(name, _PROCESSOR).exists()):
         return Framing(), (_MEAN, _SPREAD)
-    own = json.loads(_file(name, _PROCESSOR).read_bytes())
+    own = json.loads(model_file(name, _PROCESSOR).read_bytes())
     shorter = IMAGE_SIZE * own["size"]["shortest_edge"] // own["crop_size"]["height"]
     interpolation = "bilinear" if own["resample"] == 2 else "bicubic"
     return Framing(max(shorter, IMAGE_SIZE), interpolation), (own["image_mean"], own["image_std"])
@@ -92,11 +93,11 @@ def _preparation(name: str) -> tuple[Framing, Any]:
 @functools.lru_cache(maxsize=2)
 def _pretrained(name: str) -> Backbone:
     try:
-        config = json.loads(_file(name, _FILES[0]).read_bytes())
+        config = json.loads(model_file(name, _FILES[0]).read_bytes())
         is_resnet = re.fullmatch(r"(wide_)?resnet\d+(_2)?", config.get("architecture", ""))
         if not is_resnet and config.get("model_type") != "dinov2":
             raise InputError(f"{name}: only timm's plain ResNets and DINOv2 are supported.")
-        tensors = safetensors.numpy.load_file(_file(name, _FILES[1]))
+        tensors = safetensors.numpy.load_file(model_file(name, _FILES[1]))
         if is_resnet:
             module, weights = resnet.convert(tensors)
         else:
@@ -108,7 +109,7 @@ def _pretrained(name: str) -> Backbone:
     return Backbone(module, {k: np.ascontiguousarray(w, np.float32) for k, w in weights.items()})
 
 
-def _file(name: str, file: str) -> Path:
+def model_file(name: str, file: str) -> Path:
     import huggingface_hub
 
     if Path(name, file).is_file():
@@ -122,5 +123,5 @@ def _file(name: str, file: str) -> Path:
     except Exception as error:  # The hub's client passes on those of its HTTP library.
         raise InputError(
             f"{name}: could not fetch {file} from Hugging Face ({type(error).__name__}). Check the "
-            "name and the network, or pass a folder to --backbone."
+            "name and the network, or pass a folder."
         ) from error

@@ -25,8 +25,8 @@ class Graph:
         self.constants: list[Any] = []
         self.inputs: list[Any] = []
 
-    def input(self, name: str, kind: int, width: int) -> "Value":
-        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
+    def input(self, name: str, kind: int, *shape: int) -> "Value":
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
         return Value(self, name)
 
     def constant(self, values: Any) -> "Value":

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from msda_jax.core.errors import InputError
 from msda_jax.model.forward import folded_norm, head_kernel
 from msda_jax.model.learners import Forest, KernelRidge, Linear
 from msda_jax.model.member import Member
 from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, Flow, Value, emit
+from msda_jax.storage.onnx.rasters import small_encoder
 
 
 def near(z: Value, landmarks: np.ndarray, gamma: float) -> Value:
@@ -32,6 +34,10 @@ def _kernel_ridge(part: KernelRidge, z: Value, flow: Flow) -> Value:
 def _network(part: Member, x: Value, flow: Flow) -> Value:
     params, stats = part.variables["params"], part.variables["batch_stats"]
     z = flow.through(part.scaler)
+    if encoder := part.architecture.encoder:
+        if not (encoder.ours and encoder.raster):
+            raise InputError(f"ONNX cannot hold the encoder {encoder.name}.")
+        z, stats = small_encoder(z, encoder.raster, params["encoder"], stats["encoder"]), {}
     for i in range(len(stats)):
         factor, term = folded_norm(params[f"norm{i}"], stats[f"norm{i}"])
         z = z @ params[f"dense{i}"]["kernel"] * factor + term

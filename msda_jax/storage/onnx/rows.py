@@ -7,17 +7,23 @@ from collections.abc import Iterable
 import numpy as np
 
 from msda_jax.core.columns import CATEGORY, DATE, TRUTH, Column, Schema, level_key
+from msda_jax.core.errors import InputError
 from msda_jax.core.labels import BLANKS
 from msda_jax.model.encoding import UNTICKED
 from msda_jax.model.filling import FARTHEST, FILL_STEPS, Imputer
 from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
 from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Flow, Graph, Value, emit
+from msda_jax.storage.onnx.rasters import resized_rows
 
 _FLOAT_REACH = 1000
 
 
 def encoded_rows(graph: Graph, schema: Schema, imputer: Imputer) -> Value:
     """Inputs are single precision, unless that would blur a column, as it does a time stamp."""
+    if schema.intake and schema.intake.raster:
+        return resized_rows(graph, schema.intake)
+    if schema.intake:
+        raise InputError("ONNX cannot hold a sentence encoder's tokenizer. Use msda predict.")
     fine = (abs(imputer.centre) > _FLOAT_REACH * imputer.spread) & (imputer.spread > 0)
     used = [
         own for own in zip(schema.names, schema.kinds, schema.starts, strict=False) if own[1].width

@@ -24,7 +24,9 @@ def column_lines(columns: Mapping[str, Any]) -> list[str]:
     for kind, treatment in _TREATMENTS.items():
         if names := [name for name, own in columns["kinds"].items() if own == kind]:
             parts.append(f"{some(names)} {treatment}")
-    lines = [f"Columns: {'; '.join(parts)}"]
+    lines = [
+        f"Input: {columns['input']}" if columns.get("input") else f"Columns: {'; '.join(parts)}"
+    ]
     if filled := Counter(columns["filled"]):
         worst = some(name for name, _ in filled.most_common())
         lines.append(f"Missing cells: {filled.total():,} filled from their own domain, in {worst}")

@@ -1,0 +1,133 @@
+"""Pictures and signals in arrays: telling which they are, and bringing them to one shape."""
+
+import contextlib
+import dataclasses
+import io
+import math
+import mmap
+from collections.abc import Sequence
+
+import numpy as np
+
+from msda_jax.core.columns import IMAGE, SIGNAL, TABLE, Raster
+from msda_jax.core.errors import InputError
+from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
+
+PICTURE = Raster(IMAGE, (32, 32, 3))
+_LONGEST_SIGNAL = 1024
+_LARGEST_PICTURE = 64  # Larger ones are photos, of which a pretrained backbone sees far more.
+_BLOCK_CELLS = 2**21
+
+
+def kind_of(domain: Domain, asked: str | None) -> str:
+    shape = domain.shape
+    return asked or (
+        TABLE if not shape else SIGNAL if len(shape) == 2 and shape[0] != shape[1] else IMAGE
+    )
+
+
+def layout(shape: tuple[int, ...], kind: str, origin: str) -> tuple[tuple[int, ...], bool]:
+    """Returns a row's shape with its channels, and whether those come first in it."""
+    if len(shape) == 1:
+        side = math.isqrt(shape[0])
+        shape = (*shape, 1) if kind == SIGNAL else (side, side) * (side**2 == shape[0])
+    shape += (1,) * (kind == IMAGE and len(shape) == 2)
+    if kind == SIGNAL and len(shape) == 2:
+        return shape, False
+    if kind == IMAGE and len(shape) == 3 and min(shape[0], shape[2]) <= 4:
+        return shape, shape[2] > 4
+    wanted = (
+        "[rows, time, channels]"
+        if kind == SIGNAL
+        else "[rows, height, width] with up to 4 channels"
+    )
+    raise InputError(
+        f"{origin}: {kind}s need the shape {wanted}. --input table flattens any array."
+    )
+
+
+def own_shape(domain: Domain) -> tuple[int, ...]:
+    return domain.shape or domain.x.shape[1:]
+
+
+def common_raster(domains: Sequence[Domain], kind: str) -> Raster:
+    if kind == IMAGE:
+        return PICTURE
+    lengths, channels = zip(
+        *(layout(own_shape(d), kind, d.origin)[0] for d in domains), strict=True
+    )
+    return Raster(kind, (min(int(np.median(lengths)), _LONGEST_SIGNAL), channels[0]))
+
+
+def resizing(given: int, wanted: int) -> np.ndarray:
+    """Returns the [wanted, given] weights of a linear resampling that does not alias."""
+    places = ((np.arange(wanted) + 0.5) * given / wanted - 0.5).clip(0, given - 1)
+    weights = (1 - abs(places[:, None] - np.arange(given)) / max(given / wanted, 1)).clip(0)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def colouring(channels: int) -> np.ndarray:
+    """Returns [channels, 3] weights: grey is repeated, and transparency is dropped."""
+    return (
+        np.eye(channels, 3, dtype="f")
+        if channels > 2
+        else np.eye(channels, 1, dtype="f").repeat(3, 1)
+    )
+
+
+def _rows(domain: Domain, kind: str, rows: np.ndarray) -> np.ndarray:
+    shape, channels_first = layout(own_shape(domain), kind, domain.origin)
+    x = np.asarray(domain.x[rows], np.float32).reshape(-1, *shape)
+    with contextlib.suppress(AttributeError):  # A file's pages count as memory until let go.
+        domain.x._mmap.madvise(mmap.MADV_DONTNEED if domain.x.mode == "r" else mmap.MADV_NORMAL)
+    x = np.moveaxis(x, 1, 3) if channels_first else x
+    return x if kind == SIGNAL else x @ colouring(x.shape[3])
+
+
+def _stretched(x: np.ndarray) -> np.ndarray:
+    """Each picture spans 0 to 1, so that it matters to none how the others were stored."""
+    x = x - x.min(axis=(1, 2, 3), keepdims=True)
+    return x / np.maximum(x.max(axis=(1, 2, 3), keepdims=True), 1e-12)
+
+
+def resized(domain: Domain, raster: Raster, rows: np.ndarray | None = None) -> Domain:
+    """Returns some rows, or all, in the common shape and flat."""
+    rows = np.arange(len(domain.x)) if rows is None else rows
+    found = np.empty((len(rows), *raster.shape), np.float32)
+    step = _BLOCK_CELLS * len(rows) // (domain.x.size + found.size) + 1
+    for start in range(0, len(rows), step):
+        x = _rows(domain, raster.kind, rows[start : start + step])
+        if x.shape[-1] != raster.shape[-1]:
+            raise InputError(
+                f"{domain.origin}: has {x.shape[-1]} channels, not {raster.shape[-1]}."
+            )
+        for axis, size in enumerate(raster.shape[:-1], start=1):
+            if x.shape[axis] != size:
+                x = np.moveaxis(np.tensordot(resizing(x.shape[axis], size), x, (1, axis)), 0, axis)
+        found[start : start + step] = _stretched(x) if raster.kind == IMAGE else x
+    bare = dataclasses.replace(
+        domain, x=np.zeros((len(domain.x), 1)), features=None, columns=None, shape=()
+    )
+    return dataclasses.replace(
+        bare if len(rows) == len(bare.x) else bare.subset(rows), x=found.reshape(len(rows), -1)
+    )
+
+
+def are_photos(domain: Domain, asked: str | None) -> bool:
+    return kind_of(domain, asked) == IMAGE and sorted(domain.shape or (0, 0))[-2] > _LARGEST_PICTURE
+
+
+def as_images(domain: Domain) -> Images:
+    from PIL import Image
+
+    def read(row: int) -> bytes:
+        x = _rows(domain, IMAGE, np.array([row]))
+        pixels = x[0] if domain.x.dtype == np.uint8 else 255 * _stretched(x)[0]
+        Image.fromarray(pixels.round().astype(np.uint8)).save(file := io.BytesIO(), "BMP")
+        return file.getvalue()
+
+    paths = [f"{domain.origin}#{row}" for row in domain.row_numbers]
+    return Images(
+        domain.name, domain.origin, paths, None if domain.y is None else list(domain.y), read
+    )
