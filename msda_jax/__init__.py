@@ -31,6 +31,7 @@ _EXPORTS = {
     "api.comparison": ("compare",),
     "diagnostics.estimate": ("Estimate",),
     "storage.predictions": ("Predictions",),
+    "storage.explanations": ("Explanation",),
     "api.results": ("Result",),
     "engine.lanes": ("Lane", "train_lanes"),
     "methods.protocol": ("Method", "Outcome"),

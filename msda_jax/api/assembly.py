@@ -26,7 +26,7 @@ from msda_jax.core.problem import CLASSIFICATION, REGRESSION, SAMPLE_ROWS, Sourc
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
-from msda_jax.data.keys import row_keys
+from msda_jax.data.keys import group_keys, row_keys
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import check_columns_found
@@ -37,6 +37,7 @@ from msda_jax.model.columns import (
     column_places,
     common_layout,
     own_schema,
+    repeating_ids,
     united,
 )
 from msda_jax.model.encoding import check_index_base, encoded, slots_of, without_rare_levels
@@ -113,8 +114,10 @@ def prepare(
 
     coded = coded_columns(list(tables.values()), (b.schema for b in bundles.values()))
     coded |= set(options.categorical)
+    groups = {name: group_keys(domain) for name, domain in tables.items()}
+    gates = {name: Release(config.gmm.min_rows).over(own) for name, own in groups.items()}
     schemas = {
-        n: bundles[n].schema if n in bundles else own_schema(tables[n], coded, config.gmm.min_rows)
+        n: bundles[n].schema if n in bundles else own_schema(tables[n], coded, gates[n].least)
         for n in given
     }
     # Sources with backbones of their own share no columns, and each sees its own view.
@@ -122,9 +125,14 @@ def prepare(
     layout = _layout(given, targets)
     schema = layout if apart else _agreed(layout, schemas, given, notices)
 
+    notices += [
+        Cause.REPEATING_IDS(column=name)
+        for name in repeating_ids(tables.values())[:1]
+        if not options.group_column
+    ]
     sources: dict[str, Source | Site] = {}
     filled: Counter[str] = Counter()
-    release = Release(config.gmm.min_rows)
+    release = Release(max([config.gmm.min_rows, *(gate.least for gate in gates.values())]))
     for name, bundle in bundles.items():
         sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
     wanted = {name: schemas[name] if apart else schema for name in tables}
@@ -136,6 +144,7 @@ def prepare(
     )
     for name, domain in tables.items():
         x, own = rows.pop(name), _own_slots(domain, schemas[name], wanted[name])
+        release = gates[name]
         x = without_rare_levels(wanted[name], x, release) if leaving else x
         slots = np.arange(x.shape[1]) if own is None else own
         home = x if own is None else np.take(x, own, axis=1)
@@ -151,7 +160,13 @@ def prepare(
             x[:, own] = imputer(safe)
         source = as_source(name, domain, x, spelling)
         sources[name] = dataclasses.replace(
-            source, columns=own, release=release, keys=row_keys(domain), missing=missing
+            source,
+            columns=own,
+            release=release,
+            keys=row_keys(domain),
+            missing=missing,
+            groups=groups[name],
+            weights=domain.weights,
         )
     ordered = tuple(sources[name] for name in given)
     typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)

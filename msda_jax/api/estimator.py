@@ -51,7 +51,15 @@ class _Adapter(BaseEstimator):
         self.overrides = overrides
         self.seed = seed
 
-    def fit(self, X: Any, y: Any = None, sample_domain: Any = None, *, target: Data = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_domain: Any = None,
+        *,
+        target: Data = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Fits to rows with a domain id each, or to named sources.
 
         Args:
@@ -59,6 +67,7 @@ class _Adapter(BaseEstimator):
             y: [n] labels. Those of target rows are not read.
             sample_domain: [n] integers, negative on the target's rows; or, with `target`, names.
             target: The target's rows, if they are not in `X`.
+            sample_weight: [n] how many rows each counts for; or a dict of those by source.
         """
         named = isinstance(X, Mapping) and not hasattr(X, "shape")  # One sparse format is a dict.
         if y is None and not named:
@@ -67,8 +76,14 @@ class _Adapter(BaseEstimator):
             )
         if named:
             sources, labels = X, [own for _, own in X.values()]
+            if sample_weight is not None:
+                sources = [
+                    Domain(str(k), *own, weights=sample_weight.get(k)) for k, own in X.items()
+                ]
         else:
-            sources, labels, target = _split(X, y, sample_domain, target)
+            sources, labels, target = _split(
+                Domain("X", X, weights=sample_weight), y, sample_domain, target
+            )
         if target is None:
             raise InputError(
                 "No target: mark its rows with a negative sample_domain, or pass target."
@@ -191,9 +206,10 @@ class MSDARegressor(RegressorMixin, _Adapter):
         return super().score(X, y, sample_weight)
 
 
-def _split(X: Any, y: Any, sample_domain: Any, target: Data) -> tuple[Any, list[Any], Data]:
+def _split(whole: Domain, y: Any, sample_domain: Any, target: Data) -> tuple[Any, list[Any], Data]:
     """Returns the sources, their labels as given, and the target."""
-    whole = Domain("X", X)
+    if whole.weights is not None and not whole.weights.any():
+        raise InputError("Every sample weight is zero.")
     count, labels = whole.x.shape[0], np.asarray(y, object).ravel()
     ids = np.zeros(count, int) if sample_domain is None else np.asarray(sample_domain).ravel()
     if sample_domain is None and target is None:  # Then two halves rehearse for each other.

@@ -76,7 +76,7 @@ def export(
             raise InputError(f"{source}: is a bundle already.")
         warn(prepared.notices)
         origin = source.origin if isinstance(source, Domain) else str(source)
-        rows = guard_small_classes(rows, origin, settings.gmm.min_rows, small)
+        rows = guard_small_classes(rows, origin, rows.release.least, small)
         # All in one file must rest on the same rows, or their difference would show one.
         rows = released_by_class(rows) if moments else rows.released
         encoder = encoder_for(encoder, prepared.reading.schema)

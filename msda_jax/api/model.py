@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from msda_jax.api.inputs import PathLike
+from msda_jax.api.reasons import explanation
 from msda_jax.api.rows import encode_views
 from msda_jax.api.scores import batch_scores
-from msda_jax.core.arrays import group, positions
-from msda_jax.core.config import check_coverage
+from msda_jax.core.arrays import by_weight, group, positions
+from msda_jax.core.config import check_coverage, check_operating_point
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
 from msda_jax.core.notices import Notice, warn
@@ -28,6 +29,7 @@ from msda_jax.model.parts import Pipeline, Predictor
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.storage import container
 from msda_jax.storage.container import intact
+from msda_jax.storage.explanations import Explanation
 from msda_jax.storage.files import MODEL
 from msda_jax.storage.guard import Output
 from msda_jax.storage.models import read_model
@@ -47,6 +49,7 @@ class Model:
     decision: Decision = dataclasses.field(default_factory=Decision)
     estimator: Estimator | None = None
     profile: Profile | None = None
+    baseline: np.ndarray | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -70,15 +73,25 @@ class Model:
         *,
         progress: bool = False,
         coverage: float | None = None,
+        recall: float | None = None,
+        cost: float | None = None,
+        prevalence: float | None = None,
     ) -> Predictions:
         """Predicts for a path, a `Domain`, an array, a DataFrame or a single row.
 
-        If the rows are unlike the target, it warns and withholds the estimate. `coverage` replaces
-        the run's own.
+        If the rows are unlike the target, it warns and withholds the estimate. The last four
+        arguments replace the run's own.
         """
         decision = self.decision
         if coverage is not None:
             decision = dataclasses.replace(decision, coverage=check_coverage(coverage))
+        check_operating_point(recall, cost, prevalence)
+        if (recall, cost, prevalence) != (None,) * 3:
+            if decision.point is None:
+                raise InputError("This model has no class to detect. Adapt again, with --positive.")
+            decision = dataclasses.replace(
+                decision, point=decision.point.asking(recall, cost, prevalence)
+            )
         rows = self._rows(data, options, progress)
         notices = self._unlike_target(rows)
         warn([*rows.notices, *notices])
@@ -124,24 +137,47 @@ class Model:
         check_columns_found(list(views.values()), given)
         return encode_views(self.reading, views, Workspace(show_progress=progress))
 
+    def explain(self, data: Data, options: ReadOptions | None = None) -> Explanation:
+        """Returns each column's contribution to each row's prediction."""
+        rows = self._rows(data, options, False)
+        warn(rows.notices)
+        return explanation(self, rows)
+
+    def estimator_at(self, decision: Decision) -> Estimator | None:
+        own, point = self.estimator, decision.point
+        if not (own and own.detection and point and point.prevalence):
+            return own
+        return dataclasses.replace(own, detection=own.detection.at_prevalence(point.prevalence))
+
     def decided(self, rows: Encoded, p: np.ndarray, decision: Decision) -> Predictions:
-        choices, estimator = decision.choices(p), self.estimator
-        estimates = estimator.estimates(p, choices) if estimator else {}
+        # Sets cover each class, so no change in a class's share moves them.
+        point, estimator, target = decision.point, self.estimator_at(decision), rows.target
+        sets, p = decision.sets(p) if self.classes else None, point.adjusted(p) if point else p
+        choices, counted = decision.choices(p), by_weight(target.weights, len(p))
+        estimates = (
+            estimator.estimates(p[counted], choices[counted], target.units[counted])
+            if estimator
+            else {}
+        )
         known: dict[str, Any] = {
             "ids": rows.domain.ids,
             "estimate": next(iter(estimates.values()), None),
             "estimates": estimates,
             "withheld": estimator.withheld if estimator else _NO_EVIDENCE,
             "rows": rows.domain.row_numbers,
+            "weights": target.weights,
+            "threshold": point and point.threshold,
             "origin": rows.domain.origin,
         }
         if not self.classes:
             return Predictions(p[:, 0], p[:, :0], (), intervals=decision.intervals(p), **known)
         labels = np.array(self.predictor.classes, object)[choices]
-        order, sets = positions(self.classes, self.predictor.classes), decision.sets(p)
+        order = positions(self.classes, self.predictor.classes)
         if estimator and estimator.detection:
             known["positive"] = self.predictor.classes[estimator.detection.positive]
-        sets = None if sets is None else sets[:, order]
+        sets = (
+            None if sets is None else (sets | (choices[:, None] == np.arange(p.shape[1])))[:, order]
+        )
         return Predictions(labels, p[:, order], self.classes, sets=sets, **known)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

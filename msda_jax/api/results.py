@@ -3,18 +3,22 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msda_jax.api.assembly import Prepared
 from msda_jax.api.intake import input_line
 from msda_jax.api.model import Model, checked_outputs
+from msda_jax.api.reasons import average_row, has_columns, importance
 from msda_jax.api.scores import batch_scores, rival_scores
 from msda_jax.api.setups import Setup
 from msda_jax.api.shifts import shift_facts
-from msda_jax.core.columns import NUMBER, Schema
-from msda_jax.core.labels import MISSING, natural_order, some
+from msda_jax.api.subgroups import subgroup_facts
+from msda_jax.core.arrays import by_weight
+from msda_jax.core.columns import NUMBER, Schema, plain_name
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import MISSING, class_indices, label_name, natural_order, some
 from msda_jax.core.notices import UNGATED, Cause, Notice, as_notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given, Problem, Target
 from msda_jax.data.domain import Domain
@@ -69,28 +73,76 @@ class Result:
         return self.summary["weights"]
 
 
+class Wishes(NamedTuple):
+    """What the user asks of the decision and of the report. `adapt` describes each."""
+
+    coverage: float = DEFAULT_COVERAGE
+    positive: Any = None
+    recall: float | None = None
+    cost: float | None = None
+    prevalence: float | None = None
+    subgroups: Sequence[str] = ()
+
+
 def calibrated(
-    setup: Setup, outcome: Outcome, given: Given | None = None, coverage: float = DEFAULT_COVERAGE
+    setup: Setup, outcome: Outcome, given: Given | None = None, wishes: Wishes = Wishes()
 ) -> tuple[Model, Predictions]:
     """Returns the finished model, and its predictions for the target."""
-    target = setup.rows.target
+    return _finished(setup, outcome, given, wishes)[:2]
+
+
+def _finished(
+    setup: Setup, outcome: Outcome, given: Given | None, wishes: Wishes
+) -> tuple[Model, Predictions, np.ndarray]:
+    problem, target, classes = setup.problem, setup.rows.target, outcome.model.classes
     p = checked_outputs(outcome.model, setup.rows)
     spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
-    problem, aim = setup.problem, aim_of(setup, outcome, p)._replace(coverage=coverage)
+    shares = source_shares(problem, classes)
+    positive = class_to_detect(classes, p.mean(axis=0) if shares is None else shares, wishes)
+    metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
+    aim = Aim(wishes.coverage, metric, positive, wishes.recall, wishes.cost, wishes.prevalence)
     parts, decision, estimator = fit_calibration(
         problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup)
     )
-    profile = fit_profile(problem.target, *setup.rows.damage)
-    model = Model(followed(outcome.model, *parts), setup.reading, {}, decision, estimator, profile)
-    return model, model.decided(setup.rows, applied(parts, p, target), decision)
+    profile, p = fit_profile(problem.target, *setup.rows.damage), applied(parts, p, target)
+    baseline = average_row(target) if has_columns(setup.reading) else None
+    model = Model(
+        followed(outcome.model, *parts), setup.reading, {}, decision, estimator, profile, baseline
+    )
+    return model, model.decided(setup.rows, p, decision), p
 
 
-def aim_of(setup: Setup, outcome: Outcome, p: np.ndarray) -> Aim:
-    problem, classes = setup.problem, outcome.model.classes
-    shares = source_shares(problem, classes)
-    positive = positive_class(p.mean(axis=0) if shares is None else shares) if classes else None
-    metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
-    return Aim(metric=metric, positive=positive)
+def class_to_detect(classes: Sequence[str], shares: Any, wishes: Wishes) -> int | None:
+    asked = any(value is not None for value in wishes[1:5])
+    if not classes:
+        if asked:
+            raise InputError("--positive, --recall, --cost and --prevalence need classes.")
+        return None
+    if wishes.positive is not None:
+        if (index := int(class_indices([label_name(wishes.positive)], classes)[0])) < 0:
+            raise InputError(f"No source has the class {wishes.positive!r}, only {some(classes)}.")
+        return index
+    if asked and len(classes) > 2:
+        raise InputError(f"Name the class to detect with --positive: one of {some(classes)}.")
+    return positive_class(shares)
+
+
+def _operating_facts(
+    model: Model, rows: Encoded, found: Predictions, p: np.ndarray
+) -> dict[str, Any]:
+    point, estimator = model.decision.point, model.estimator_at(model.decision)
+    asked = point and {
+        "threshold": point.threshold,
+        "recall": point.recall,
+        "cost": point.cost,
+        "prevalence": point.prevalence,
+    }
+    curve, counted = [], by_weight(rows.target.weights, len(p))
+    if point and estimator and estimator.detection and found.estimate:
+        curve = estimator.detection.trade_off(
+            point.adjusted(p[counted]), rows.target.units[counted]
+        )
+    return {"operating_point": asked, "trade_off": curve}
 
 
 def _unrehearsed(setup: Setup) -> str | None:
@@ -109,13 +161,13 @@ def conclude(
     setup: Setup,
     outcome: Outcome,
     given: Given | None = None,
-    coverage: float = DEFAULT_COVERAGE,
+    wishes: Wishes = Wishes(),
     tables: Mapping[str, Domain] | None = None,
 ) -> Result:
     """Given the sources' `tables`, it also says how the target's columns differ from theirs."""
     problem, rows, reading = setup.problem, setup.rows, setup.reading
     weights = {name: float(weight) for name, weight in outcome.weights.items()}
-    model, predictions = calibrated(setup, outcome, given, coverage)
+    model, predictions, p = _finished(setup, outcome, given, wishes)
     model.notes.update(method=method, weights=weights, target=problem.target.name)
     if any(as_notice(w).cause in UNGATED for w in outcome.warnings):
         model.notes["ungated"] = True
@@ -129,7 +181,12 @@ def conclude(
     ]
     if model.classes:
         notices += target_cautions(
-            problem, predictions.classes, predictions.labels, outcome.unadapted, outcome.rehearsal
+            problem,
+            predictions.classes,
+            predictions.labels,
+            outcome.unadapted,
+            outcome.rehearsal,
+            predictions.threshold is not None,
         )
     if outcome.rehearsal and outcome.rehearsal.outside:
         names = reading.schema.encoded_names
@@ -172,7 +229,21 @@ def conclude(
         "estimates": {name: dataclasses.asdict(own) for name, own in predictions.estimates.items()},
         "withheld": predictions.withheld,
         **class_facts(predictions),
-        "coverage": coverage,
+        **_operating_facts(model, rows, predictions, p),
+        "importance": importance(model, rows, shift),
+        "subgroups": {
+            name: subgroup_facts(model, rows, p, _unseen_labels(setup, given), name)
+            for name in wishes.subgroups
+        },
+        "group_column": next(
+            (
+                name
+                for name, own in rows.domain.ids.items()
+                if plain_name(name) == plain_name(reading.options.group_column or "")
+            ),
+            None,
+        ),
+        "coverage": wishes.coverage,
         "target_labels": [] if given is None else (given.rows + 1).tolist(),
         "shift": shift,
         "rehearsal": outcome.rehearsal and outcome.rehearsal.facts(),
@@ -223,16 +294,22 @@ def _columns(schema: Schema, rows: Encoded, prepared: Prepared) -> dict[str, Any
     }
 
 
+def _unseen_labels(setup: Setup, given: Given | None) -> np.ndarray | None:
+    """Leaves out the rows that the model has trained on, and the rest of their groups."""
+    if setup.rows.domain.y is None:
+        return None
+    labels, units = setup.rows.domain.y.copy(), setup.rows.target.units
+    for trained_on in (given and given.rows, setup.seen):
+        if trained_on is not None:
+            labels[np.isin(units, units[trained_on])] = MISSING
+    return labels
+
+
 def _scores(
     setup: Setup, outcome: Outcome, predictions: Predictions, given: Given | None
 ) -> dict[str, Any] | None:
-    if setup.rows.domain.y is None:
-        return None
-    labels = setup.rows.domain.y.copy()
-    for trained_on in (given and given.rows, setup.seen):
-        if trained_on is not None:
-            labels[trained_on] = MISSING
-    if (scores := batch_scores(predictions, labels)) is None:
+    labels = _unseen_labels(setup, given)
+    if labels is None or (scores := batch_scores(predictions, labels)) is None:
         return None
     metric = setup.problem.config.auto.metric
     return scores | rival_scores(predictions, labels, setup.rows.target, outcome, metric)

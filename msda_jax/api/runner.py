@@ -4,12 +4,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
-from msda_jax.api.results import RESULT_FILES, Result, conclude, save_result
+from msda_jax.api.results import (
+    RESULT_FILES,
+    Result,
+    Wishes,
+    class_to_detect,
+    conclude,
+    save_result,
+)
 from msda_jax.api.setups import run_method, set_up, with_validation
+from msda_jax.api.subgroups import levels_of
 from msda_jax.api.workspaces import claim_of, open_workspace, take_run
-from msda_jax.core.config import ConfigLike, check_coverage, whole_number
+from msda_jax.core.config import ConfigLike, check_coverage, check_operating_point, whole_number
 from msda_jax.core.events import Callback
 from msda_jax.core.problem import Discrepancy
 from msda_jax.data.domain import Domain
@@ -45,6 +55,16 @@ def adapt(
     all_probabilities: bool = False,
     candidates: Sequence[str | Method] = (),
     overwrite: bool = False,
+    positive: Any = None,
+    recall: float | None = None,
+    cost: float | None = None,
+    prevalence: float | None = None,
+    group_column: str | None = None,
+    weight_column: str | None = None,
+    subgroup: str | Sequence[str] = (),
+    encoding: str | None = None,
+    input: str | None = None,
+    text_column: str | Sequence[str] = (),
 ) -> Result:
     """Adapts labelled sources to a target.
 
@@ -72,6 +92,13 @@ def adapt(
         all_probabilities: Whether predictions.csv has probabilities even above 50 classes.
         candidates: Methods for `auto` to weigh beside its own candidates.
         overwrite: Whether to replace another target's run in `out`, or files changed in it.
+        positive: The class to detect; by default the rarer of two.
+        recall: Flag enough rows to find this share of that class.
+        cost: Or flag a row as if a miss cost this many false alarms.
+        prevalence: That class's known share of the target, to which its probabilities are moved.
+        group_column: As in `ReadOptions`; so are `weight_column`, `encoding` and `input`.
+        subgroup: Columns for each of whose levels the scores are given apart.
+        text_column: Columns of free text to use.
     """
     run, others = get_method(method), tuple(map(get_method, candidates))
     config, options = (
@@ -79,6 +106,15 @@ def adapt(
         with_columns(options, domain_column, label_column),
     )
     seed, coverage = whole_number("seed", seed), check_coverage(coverage)
+    check_operating_point(recall, cost, prevalence)
+    subgroups = (subgroup,) if isinstance(subgroup, str) else tuple(subgroup)
+    wishes = Wishes(coverage, positive, recall, cost, prevalence, subgroups)
+    named: dict[str, Any] = {
+        "group_column": group_column,
+        "weight_column": weight_column,
+        "text_columns": text_column,
+    }
+    options = ReadOptions(encoding=encoding, input=input, **named).over(options)
     own = {"encoder": encoder, "discrepancy": discrepancy}
     run.check_uses(validation=validation, candidates=others or None, **own)
     if out is not None:
@@ -92,11 +128,14 @@ def adapt(
         setup = set_up(prepared, views, config, seed, workspace, candidates=others, **own)
         classes, domain, given = setup.problem.classes, setup.rows.domain, None
         setup = with_validation(setup, validation, classes, workspace)
+        class_to_detect(classes, np.ones(len(classes)), wishes)  # A slip is found before training.
+        for name in subgroups:
+            levels_of(domain, name)
         keys_before = take_run(workspace, target, domain, RESULT_FILES)
         if target_labels is not None:
             given = read_labels(target_labels, domain, classes, options, keys_before)
         (outcome,) = run_method(run, [setup], workspace)
         tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
-        result = conclude(run.name, setup, outcome, given, coverage, tables)
+        result = conclude(run.name, setup, outcome, given, wishes, tables)
         save_result(result, setup.problem.target, workspace, all_probabilities)
     return result

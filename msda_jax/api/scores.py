@@ -21,6 +21,8 @@ def known_labels(found: Predictions, labels: np.ndarray | None) -> tuple[np.ndar
     """Returns the labelled rows, and their values or class indices. An unknown class is -1."""
     if labels is None:
         return np.zeros(0, int), np.zeros(0)
+    if found.weights is not None:
+        labels = np.where(found.weights > 0, labels, MISSING)
     if not found.classes:
         values = label_values(labels)
         rows = np.flatnonzero(~np.isnan(values) & ~label_codes(values))
@@ -35,11 +37,18 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
     if not len(rows):
         return None
     scores: dict[str, Any] = {"labelled_rows": len(rows)}
+    w = np.ones(len(rows)) if found.weights is None else found.weights[rows]
+
+    def mean(values: np.ndarray, among: Any = True) -> Any:
+        return float(np.average(values, weights=w * among)) if np.any(among) else None
+
     if not found.classes:
-        scores |= {name: measure(name, found.labels[rows, None], truth) for name in ("rmse", "mae")}
+        scores |= {
+            name: measure(name, found.labels[rows, None], truth, w) for name in ("rmse", "mae")
+        }
         if found.intervals is not None:
             low, high = found.intervals[rows].T
-            scores["coverage"] = float(np.mean((low <= truth) & (truth <= high)))
+            scores["coverage"] = mean((low <= truth) & (truth <= high))
         return scores
     p, known, count = found.probabilities[rows], truth >= 0, len(found.classes)
     chosen, confidence = positions(found.labels[rows], found.classes), found.confidence[rows]
@@ -47,37 +56,35 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
     np.add.at(confusion, (truth[known], chosen[known]), 1)
     bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
     scores |= {
-        "accuracy": float(correct.mean()),
-        "constant_accuracy": float(np.unique(truth, return_counts=True)[1].max() / len(truth)),
-        "balanced_accuracy": float(np.mean([correct[truth == c].mean() for c in np.unique(truth)])),
-        "auc": measure("auc", p, truth) if len(set(truth)) > 1 else None,
-        "calibration_error": float(abs(np.bincount(bins, correct - confidence)).sum() / len(rows)),
+        "accuracy": mean(correct),
+        "constant_accuracy": float(np.bincount(truth + 1, w).max() / w.sum()),
+        "balanced_accuracy": float(np.mean([mean(correct, truth == c) for c in np.unique(truth)])),
+        "auc": measure("auc", p, truth, w) if len(set(truth)) > 1 else None,
+        "calibration_error": float(
+            abs(np.bincount(bins, w * (correct - confidence))).sum() / w.sum()
+        ),
         "unknown_classes": sorted(set(np.asarray(labels)[rows[~known]]))[:100],
         "confusion": confusion.tolist(),
         "by_confidence": [
             {
                 "from": b / _CONFIDENCE_BINS,
                 "rows": int(np.sum(bins == b)),
-                "accuracy": _mean(correct[bins == b]),
+                "accuracy": mean(correct, bins == b),
             }
             for b in np.unique(bins).tolist()
         ],
     }
     if found.positive is not None:
         positive = found.classes.index(found.positive)
-        scores["recall"] = _mean(correct[truth == positive])
-        scores["precision"] = _mean(correct[chosen == positive])
+        scores["recall"] = mean(correct, truth == positive)
+        scores["precision"] = mean(correct, chosen == positive)
     if found.sets is not None:
         covered = found.sets[rows, truth] & known
-        scores["coverage"] = _mean(covered)
+        scores["coverage"] = mean(covered)
         scores["class_coverage"] = {
-            found.classes[c]: _mean(covered[truth == c]) for c in np.unique(truth[known])
+            found.classes[c]: mean(covered, truth == c) for c in np.unique(truth[known])
         }
     return scores
-
-
-def _mean(values: np.ndarray) -> float | None:
-    return float(values.mean()) if len(values) else None
 
 
 def rival_scores(
@@ -97,7 +104,7 @@ def rival_scores(
 
     def score(model: Predictor, p: np.ndarray, name: str = name) -> float:
         p = as_decided(metric, widened(p, model.classes, found.classes)) if model.classes else p
-        return measure(name, p[rows], truth)
+        return measure(name, p[rows], truth, None if found.weights is None else found.weights[rows])
 
     before, *others = map(score, models, each)
     scores = {

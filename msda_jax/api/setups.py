@@ -148,7 +148,8 @@ def with_validation(
         return setup
     reading = setup.reading
     rows = encode_views(reading, read_views(data, [], reading.options, reading.schema), workspace)
-    domain, x = labelled_rows(rows.domain), rows.target.x[rows.domain.y != MISSING]
+    domain = labelled_rows(dataclasses.replace(rows.domain, weights=None))
+    x = rows.target.x[rows.domain.y != MISSING]
     if not classes:
         given = as_source(domain.name, domain, x, None)
     elif (y := class_indices(domain.y, classes)).min() < 0:

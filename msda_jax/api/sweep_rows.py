@@ -46,15 +46,16 @@ def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
     labels[[] if setup.seen is None else setup.seen] = MISSING
     (known, truth), scores = known_labels(found, labels), {}
     if len(known):
+        w = None if found.weights is None else found.weights[known]
         values = found.probabilities if found.classes else found.labels[:, None]
         decided = (
             np.array(found.classes, object) == found.labels[:, None] if found.classes else values
         )
         scores = rival_scores(found, labels, rows.target, outcome, problem.config.auto.metric)
         scores["accuracy" if found.classes else "rmse"] = measure(
-            "accuracy" if found.classes else "rmse", decided[known], truth
+            "accuracy" if found.classes else "rmse", decided[known], truth, w
         )
-        scores["score"] = measure(metric, (values if metric == "auc" else decided)[known], truth)
+        scores["score"] = measure(metric, (values if metric == "auc" else decided)[known], truth, w)
     verdict, notices = (
         verdict_of(problem, outcome),
         list(map(as_notice, [*setup.notices, *outcome.warnings])),

@@ -30,6 +30,8 @@ def labelled_rows(domain: Domain) -> Domain:
     if domain.y is None:
         raise InputError(f"{domain.origin}: {domain.name} has no labels, and a source needs them.")
     labelled = domain.y != MISSING
+    if domain.weights is not None and not (labelled := labelled & (domain.weights > 0)).any():
+        raise InputError(f"{domain.origin}: every labelled row has a weight of zero.")
     return domain if labelled.all() else domain.subset(np.flatnonzero(labelled))
 
 

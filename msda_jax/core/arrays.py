@@ -57,3 +57,18 @@ def widened(p: np.ndarray, own: Sequence[str], classes: Sequence[str]) -> np.nda
 def one_hot(y: np.ndarray, classes: int) -> np.ndarray:
     """With no classes, values become one column."""
     return (y[:, None] == np.arange(classes)).astype(float) if classes else y[:, None]
+
+
+def by_weight(weights: np.ndarray | None, count: int) -> np.ndarray:
+    """Returns `count` rows, each as often as its weight calls for. With no weights, all rows."""
+    if weights is None:
+        return np.arange(count)
+    return np.searchsorted(np.cumsum(weights), (np.arange(count) + 0.5) / count * weights.sum())
+
+
+def split_groups(key: np.ndarray, groups: np.ndarray, share: float) -> list[np.ndarray]:
+    """Shuffles rows into two parts, the first with a `share` of the groups. None is in both."""
+    order = shuffled(key, len(groups))
+    seen = groups[order][np.sort(np.unique(groups[order], return_index=True)[1])]
+    first = np.isin(groups[order], seen[: int(share * len(seen))])
+    return [order[first], order[~first]]

@@ -1,6 +1,7 @@
 """Builds a locked, checked ConfigDict from a preset or a file, and overrides."""
 
 import difflib
+import math
 import operator
 import os
 import tomllib
@@ -95,3 +96,16 @@ def check_coverage(coverage: Any) -> float:
     if isinstance(coverage, str) or not 0 < coverage < 1:
         raise InputError(f"The coverage must lie between 0 and 1, such as 0.9, not {coverage!r}.")
     return float(coverage)
+
+
+def check_operating_point(recall: Any, cost: Any, prevalence: Any) -> None:
+    if recall is not None and cost is not None:
+        raise InputError("Give --recall or --cost, not both.")
+    for name, value, most in (
+        ("recall", recall, 1),
+        ("cost", cost, math.inf),
+        ("prevalence", prevalence, 1),
+    ):
+        if value is not None and (isinstance(value, str) or not 0 < value < most):
+            span = "between 0 and 1, such as 0.2" if most == 1 else "above 0"
+            raise InputError(f"The {name} must lie {span}, not {value!r}.")

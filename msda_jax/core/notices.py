@@ -61,6 +61,10 @@ class Cause(enum.Enum):
     SPARSE_COLUMNS = "Of {total:,} sparse columns, the {kept:,} that most rows fill were kept."
     SAMPLED_ROWS = "{source}: a random {count:,} of its rows were used."
     HASHED_TEXT = "The sentence encoder is not at hand, so hashed TF-IDF serves. It is weaker."
+    REPEATING_IDS = (
+        "{column!r} looks like an id that several rows share. If those belong together, pass it to "
+        "--group-column."
+    )
     NO_TARGET = "No target was given, so nothing was adapted to one."
     OUTLIERS = (
         "{origin}: {count} cell(s), the first in {column!r}, lie far beyond the rest of their "

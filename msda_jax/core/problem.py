@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.core.arrays import positions
+from msda_jax.core.arrays import by_weight, positions
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.release import Release
 
@@ -32,6 +32,8 @@ class Source:
         release: The gate for what may be stored of it.
         keys: [n] a hash of each row as it was read.
         missing: [d] the share of each column that was filled.
+        groups: [n] a hash of each row's group, such as its patient, if rows come in groups.
+        weights: [n] how many rows each counts for, if not one.
     """
 
     name: str
@@ -43,6 +45,17 @@ class Source:
     release: Release = Release()
     keys: np.ndarray | None = None
     missing: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each row's group, or else its own number."""
+        return np.arange(len(self.x)) if self.groups is None else self.groups
+
+    def weighted(self, rows: np.ndarray) -> np.ndarray:
+        """Returns as many rows, in which each of these occurs in proportion to its weight."""
+        return rows if self.weights is None else rows[by_weight(self.weights[rows], len(rows))]
 
     @property
     def counts(self) -> np.ndarray:
@@ -50,7 +63,7 @@ class Source:
 
     @functools.cached_property
     def digest(self) -> str:
-        values = [] if self.values is None else [self.values]
+        values = [own for own in (self.values, self.groups, self.weights) if own is not None]
         return fingerprint(self.name, self.x, self.y, self.classes, *values, *self.release.digest)
 
     @functools.cached_property
@@ -70,9 +83,10 @@ class Source:
         return dataclasses.replace(self, x=x, values=values)
 
     def subset(self, rows: np.ndarray) -> "Source":
-        values = None if self.values is None else self.values[rows]
-        keys = None if self.keys is None else self.keys[rows]
-        return dataclasses.replace(self, x=self.x[rows], y=self.y[rows], values=values, keys=keys)
+        names = ("x", "y", "values", "keys", "groups", "weights")
+        return dataclasses.replace(
+            self, **{n: own[rows] for n in names if (own := getattr(self, n)) is not None}
+        )
 
     def compacted(self) -> "Source":
         """Drops the classes that have no rows."""
@@ -93,7 +107,8 @@ class Target:
 
     `absent` lists the columns that no model should use: it has no data for them, or none to rely
     on. `missing` marks the cells that were filled, in a sample of its rows. Any statistic of its
-    rows that a model stores must pass the gate `release`.
+    rows that a model stores must pass the gate `release`. `groups` numbers each row's group, and
+    `weights` says how many rows it counts for in the scores.
     """
 
     name: str
@@ -102,6 +117,12 @@ class Target:
     absent: tuple[int, ...] = ()
     release: Release = Release()
     missing: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
+
+    @property
+    def units(self) -> np.ndarray:
+        return np.arange(len(self.x)) if self.groups is None else self.groups
 
     def view(self, source: str) -> np.ndarray:
         return self.views.get(source, self.x)
@@ -123,7 +144,12 @@ class Target:
         """Returns at most `limit` rows, the same ones each time."""
         rows = self.release.sample(np.arange(len(self.x)), limit)
         views = {source: x[rows] for source, x in self.views.items()}
-        return dataclasses.replace(self, x=self.x[rows], views=views)
+        groups, weights = (
+            None if own is None else own[rows] for own in (self.groups, self.weights)
+        )
+        return dataclasses.replace(
+            self, x=self.x[rows], views=views, groups=groups, weights=weights
+        )
 
 
 class Summarised(Protocol):

@@ -25,6 +25,13 @@ class Release:
 
     least: int = LEAST_ROWS
 
+    def over(self, groups: np.ndarray | None) -> "Release":
+        """Returns the gate under which anything rests on as many of these groups of rows."""
+        if groups is None:
+            return self
+        sizes = np.sort(np.unique(groups, return_counts=True)[1])[::-1]
+        return Release(max(int(sizes[: self.least - 1].sum()) + 1, self.least))
+
     @property
     def digest(self) -> list[int]:
         """Its part in a fingerprint."""

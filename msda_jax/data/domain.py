@@ -44,6 +44,8 @@ class Domain:
         framed: Whether its images were resized as the backbone's config says.
         shape: That of each picture or signal, if `x` had a higher rank. It is kept flat.
         texts: Its columns of free text, which are empty in `x`.
+        groups: [n] names, equal for rows that belong together. An empty one stands alone.
+        weights: [n] how many rows each counts for.
     """
 
     name: str
@@ -65,6 +67,8 @@ class Domain:
     framed: bool | None = None
     shape: tuple[int, ...] = ()
     texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    groups: Any = None
+    weights: Any = None
 
     def __post_init__(self) -> None:
         def settle(field: str, value: Any) -> None:
@@ -92,6 +96,18 @@ class Domain:
         if self.features and not len(self.features) == len(set(self.features)) == self.x.shape[1]:
             raise InputError(f"{self.origin}: each column needs one name of its own.")
         self._check_finite()
+        for field, kind in (("groups", object), ("weights", float)):
+            if (given := getattr(self, field)) is not None:
+                settle(field, np.asarray(given, kind))
+                if getattr(self, field).shape != x.shape[:1]:
+                    raise InputError(f"{self.origin}: {x.shape[0]} rows need as many {field}.")
+        if (
+            self.weights is not None
+            and not (sound := (self.weights >= 0) & (self.weights < np.inf)).all()
+        ):
+            raise InputError(
+                f"{self.place(int(sound.argmin()))}: a weight must be a number, 0 or more."
+            )
         if self.y is not None:
             y = np.asarray(self.y, object if isinstance(self.y, list | tuple) else None)
             if y.size != self.x.shape[0] or max(y.shape, default=1) != y.size:
@@ -160,6 +176,8 @@ class Domain:
             y=None if self.y is None else self.y[rows],
             ids={column: values[rows] for column, values in self.ids.items()},
             texts={column: cells[rows] for column, cells in self.texts.items()},
+            groups=None if self.groups is None else self.groups[rows],
+            weights=None if self.weights is None else self.weights[rows],
             numbers=self.row_numbers[rows],
             lines=(np.arange(self.x.shape[0]) + 1 if self.lines is None else self.lines)[rows],
         )

@@ -36,3 +36,12 @@ def row_keys(domain: Domain) -> np.ndarray:
 def check_text(key: np.uint64) -> str:
     """Starts with a letter, so that no spreadsheet takes it for a number."""
     return f"r{int(key) >> 24:010x}"
+
+
+def group_keys(domain: Domain) -> np.ndarray | None:
+    """Returns [n] hashes of the rows' groups, which are the same in any file."""
+    if domain.groups is None:
+        return None
+    names = [level_key(name) or (domain.name, row) for row, name in enumerate(domain.groups)]
+    keys = {name: int(fingerprint(name), 16) for name in set(names)}
+    return np.array([keys[name] for name in names], np.uint64)

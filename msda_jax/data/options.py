@@ -11,7 +11,7 @@ from msda_jax.core.records import stored
     "ReadOptions",
     "label_column id_column drop_columns domain_column decimal sheet backbone image_root "
     "categorical",
-    optional="encoding input text_columns text_model",
+    optional="encoding input text_columns text_model group_column weight_column",
 )
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
@@ -31,6 +31,8 @@ class ReadOptions:
         input: "image", "signal" or "table", where an array's shape would say otherwise.
         text_columns: Columns of free text to use beside the others.
         text_model: The sentence encoder's name or folder, or "hashed".
+        group_column: A column whose equal cells mark rows that belong together, as a patient's do.
+        weight_column: A column that says how many rows each counts for.
     """
 
     label_column: str | None = None
@@ -46,6 +48,8 @@ class ReadOptions:
     input: str | None = None
     text_columns: tuple[str, ...] = ()
     text_model: str | None = None
+    group_column: str | None = None
+    weight_column: str | None = None
 
     def __post_init__(self) -> None:
         if self.input not in (None, *INPUTS):

@@ -69,6 +69,9 @@ def check_columns_found(data: Sequence[Domain | Images], options: ReadOptions) -
     lacking = [n for n in options.drop_columns if not any(n in table.dropped for table in tables)]
     if options.id_column and not any(table.ids for table in tables):
         lacking.append(options.id_column)
+    for name, field in ((options.group_column, "groups"), (options.weight_column, "weights")):
+        if name and all(getattr(table, field) is None for table in tables):
+            lacking.append(name)
     if tables and lacking:
         raise InputError(f"{tables[-1].origin}: no column {lacking[0]!r}. Check its spelling.")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
+from msda_jax.core.arrays import by_weight, sample_rows
 from msda_jax.core.problem import Given, Target
 from msda_jax.diagnostics.conformal import fit_cutoffs
 from msda_jax.diagnostics.detection import fit_detection
@@ -19,7 +19,7 @@ from msda_jax.diagnostics.few_labels import fit_correction
 from msda_jax.diagnostics.metrics import Scored, class_weights
 from msda_jax.diagnostics.novelty import allowing_for_novelty
 from msda_jax.diagnostics.rehearsal import Rehearsal
-from msda_jax.model.decision import DEFAULT_COVERAGE, Decision
+from msda_jax.model.decision import DEFAULT_COVERAGE, Decision, operating_point
 from msda_jax.model.parts import Part, applied
 from msda_jax.model.refinement import Temperature
 
@@ -51,6 +51,9 @@ class Aim(NamedTuple):
     coverage: float = DEFAULT_COVERAGE
     metric: str = "accuracy"
     positive: int | None = None
+    recall: float | None = None
+    cost: float | None = None
+    prevalence: float | None = None
 
 
 def fit_calibration(
@@ -85,7 +88,12 @@ def fit_calibration(
         parts.append(correction)
         p, labelled = applied([correction], p, target), (held_out, given.truth)
         unlabelled = np.delete(p, given.rows, axis=0) if len(given.rows) < len(p) else held_out
-        estimator = narrowed(estimator, unlabelled, *labelled)
+        estimator = narrowed(estimator, unlabelled, *labelled, len(set(target.units[given.rows])))
     cutoffs = fit_cutoffs(folds, p, labelled, label_spread)
-    decision = Decision(cutoffs, aim.coverage, class_weights(aim.metric, p))
+    point, p = None, p[by_weight(target.weights, len(p))]
+    if aim.positive is not None:
+        point = operating_point(p, aim.positive, target.release).asking(*aim[-3:])
+    decision = Decision(
+        cutoffs, aim.coverage, class_weights(aim.metric, point.adjusted(p) if point else p), point
+    )
     return Calibration(tuple(parts), decision, estimator)

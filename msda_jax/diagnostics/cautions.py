@@ -24,6 +24,7 @@ def target_cautions(
     labels: np.ndarray,
     unadapted: Predictor,
     rehearsal: Rehearsal | None,
+    thresholded: bool = False,
 ) -> list[Notice]:
     """`labels` holds the adapted model's class for each row of the whole target."""
     graph = graph_of(problem.target)
@@ -32,7 +33,7 @@ def target_cautions(
         return [Cause.ONE_CLASS(label=classes[found.argmax()])]
     shift = _label_shift(source_shares(problem, classes), found, classes, len(labels))
     usual = [fold.unadapted for fold in rehearsal.folds] if rehearsal else []
-    weighted = problem.config.auto.metric == "balanced-accuracy"
+    weighted = thresholded or problem.config.auto.metric == "balanced-accuracy"
     return [*shift * (not weighted), *_uncovered(graph, unadapted(graph.sample), usual)]
 
 

@@ -18,7 +18,7 @@ from msda_jax.model.learners import probabilities_of
 _USUAL_SPREAD = np.array([0.45, 0.2])  # Of offset and slope. They count as two more folds.
 _UNREHEARSED = 2.0  # Times that.
 _DRAWS, _ROWS = 400, 2000
-_RARE = 0.2
+_RARE, _KNOWN_SPREAD = 0.2, 0.1
 
 
 def positive_class(shares: np.ndarray) -> int | None:
@@ -56,17 +56,48 @@ class Detection:
         z = log_odds(p[:, self.positive])
         return _sigmoid(z + changes[:, :1] + changes[:, 1:].clip(min=-1) * (z - self.pivot))
 
-    def outcomes(self, p: np.ndarray) -> np.ndarray:
-        """Returns [draws, n]: which rows are positive, in each of many plausible worlds."""
+    def at_prevalence(self, prevalence: float) -> "Detection":
+        """For probabilities that have been moved to it. Their offset is then all but known."""
+        covariance = np.diag([_KNOWN_SPREAD**2, self.covariance[1, 1]])
+        return Detection(
+            self.positive, float(log_odds(np.array(prevalence))), self.mean * (0, 1), covariance
+        )
+
+    def outcomes(self, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Returns [draws, n]: which rows are positive, in each of many plausible worlds.
+
+        The rows of a group share their luck.
+        """
         rng = np.random.default_rng(0)
         changes = self.mean + rng.normal(size=(_DRAWS, 2)) @ np.linalg.cholesky(self.covariance).T
-        return rng.random((_DRAWS, len(p)), np.float32) < self.risks(p, changes)
+        codes = np.unique(groups, return_inverse=True)[1]
+        return rng.random((_DRAWS, codes.max() + 1), np.float32)[:, codes] < self.risks(p, changes)
 
-    def scores(self, p: np.ndarray, flagged: np.ndarray) -> dict[str, np.ndarray]:
+    def trade_off(self, p: np.ndarray, groups: np.ndarray | None) -> list[dict[str, float]]:
+        """Returns the recall to expect, and its range, as ever more of the rows are flagged."""
+        rows = sample_rows(len(p), _ROWS)
+        rows = rows[np.argsort(-p[rows, self.positive], kind="stable")]
+        found = np.cumsum(self.outcomes(p[rows], rows if groups is None else groups[rows]), axis=1)
+        if not len(found := found[found[:, -1] > 0]):
+            return []
+        counts = np.unique(np.ceil(np.linspace(0, 1, 41)[1:] * len(rows)).astype(int))
+        spans = np.quantile(found[:, counts - 1] / found[:, -1:], [0.1, 0.5, 0.9], axis=0)
+        names = ("flagged", "low", "recall", "high")
+        return [
+            dict(zip(names, own, strict=True))
+            for own in np.c_[counts / len(rows), spans.T].round(4).tolist()
+        ]
+
+    def scores(
+        self, p: np.ndarray, flagged: np.ndarray, groups: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
         """Returns each score in each world. Those that a world leaves undefined are NaN."""
         rows = sample_rows(len(p), _ROWS)
         rows = rows[np.argsort(p[rows, self.positive], kind="stable")]
-        truth, flagged = self.outcomes(p[rows]), flagged[rows]
+        truth, flagged = (
+            self.outcomes(p[rows], rows if groups is None else groups[rows]),
+            flagged[rows],
+        )
         count, found = truth.sum(axis=1), truth @ flagged.astype("f")
         ranks = truth @ np.arange(len(rows), dtype="f") - count * (count - 1) / 2
         with np.errstate(all="ignore"):

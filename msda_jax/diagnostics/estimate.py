@@ -60,25 +60,31 @@ class Estimator:
     downside: float | None = None
     levels: np.ndarray | None = None
 
-    def estimates(self, p: np.ndarray, choices: np.ndarray) -> dict[str, Estimate]:
-        """Returns every score that applies, for rows that are given the classes `choices`."""
+    def estimates(
+        self, p: np.ndarray, choices: np.ndarray, groups: np.ndarray | None = None
+    ) -> dict[str, Estimate]:
+        """Returns every score that applies, for rows that are given the classes `choices`.
+
+        Rows of the same number in `groups` count once in a range.
+        """
         if self.withheld:
             return {}
+        count = len(p) if groups is None else len(p) ** 2 / np.sum(np.bincount(groups) ** 2)
         if p.shape[1] == 1:
-            found = {"rmse": self(p)}
+            found = {"rmse": self(p, count)}
             if self.constant is not None:
-                own = dataclasses.replace(self, offset=self.constant, levels=None)(p)
+                own = dataclasses.replace(self, offset=self.constant, levels=None)(p, count)
                 found["constant_rmse"] = dataclasses.replace(own, metric="constant_rmse")
             return found
         forgone = float(np.mean(p.max(axis=1) - p[np.arange(len(p)), choices]))
-        found = {"accuracy": dataclasses.replace(self, offset=self.offset - forgone)(p)}
+        found = {"accuracy": dataclasses.replace(self, offset=self.offset - forgone)(p, count)}
         shares = p.mean(axis=0, dtype=float)
         commonest = shares.max() + np.linspace(-1, 1, 101) * 1.6 * math.hypot(
-            self.spread / 2, 0.5 / len(p) ** 0.5
+            self.spread / 2, 0.5 / count**0.5
         )
         draws = {"constant_accuracy": commonest.clip(1 / len(shares), 1)}
         if self.detection:
-            draws |= self.detection.scores(p, choices == self.detection.positive)
+            draws |= self.detection.scores(p, choices == self.detection.positive, groups)
             share = draws.pop("share")
             if len(shares) == 2:
                 draws["constant_accuracy"] = np.maximum(share, 1 - share)
@@ -96,14 +102,15 @@ class Estimator:
         above = top.mean() if self.threshold is None else np.mean(top >= self.threshold)
         return float((top.mean() + above) / 2 + self.offset)
 
-    def __call__(self, p: np.ndarray) -> Estimate:
+    def __call__(self, p: np.ndarray, count: float = 0) -> Estimate:
+        count = count or len(p)
         value, downside = self.centre(p), self.downside or 0.0
         if p.shape[1] == 1:
-            reach = _EIGHTY * math.sqrt(self.spread**2 + 0.5 / len(p))
+            reach = _EIGHTY * math.sqrt(self.spread**2 + 0.5 / count)
             value, low, high = (math.exp(value + d) for d in (0, -reach, reach + downside))
             return Estimate("rmse", value, low, high, self.basis)
         value = min(max(value, 0.0), 1.0)
-        luck = (value * (1 - value) + 1 / (len(p) + 4)) / len(p)
+        luck = (value * (1 - value) + 1 / (count + 4)) / count
         reach = _EIGHTY * math.sqrt(self.spread**2 + luck)
         low, high = max(value - reach - downside, 0), min(value + reach, 1)
         return Estimate("accuracy", value, low, high, self.basis)
@@ -180,14 +187,16 @@ def fit_estimator(
 
 
 def narrowed(
-    prior: Estimator | None, p: np.ndarray, held_out: np.ndarray, truth: np.ndarray
+    prior: Estimator | None, p: np.ndarray, held_out: np.ndarray, truth: np.ndarray, count: int
 ) -> Estimator:
     """Weighs in labelled rows, each as predicted without its own label. `p` is for all rows.
+
+    They are of `count` different groups.
 
     The prior may be plain wrong, so enough labels overrule it. They may have been picked for their
     doubt, so they teach how accuracy follows confidence, and all rows' confidence does the rest.
     """
-    count, labels = len(truth), f"{len(truth)} target labels"
+    labels = f"{len(truth)} target labels"
     if p.shape[1] == 1:
         found = _log_rmse(held_out, truth)
         if prior is None:
@@ -207,7 +216,7 @@ def narrowed(
             held_out.argmax(axis=1) == truth,
         )
         own = chances(held_out)
-        fit = np.log(np.where(right, own, 1 - own)).sum(axis=2)
+        fit = np.log(np.where(right, own, 1 - own)).mean(axis=2) * count
         density = np.gradient(outcomes, axis=1) * np.exp(-((slopes - 0.8) ** 2) / 0.5) + 1e-12
     centre, spread = (
         prior.centre(p),

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
+from msda_jax.core.arrays import group, sample_rows
 from msda_jax.core.problem import Given, Target
 from msda_jax.core.release import centres
 from msda_jax.diagnostics.graph import graph_of
@@ -53,7 +53,7 @@ class _Process:
 def fit_correction(
     target: Target, p: np.ndarray, given: Given, locality: float = 1.0
 ) -> tuple[Correction, np.ndarray]:
-    """Also returns each labelled row's prediction by the model that has all labels but its own.
+    """Also returns each labelled row's prediction by the model without its group's labels.
 
     Args:
         locality: How far neighbours shared their errors in the folds. Where errors are luck, a
@@ -71,7 +71,10 @@ def fit_correction(
     usual, whole = fitted(float(np.clip(_LOCALITY_GAIN * locality, 0, 1))), fitted(1.0)
     _, local, inverse = whole if whole[0] - usual[0] > _LOG_ODDS_TO_OVERRULE else usual
     dual = inverse @ (wanted - own)
-    held_out = corrected(own, wanted - own - dual / np.diag(inverse)[:, None])
+    misses = np.empty_like(dual)
+    for same in group(target.units[given.rows].tolist()):
+        misses[same] = np.linalg.solve(inverse[np.ix_(same, same)], dual[same])
+    held_out = corrected(own, wanted - own - misses)
     part = dual_correction(process.scaler, process.basis, process.gamma, process.centres, own, dual)
     weights = local * process.whitening @ process.features(given.rows).T @ part.weights
     return dataclasses.replace(part, weights=weights), held_out
@@ -79,7 +82,7 @@ def fit_correction(
 
 def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[int]:
     """Picks, one by one, the row whose label would tell most about the rows still in doubt."""
-    free = np.setdiff1d(np.arange(len(p)), labelled)
+    free = np.flatnonzero(~np.isin(target.units, target.units[labelled]))
     known = labelled[sample_rows(len(labelled), _POOL_ROWS)]
     pool = np.r_[known, free[sample_rows(len(free), _POOL_ROWS)]].astype(int)
     covariance, noise = _Process(target).covariance(pool, p[pool].astype(float))
@@ -92,7 +95,9 @@ def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[
             worth = need @ covariance**2 / (np.diag(covariance) + noise)
             if step % _AUDIT == _AUDIT - 1:  # Doubtful rows alone would never expose sure errors.
                 worth = rng.random(len(pool))
-            worth[picked] = -1
+            worth[np.isin(target.units[pool], target.units[pool[picked]])] = -np.inf
+            if worth.max() == -np.inf:
+                break
             i = int(worth.argmax())
         picked.append(i)
         covariance -= np.outer(

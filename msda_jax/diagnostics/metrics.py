@@ -21,24 +21,34 @@ def metric_for(task: str, chosen: str) -> str:
     return METRICS[task][0] if chosen == "default" else chosen
 
 
-def measure(metric: str, p: np.ndarray, truth: np.ndarray) -> float:
+def measure(
+    metric: str, p: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """`truth` holds class indices, where -1 is a class that `p` lacks; or values."""
+    w = np.ones(len(truth)) if weights is None else weights
     if metric in METRICS[REGRESSION]:
         power = 2 if metric == "rmse" else 1
-        return float(np.mean(abs(p[:, 0] - truth) ** power) ** (1 / power))
-    correct, present = p.argmax(axis=1) == truth, np.unique(truth)
+        return float(np.average(abs(p[:, 0] - truth) ** power, weights=w) ** (1 / power))
+    correct = p.argmax(axis=1) == truth
     if metric == "balanced-accuracy":
-        return float(np.mean([correct[truth == c].mean() for c in present]))
+        return float(
+            np.mean([np.average(correct, weights=w * (truth == c)) for c in np.unique(truth)])
+        )
     if metric == "auc":
-        return float(np.mean([auc(p[:, c], truth == c) for c in present if c >= 0] or [0.5]))
-    return float(correct.mean())
+        return float(
+            np.mean([auc(p[:, c], truth == c, w) for c in np.unique(truth) if c >= 0] or [0.5])
+        )
+    return float(np.average(correct, weights=w))
 
 
-def auc(scores: np.ndarray, positive: np.ndarray) -> float:
-    if not len(others := np.sort(scores[~positive])):
-        return 0.5
-    below = [np.searchsorted(others, scores[positive], side) for side in ("left", "right")]  # type: ignore[call-overload]
-    return float(np.mean(below) / len(others))
+def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> float:
+    w, ranks = (
+        np.ones(len(scores)) if weights is None else weights,
+        np.unique(scores, return_inverse=True)[1],
+    )
+    own, others = (np.bincount(ranks, w * side) for side in (positive, ~positive))
+    pairs = own.sum() * others.sum()
+    return float(own @ (np.cumsum(others) - others / 2) / pairs) if pairs else 0.5
 
 
 def points(metric: str, p: np.ndarray, truth: np.ndarray) -> float:

@@ -34,6 +34,7 @@ class Fold:
     unadapted: np.ndarray
     adapted: np.ndarray
     distance: float
+    rows_per_group: float = 1.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,12 +87,14 @@ class Rehearsal:
     def has_skill(self) -> bool:
         """Whether the predictions follow the folds' labels more than chance would have them."""
         scores = []
-        for p, truth in self.scored():
+        for (p, truth), fold in zip(self.scored(), self.folds, strict=True):
             wanted = one_hot(truth, p.shape[1] * (p.shape[1] > 1))
             if not np.ptp(wanted, axis=0).any():  # A fold of one class can show none.
                 return True
             products = np.sum((p - p.mean(axis=0)) * (wanted - wanted.mean(axis=0)), axis=1)
-            scores.append(products.sum() / (np.linalg.norm(products) + 1e-30))
+            scores.append(
+                products.sum() / (np.linalg.norm(products) + 1e-30) / fold.rows_per_group**0.5
+            )
         return bool(np.sum(scores) / math.sqrt(len(scores)) > _CHANCE)
 
     @property

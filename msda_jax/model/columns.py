@@ -32,6 +32,9 @@ _LEAST_COVERED = 0.2  # If common values cover fewer rows, the column is ids or 
 _MOST_CODES = 20
 _CHANCE = 1e-4
 _EVEN_STEPS = 0.75  # Their spread over their mean. Sorted measurements have 1 or more.
+_UNIT_NAME = re.compile(
+    "(patient|subject|participant|person|customer|user|household)(_?(no|number))?"
+)
 _ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID|index|uuid)$|[a-z](Id|ID)$")
 
 
@@ -42,7 +45,7 @@ def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Sche
     empty = held < (least if len(domain.x) >= 2 * least else 1)
     columns = list(schema.kinds)
     for j, (name, column) in enumerate(zip(schema.names, columns, strict=True)):
-        if empty[j] or column.kind == UNUSED:
+        if empty[j] or column.kind == UNUSED or _names_groups(domain, j):
             columns[j] = Column(UNUSED)
         elif column.kind == CATEGORY or (marked and plain_name(name) in marked):
             codes, levels = as_categories(domain.x[:, j], column)
@@ -115,6 +118,37 @@ def _is_id(name: str, values: np.ndarray, column: Column) -> bool:
     if not np.any((steps := np.diff(values.astype(float))) % 1) and steps.min() > 0:
         counter |= bool(steps.std() < _EVEN_STEPS * steps.mean())
     return counter or (len(distinct) > _MOST_CODES and bool(_ID_NAME.search(name)))
+
+
+def _names_groups(domain: Domain, j: int) -> bool:
+    """Many whole numbers or names that repeat, and are headed as ids or come in even runs."""
+    values, column = domain.x[:, j], domain.columns[j] if domain.columns else Column()
+    if (
+        not domain.features
+        or domain.sparse
+        or column.kind not in (NUMBER, CATEGORY)
+        or np.any(values[:_MOST_CODES] % 1)
+    ):
+        return False
+    counts = np.unique(values, return_counts=True)[1]
+    if not _MOST_CODES < len(counts) <= len(values) / 1.5 or np.any(values % 1):
+        return False
+    # A table that is sorted by a measurement has runs too, but far more uneven ones.
+    runs = np.count_nonzero(np.diff(values)) + 1 == len(counts) and counts.var() < counts.mean() / 2
+    return bool(
+        runs
+        or _ID_NAME.search(domain.features[j])
+        or _UNIT_NAME.fullmatch(plain_name(domain.features[j]))
+    )
+
+
+def repeating_ids(domains: Iterable[Domain]) -> list[str]:
+    return [
+        name
+        for own in domains
+        for j, name in enumerate(own.features or ())
+        if _names_groups(own, j)
+    ]
 
 
 def coded_columns(domains: Sequence[Domain], others: Iterable[Schema]) -> set[str]:

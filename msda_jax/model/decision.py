@@ -1,13 +1,17 @@
 """The last part of a model: from its outputs to a class and a set, or to an interval."""
 
 import dataclasses
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from msda_jax.core.records import stored
+from msda_jax.core.release import Release
 
 DEFAULT_COVERAGE = 0.9
+_RISK_GROUPS = 200
 
 
 def nonconformity(p: np.ndarray) -> np.ndarray:
@@ -19,11 +23,73 @@ def scores_of(p: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return abs(p[:, 0] - truth) if p.shape[1] == 1 else nonconformity(p)[np.arange(len(p)), truth]
 
 
-@stored("Decision", "cutoffs coverage", optional="weights")
+@stored("OperatingPoint", "positive risks recall cost prevalence")
+@dataclasses.dataclass(frozen=True, eq=False)
+class OperatingPoint:
+    """When to flag a row as the class `positive`. It needs no target label.
+
+    Attributes:
+        risks: The target's probabilities of that class, rising, as means of equal groups of rows.
+        recall: The share of that class to find, if one is asked for.
+        cost: Or how many false alarms a miss is worth.
+        prevalence: That class's known share of the target.
+    """
+
+    positive: int
+    risks: np.ndarray
+    recall: float | None = None
+    cost: float | None = None
+    prevalence: float | None = None
+
+    def asking(
+        self, recall: float | None, cost: float | None, prevalence: float | None
+    ) -> "OperatingPoint":
+        """What is not given stays as it is."""
+        own = (self.recall, self.cost) if recall is None and cost is None else (recall, cost)
+        return OperatingPoint(self.positive, self.risks, *own, prevalence or self.prevalence)
+
+    @functools.cached_property
+    def factor(self) -> float:
+        """That on the class's odds, with which its mean probability is the prevalence."""
+        if self.prevalence is None:
+            return 1.0
+        factors = np.exp(np.linspace(-20, 20, 4001))
+        means = _with_odds(self.risks.clip(1e-7, 1 - 1e-7), factors[:, None]).mean(axis=1)
+        return float(np.interp(self.prevalence, means, factors))
+
+    def adjusted(self, p: np.ndarray) -> np.ndarray:
+        if self.prevalence is None:
+            return p
+        moved = p * np.where(np.arange(p.shape[1]) == self.positive, self.factor, 1)
+        return (moved / moved.sum(axis=1, keepdims=True)).astype(p.dtype)
+
+    @property
+    def threshold(self) -> float | None:
+        """Each target row counts for the class as much as its probability says."""
+        if self.recall is None:
+            return None if self.cost is None else 1 / (1 + self.cost)
+        risks = _with_odds(self.risks, self.factor) + 1e-12
+        missed = (np.cumsum(risks) - risks / 2) / risks.sum()
+        return float(np.interp(1 - self.recall, np.r_[0, missed], np.r_[0, risks])) * (1 - 1e-6)
+
+
+def _with_odds(risks: np.ndarray, factor: Any) -> np.ndarray:
+    return risks * factor / (risks * factor + 1 - risks)
+
+
+def operating_point(p: np.ndarray, positive: int, release: Release) -> OperatingPoint:
+    groups = np.array_split(
+        np.sort(p[:, positive]), int(np.clip(len(p) // release.least, 1, _RISK_GROUPS))
+    )
+    return OperatingPoint(positive, np.array([own.mean(dtype=float) for own in groups]))
+
+
+@stored("Decision", "cutoffs coverage", optional="weights point")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Decision:
     """Picks the class whose probability, times its entry in `weights`, is highest.
 
+    If the operating `point` has a threshold, that decides for or against its class first.
     `cutoffs` holds the nonconformity score's quantiles at evenly spaced levels, with a column for
     each class or one for all. Under shift, the `coverage` is an estimate.
     """
@@ -31,9 +97,16 @@ class Decision:
     cutoffs: np.ndarray | None = None
     coverage: float = DEFAULT_COVERAGE
     weights: np.ndarray | None = None
+    point: OperatingPoint | None = None
 
     def choices(self, p: np.ndarray) -> np.ndarray:
-        return (p if self.weights is None else p * self.weights).argmax(axis=1)
+        """`p` has been adjusted to any prevalence."""
+        scores = p * (1.0 if self.weights is None else self.weights)
+        if self.point and (threshold := self.point.threshold) is not None:
+            scores[:, self.point.positive] = np.where(
+                p[:, self.point.positive] >= threshold, np.inf, -1
+            )
+        return scores.argmax(axis=1)
 
     def sets(self, p: np.ndarray) -> np.ndarray | None:
         if (cutoff := self._cutoff) is None:

@@ -12,6 +12,7 @@ from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
+from msda_jax.data.keys import group_keys
 from msda_jax.data.options import ReadOptions
 from msda_jax.model.columns import check_names
 from msda_jax.model.encoding import encoded
@@ -47,7 +48,11 @@ class Reading:
         return self.per_source or apart
 
     def encode(self, domain: Domain, release: Release = Release()) -> "Encoded":
-        schema = self.schema
+        schema, keys = self.schema, group_keys(domain)
+        release, groups = (
+            release.over(keys),
+            None if keys is None else np.unique(keys, return_inverse=True)[1],
+        )
         notices = (
             [] if domain.sparse else check_names(domain.origin, domain.schema, schema, strict=True)
         )
@@ -61,7 +66,15 @@ class Reading:
         notices += outlier_notices(domain, schema, x, imputer, slots)
         missing = np.isnan(x[sample_rows(len(x), SAMPLE_ROWS)])
         damage = _damage(schema, x)
-        target = Target(domain.name, imputer(x), absent=absent, release=release, missing=missing)
+        target = Target(
+            domain.name,
+            imputer(x),
+            absent=absent,
+            release=release,
+            missing=missing,
+            groups=groups,
+            weights=domain.weights,
+        )
         return Encoded(
             target, domain, imputer, tuple(notices), missing_counts(schema, x, slots), damage
         )

@@ -225,7 +225,7 @@ def client_job(
 
     def data() -> dict[str, Any]:
         # Rows beyond those that the steps can draw need not reach the device.
-        rows = shuffled(key, len(source.x))
+        rows = source.weighted(shuffled(key, len(source.x)))
         rows = (rows if moved is None else rows[by_mass(moved[1][rows], len(rows))])[
             : steps * batch
         ]

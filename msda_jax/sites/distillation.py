@@ -28,6 +28,8 @@ def hiding_members(request: SiteRequest, workspace: Workspace) -> SiteRequest:
     order = shuffled(key_for(request.seed, source.name, "teachers"), len(source.x))
     folds = np.empty(len(order), int)
     folds[order[np.argsort(source.y[order], kind="stable")]] = np.arange(len(order)) % _FOLDS
+    _, first, codes = np.unique(source.units, return_index=True, return_inverse=True)
+    folds = folds[first][codes]  # A group follows its first row.
     teachers = [
         dataclasses.replace(request, source=source.subset(folds != f)) for f in range(_FOLDS)
     ]

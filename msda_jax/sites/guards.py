@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msda_jax.core.arrays import shuffled
+from msda_jax.core.arrays import shuffled, split_groups
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Source
@@ -29,7 +29,12 @@ def is_unlearnable(source: Source) -> bool:
         return False
     z = fit_scaler(source.x[rows], "robust")(source.x, rows).astype(float)
     near, found = similarities(z, z, 1 / z.shape[1]), np.empty_like(goal)
-    for seen, held in itertools.permutations(np.array_split(np.arange(len(rows)), 2)):
+    halves = np.array_split(np.arange(len(rows)), 2)
+    if source.groups is not None and not all(
+        map(len, halves := split_groups(key_for(0), source.groups[rows], 0.5))
+    ):
+        return False
+    for seen, held in itertools.permutations(halves):
         centred = goal[seen] - goal[seen].mean(axis=0)
         weights = np.linalg.solve(near[np.ix_(seen, seen)] + np.eye(len(seen)), centred)
         found[held] = near[np.ix_(held, seen)] @ weights

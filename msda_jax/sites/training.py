@@ -10,7 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.core.architecture import Architecture
-from msda_jax.core.arrays import bucket, pad_rows, sample_rows, shuffled
+from msda_jax.core.arrays import bucket, pad_rows, sample_rows, split_groups
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Problem, Source
@@ -136,7 +136,8 @@ def source_job(request: SiteRequest, scaler: Scaler) -> Job:
     source, config, seed = request.source, request.config, request.seed
     settings, architecture = config.source, request.architecture
     key = key_for(seed, source.name, "train")
-    held, rows = np.split(shuffled(key, len(source.x)), [int(settings.holdout * len(source.x))])
+    held, rows = split_groups(key, source.units, settings.holdout)
+    rows = source.weighted(rows)
     network = Network(architecture, settings.dropout, config.compute.matmul)
     variables = initial_variables(architecture, key_for(seed, source.name, "start"))
 
@@ -179,7 +180,9 @@ def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
     else:  # The Gaussians are those of the label's quantile groups.
         correct, error = np.ones(len(z), bool), np.sqrt(np.mean((p[:, 0] - source.values) ** 2))
     # A Gaussian of few rows would reveal them, so such a class uses its wrong rows too.
-    scarce = np.bincount(source.y, correct, len(source.counts)) < settings.min_rows
+    scarce = np.bincount(source.y, correct, len(source.counts)) < max(
+        settings.min_rows, source.release.least
+    )
     padded = (pad_rows(a, bucket(len(z))) for a in (z, source.y, correct | scarce[source.y]))
     fitted = fit_gmm(*padded, num_classes=len(source.counts), shrinkage=settings.shrinkage)
     gmm = jax.device_get(fitted)

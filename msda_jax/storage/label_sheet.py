@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,14 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
         )
     known = set(summary.get("target_labels", ()))
     numbers = dict.fromkeys([*summary.get("suggested_rows", ()), *(order + 1).tolist()])
-    chosen = [number for number in numbers if number not in known][:count]
+    chosen = [number for number in numbers if number not in known]
+    if (name := summary.get("group_column")) in header[:ids]:  # Each group's first row leads.
+        turns, seen = {}, Counter[str]()
+        for number in [*known, *chosen]:
+            turns[number] = seen[own := rows[number - 1][header.index(name)]]
+            seen[own] += 1
+        chosen.sort(key=turns.__getitem__)
+    chosen = chosen[:count]
     names = [
         f"input_{n}" if plain_name(n) in ("row", "label", "check") else n for n in header[:ids]
     ]

@@ -32,6 +32,8 @@ class Predictions:
         positive: The class whose AUC, recall and precision those are.
         scores: The real scores, if the rows came with labels.
         rows: [n] each row's number in its table, counted from 1.
+        weights: [n] how many rows each counts for in the scores.
+        threshold: The probability of `positive` from which a row is flagged, if one is set.
         origin: The file that they came from.
     """
 
@@ -48,6 +50,8 @@ class Predictions:
     positive: str | None = None
     scores: dict[str, Any] | None = None
     rows: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    threshold: float | None = None
     origin: str = ""
 
     @property

@@ -49,6 +49,16 @@ def build_parser() -> Parser:
     )
     p.add_argument("--target-labels", metavar="SHEET", help="a filled sheet from msda suggest")
     _uncertainty(p, "0.9")
+    p.add_argument(
+        "--positive", metavar="CLASS", help="the class to detect (default: the rarer of two)"
+    )
+    p.add_argument(
+        "--subgroup",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="score each level of this column; repeatable",
+    )
     _choosing(p)
     _settings(p)
     _reading(p)
@@ -59,6 +69,12 @@ def build_parser() -> Parser:
     p.add_argument("data", metavar="DATA")
     p.add_argument("--out", required=True, metavar="FILE.csv")
     _uncertainty(p, "the run's")
+    _reading(p, labelled=False)
+
+    p = command("explain", "write each column's contribution to each row's prediction")
+    p.add_argument("run", metavar="RUN")
+    p.add_argument("data", metavar="DATA")
+    p.add_argument("--out", required=True, metavar="FILE.csv")
     _reading(p, labelled=False)
 
     p = command("suggest", "write a sheet of the target rows most worth labelling")
@@ -245,6 +261,21 @@ def _tables(p: Parser, out: str) -> None:
 def _uncertainty(p: Parser, default: str) -> None:
     text = f"how often a row's set or interval should hold the truth (default: {default})"
     p.add_argument("--coverage", type=float, metavar="SHARE", help=text)
+    p.add_argument(
+        "--recall",
+        type=float,
+        metavar="SHARE",
+        help="flag enough rows to find this share of the class to detect",
+    )
+    p.add_argument(
+        "--cost", type=float, metavar="RATIO", help="or: how many false alarms a miss is worth"
+    )
+    p.add_argument(
+        "--prevalence",
+        type=float,
+        metavar="SHARE",
+        help="move the probabilities to that class's known rate",
+    )
     p.add_argument("--probabilities", action="store_true", help="write them even above 50 classes")
 
 
@@ -284,6 +315,10 @@ def _reading(p: Parser, labelled: bool = True) -> None:
     group.add_argument(
         "--drop-column", action="append", default=[], metavar="NAME", help="ignored; repeatable"
     )
+    group.add_argument(
+        "--group-column", metavar="NAME", help="marks rows that belong together, as a patient's do"
+    )
+    group.add_argument("--weight-column", metavar="NAME", help="how many rows each counts for")
     group.add_argument("--domain-column", metavar="NAME", help="splits one file into domains")
     group.add_argument(
         "--categorical",

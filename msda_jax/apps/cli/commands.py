@@ -5,6 +5,7 @@ import os
 import re
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,10 @@ def _output(args: Namespace, suffix: str, *inputs: str) -> Output:
         raise InputError(f"{args.out}: --out must name a {suffix} file.")
     job = (args.command, *sorted(map(located, inputs)))
     return Output(args.out, job, inputs, args.overwrite)
+
+
+def _operating(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in ("recall", "cost", "prevalence")}
 
 
 def demo(args: Namespace) -> None:
@@ -77,6 +82,9 @@ def adapt(args: Namespace) -> None:
         target_labels=args.target_labels,
         coverage=args.coverage or DEFAULT_COVERAGE,
         all_probabilities=args.probabilities,
+        positive=args.positive,
+        subgroup=args.subgroup,
+        **_operating(args),
         options=options_of(args),
         task=args.task,
         progress=True,
@@ -87,7 +95,9 @@ def adapt(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     out, model = _output(args, ".csv", args.run, args.data), load_model(args.run)
-    found = model.predict(args.data, options_of(args), progress=True, coverage=args.coverage)
+    found = model.predict(
+        args.data, options_of(args), progress=True, coverage=args.coverage, **_operating(args)
+    )
     with out.opened() as path:
         found.write(path, args.probabilities)
     print(
@@ -95,6 +105,14 @@ def predict(args: Namespace) -> None:
             [f"Wrote {len(found.labels)} predictions to {args.out}", *text.batch_lines(found)]
         )
     )
+
+
+def explain(args: Namespace) -> None:
+    out = _output(args, ".csv", args.run, args.data)
+    found = load_model(args.run).explain(args.data, options_of(args))
+    with out.opened() as path:
+        found.write(path)
+    print(f"Wrote {len(found.rows)} rows to {args.out}. Base and columns add up to prediction.")
 
 
 def suggest(args: Namespace) -> None:
@@ -132,7 +150,7 @@ def convert(args: Namespace) -> None:
 
     model = load_model(args.run)
     with out.opened() as path:
-        write_bytes(path, to_onnx(model.predictor, model.reading, model.classes))
+        write_bytes(path, to_onnx(model.predictor, model.reading, model.classes, model.decision))
     print(f"Wrote {args.out}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
-from msda_jax.core.config import check_coverage, load_config
+from msda_jax.core.config import check_coverage, check_operating_point, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import check_exists
 from msda_jax.data.options import ReadOptions
@@ -62,6 +62,7 @@ def check(args: Namespace) -> None:
         config_of(args)
     if given.get("coverage") is not None:
         check_coverage(args.coverage)
+    check_operating_point(*map(given.get, ("recall", "cost", "prevalence")))
     if "seeds" in given:
         seeds_of(args.seeds)
     names = ["source", "run", "data", "path", "images", "folders", "validation", "target_labels"]

@@ -25,6 +25,7 @@ from msda_jax.storage.report.words import (
     column_lines,
     expectation_lines,
     shown,
+    subgroup_table,
     typical,
 )
 
@@ -92,6 +93,11 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
             else "centres of the target's rows"
         )
         lines.append(f"Note: every source saw {seen}.")
+    if ranked := summary.get("importance"):
+        names = [c["name"] + " (shifted)" * c["shifted"] for c in ranked[:4]]
+        lines.append(f"Relies most on: {', '.join(names)}")
+    for name in summary.get("subgroups", ()):
+        lines += table(subgroup_table(summary, name))
     if shift := summary.get("shift"):
         lines.append(f"Most shifted: {', '.join(c['name'] for c in shift['columns'][:3])}")
     lines += [f"Warning: {text}" for text in [n.in_full for n in notices] or summary["warnings"]]

@@ -67,7 +67,12 @@ def read_sheet(
         if _has_row_names(names, rows):
             names.insert(0, _ROW_NAMES)
             options = ReadOptions(id_column=options.id_column or _ROW_NAMES).over(options)
-    keys = (options.label_column or "label", options.id_column or "", options.domain_column or "")
+    keys = (
+        options.label_column or "label",
+        options.id_column or "",
+        options.domain_column or "",
+        options.group_column or "",
+    )
     verbatim = {i for i, own in enumerate(names) if plain_name(own) in map(plain_name, keys)}
     if header is None:
         verbatim.add(len(names) - 1)
@@ -117,7 +122,7 @@ def read_frame(
     if not frame.columns or not len(frame.columns[0]):
         raise InputError(f"{origin}: need rows and columns, but it is empty.")
     names, columns, ids = list(frame.names), list(frame.columns), dict(frame.ids)
-    for key in (options.domain_column, options.label_column):
+    for key in (options.domain_column, options.label_column, options.group_column):
         if key in ids:
             names.append(key)
             columns.append(pa.chunked_array([ids.pop(key)]))
@@ -192,6 +197,7 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         raise InputError(f"{table.origin}: no feature columns are left.")
     check_shape(table.origin, len(table.lines), len(roles.features))
     label, identifier, domain = (None if i is None else table.columns[i] for i in roles[1:4])
+    group, weight = (None if i is None else table.columns[i] for i in (roles.group, roles.weight))
     features, names = (
         [table.columns[i] for i in roles.features],
         [table.names[i] for i in roles.features],
@@ -225,6 +231,12 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
     ids = dict(table.ids)
     if roles.id is not None:
         ids[table.names[roles.id]] = np.asarray(as_text(identifier))
+    groups = weights = None
+    if roles.group is not None:
+        ids[table.names[roles.group]] = groups = np.asarray(as_text(group))
+    if (at := roles.weight) is not None:
+        weights, kind, _ = typed_matrix([weight], (), lambda row, _: table.place(row, at), decimal)
+        weights = weights[:, 0] * (np.nan if kind and kind[0].levels else 1)
     whole = Domain(
         table.name,
         x,
@@ -237,6 +249,8 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         numbers=table.numbers,
         forms=forms,
         texts=texts,
+        groups=groups,
+        weights=weights,
         dropped=roles.dropped,
         notes=tuple(notes),
     )

@@ -25,6 +25,8 @@ class Roles(NamedTuple):
     id: int | None
     domain: int | None
     dropped: tuple[str, ...]
+    group: int | None
+    weight: int | None
 
 
 def split_header(
@@ -108,10 +110,13 @@ def assign_roles(
         return free.pop(free.index(found[0])) if found else None
 
     identifier, domain = take(options.id_column), take(options.domain_column)
+    taken = {plain_name(names[i]): i for i in (identifier, domain) if i is not None}
+    group = taken.get(plain_name(options.group_column or ""), take(options.group_column))
+    weight = take(options.weight_column)
     dropped = tuple(name for name in options.drop_columns if take(name) is not None)
     a_feature = not options.label_column and "label" in ((expect and expect.features) or ())
     label = None if a_feature else take(options.label_column or "label")
-    return Roles(free, label, identifier, domain, dropped)
+    return Roles(free, label, identifier, domain, dropped, group, weight)
 
 
 def unnamed_label(origin: object, free: Sequence[int], columns: Sequence[Any]) -> int:

@@ -117,7 +117,9 @@ def rehearse(problem: Problem, metric: str, workspace: Workspace) -> Folds:
 
 def _as_target(source: Source, rows: np.ndarray, displacement: np.ndarray, like: Target) -> Target:
     x = source.x[rows] + displacement if displacement.any() else source.x[rows]
-    return Target(source.name, x, absent=like.absent, release=like.release)
+    return Target(
+        source.name, x, absent=like.absent, release=like.release, groups=source.units[rows]
+    )
 
 
 def _rows_of(source: Any, problem: Problem) -> Source:
@@ -226,6 +228,15 @@ class _Rehearser:
         source, classes, size = self.sources[i], self.problem.classes, len(self.problem.target.x)
         truth, rng = truth_of(source, classes), np.random.default_rng(key_for(0))
         rows = rng.permutation(len(truth))[: 8 * _FOLD_ROWS]
+        if source.groups is not None:
+            others = [
+                self.sources[j].groups for j in pool.among if self.sources[j].groups is not None
+            ]
+            shared = np.isin(source.groups[rows], np.concatenate([source.groups[:0], *others]))
+            # Where most names recur, each site numbers its own groups.
+            rows = rows[~shared] if shared.mean() < 0.5 else rows
+        if source.weights is not None and len(rows):
+            rows = rng.permutation(source.weighted(rows))
         # The real model knows every class, so one that only this source has is no test.
         if classes:
             rows = rows[pool.prior[truth[rows]] > 0]

@@ -65,7 +65,7 @@ def fit_linear(parts: Sequence[Labelled], classes: int, effort: Effort) -> Linea
     if len(seen) > 1:
         model = LogisticRegression(max_iter=100, tol=1e-3)
         # Scaling the weights sets the penalty, whose own argument differs between versions.
-        weight = weight * _LINEAR_NORM / max(z.var(axis=0).sum(), _LINEAR_NORM)
+        weight = weight * _LINEAR_NORM / max(_variance(z, weight), _LINEAR_NORM)
         # Stopping early is one more penalty, and the rehearsal scores the result as it is.
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(z, y, sample_weight=weight)
@@ -148,3 +148,8 @@ class KernelFitter:
 
 def _added(first: Sums, second: Sums) -> Sums:
     return first[0] + second[0], first[1] + second[1]
+
+
+def _variance(z: np.ndarray, weight: np.ndarray) -> float:
+    shares = (weight / weight.sum()).astype(z.dtype)
+    return float(shares @ np.einsum("ij,ij->i", z, z) - np.sum((shares @ z) ** 2))

@@ -117,12 +117,14 @@ def _training(problem: Problem, member: Member) -> Job:
     truths = [truth_of(source, problem.classes) for source in sources]
     truths = [(y - member.label[0]) / member.label[1] if member.label else y for y in truths]
 
+    drawn = [source.weighted(np.arange(len(source.x))) for source in sources]
+
     def stream(first: int) -> dict[str, np.ndarray]:
         rng, turns = (
             np.random.default_rng([*key_for(problem.seed), first]),
             (first + np.arange(SCAN_STEPS)) % len(sources),
         )
-        picks = [(i, rng.integers(len(truths[i]), size=config.raw.batch)) for i in turns]
+        picks = [(i, rng.choice(drawn[i], config.raw.batch)) for i in turns]
         return {
             "x": np.stack([sources[i].x[rows] for i, rows in picks]),
             "y": np.stack([truths[i][rows] for i, rows in picks]),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
+from msda_jax.core.arrays import by_weight, sample_rows
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Problem, Source, truth_of
 from msda_jax.core.release import Release
@@ -22,6 +22,7 @@ from msda_jax.model.parts import Part
 from msda_jax.model.scaling import label_scale
 
 _DISTANCE_ROWS, _REFERENCE_ROWS = 300, 2000
+_MOST_REPEATS = 4
 _POOLED_ROWS, _POOLED_CELLS = 30_000, 2**25
 
 
@@ -42,7 +43,8 @@ class Portfolio:
         ]
         self.label = None if self.classes else label_scale(np.concatenate(self.truth))
         self.y = [(y - self.label[0]) / self.label[1] if self.label else y for y in self.truth]
-        self.weights = [np.ones(len(y)) for y in self.y]
+        self.units = [source.units[rows] for source, rows in zip(sources, picks, strict=True)]
+        self.weights = _weights(sources, picks)
         present = np.setdiff1d(np.arange(problem.target.x.shape[1]), problem.target.absent)
         columns = present if problem.target.absent and len(present) else None
         self.spaces: dict[str, Space] = {}
@@ -51,7 +53,12 @@ class Portfolio:
         self.kernels: dict[str, KernelFitter] = {}
         least = max(problem.target.release.least, *(s.release.least for s in sources))
         self.release = release = Release(least)
-        pooled = pooled_sample(self.x)
+        pooled = pooled_sample(
+            [
+                x if s.weights is None else x[by_weight(w, max(round(w.sum()), len(w)))]
+                for s, x, w in zip(sources, self.x, self.weights, strict=True)
+            ]
+        )
         for kind in NORMALISATIONS:
             space = fit_space(kind, pooled, columns, release)
             rows = list(map(space, self.x))
@@ -76,6 +83,18 @@ class Portfolio:
         pool = pool[sample_rows(len(pool), _REFERENCE_ROWS)]
         squares = np.sum(z**2, axis=1) + (np.sum(pool**2, axis=1) - 2 * z @ pool.T).min(axis=1)
         return float(np.sqrt(squares.clip(0)).mean())
+
+
+def _weights(sources: Sequence[Source], picks: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Against a learner's penalty a group counts as one row, and a mean weight as a few."""
+    given = [
+        np.ones(len(rows)) if s.weights is None else s.weights[rows]
+        for s, rows in zip(sources, picks, strict=True)
+    ]
+    mean = np.concatenate(given).mean()
+    groups = sum(len(np.unique(s.units[rows])) for s, rows in zip(sources, picks, strict=True))
+    scale = np.clip(mean, 1, _MOST_REPEATS) / mean * groups / sum(map(len, picks))
+    return [own * scale for own in given]
 
 
 @dataclasses.dataclass(eq=False)

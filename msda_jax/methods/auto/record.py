@@ -145,7 +145,16 @@ class Record:
             parts = zip(*((self.folds[i].truth, *pairs[i]) for i in rows), strict=True)
             truth, unadapted, adapted = map(np.concatenate, parts)
             first = self.folds[rows[0]]
-            folds.append(Fold(first.name, truth, unadapted, adapted, first.distance))
+            folds.append(
+                Fold(
+                    first.name,
+                    truth,
+                    unadapted,
+                    adapted,
+                    first.distance,
+                    len(first.truth) / _units(first),
+                )
+            )
         whole = self.whole
         rehearsal = Rehearsal(
             shown,
@@ -213,8 +222,13 @@ class Record:
         if not self.real.classes:  # Nothing checks values on the target, so a fold's spread counts.
             return float(gains.mean()), math.sqrt(variance)
         # A few folds can agree by luck, so their spread is at least that of drawing their rows.
-        luck = np.mean([100**2 * _changed(b, a) / len(a) for b, a in pairs])
+        own_rows = zip(pairs, self.folds, strict=True)
+        luck = np.mean([100**2 * _changed(*pair) / _units(fold) for pair, fold in own_rows])
         return float(gains.mean()), math.sqrt(max(variance, luck * count / len(pairs)) / count)
+
+
+def _units(fold: Trial) -> int:
+    return len(np.unique(fold.problem.target.units))
 
 
 def _consistency(trial: Trial, p: np.ndarray) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.core.arrays import one_hot, shuffled
+from msda_jax.core.arrays import one_hot, shuffled, split_groups
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.methods.auto.learners import Labelled
@@ -33,7 +33,7 @@ def _cross_scores(portfolio: Portfolio, kind: str) -> np.ndarray:
     for i, part in enumerate(parts):
         if len(np.unique(part.y)) < 2:
             continue
-        first, second = np.array_split(shown[i][: 2 * _ROWS], 2)
+        first, second = (own[:_ROWS] for own in split_groups(key_for(0), portfolio.units[i], 0.5))
         half = fitter.fit(*fitter.sums_of(Labelled(*(array[first] for array in part))))
         whole = fitter.fit(
             *fitter.sums_of(Labelled(*(array[shown[i][: 8 * _ROWS]] for array in part)))

@@ -42,11 +42,19 @@ class Graph:
         self.nodes.append(helper.make_node(kind, names, made, **attributes))
         return Value(self, made[0])
 
-    def serialised(self, result: "Value", name: str, width: int, notes: dict[str, str]) -> bytes:
-        name += "_out" * any(own.name == name for own in self.inputs)
-        self.nodes.append(helper.make_node("Identity", [result.name], [name]))
-        output = helper.make_tensor_value_info(name, DOUBLE, ["rows", width])
-        graph = helper.make_graph(self.nodes, "msda", self.inputs, [output], self.constants)
+    def serialised(
+        self, result: "Value", name: str, width: int, notes: dict[str, str], flagged: "Value | None"
+    ) -> bytes:
+        outputs = []
+        for value, own, kind, size in (
+            (result, name, DOUBLE, width),
+            (flagged, "flagged", TensorProto.BOOL, 1),
+        ):
+            if value is not None:
+                own += "_out" * any(given.name == own for given in self.inputs)
+                self.nodes.append(helper.make_node("Identity", [value.name], [own]))
+                outputs.append(helper.make_tensor_value_info(own, kind, ["rows", size]))
+        graph = helper.make_graph(self.nodes, "msda", self.inputs, outputs, self.constants)
         sets = [helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 3)]
         model = helper.make_model(graph, opset_imports=sets, ir_version=9, producer_name="msda_jax")
         helper.set_model_props(model, notes)

@@ -10,6 +10,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.voting import COMPLETION_STEPS
 from msda_jax.model import correction, smoothing
 from msda_jax.model.correction import Correction
+from msda_jax.model.decision import Decision
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.parts import Pipeline, Predictor
 from msda_jax.model.reading import Reading
@@ -20,19 +21,32 @@ from msda_jax.storage.onnx.learners import near
 from msda_jax.storage.onnx.rows import encoded_rows, filled
 
 
-def to_onnx(model: Predictor, reading: Reading, classes: Sequence[str]) -> bytes:
-    """The output has the probabilities of `classes`, in that order, or the predicted value."""
+def to_onnx(
+    model: Predictor, reading: Reading, classes: Sequence[str], decision: Decision
+) -> bytes:
+    """The output has the probabilities of `classes`, in that order, or the predicted value.
+
+    With a threshold, a second one says which rows are flagged.
+    """
     if reading.has_views:
         raise InputError("Each source has its own view of the data, and ONNX takes one table.")
     assert reading.imputer
     graph, schema = Graph(), reading.schema
     p = Flow(filled(encoded_rows(graph, schema, reading.imputer), reading.imputer)).through(model)
+    point, flagged, notes = decision.point, None, {}
+    if point and point.prevalence:
+        p = (
+            p * np.where(np.arange(len(classes)) == point.positive, point.factor, 1.0)
+        ).normalised()
+    if point and (threshold := point.threshold) is not None:
+        flagged = p.columns([point.positive]).then("GreaterOrEqual", threshold)
+        notes = {"positive": model.classes[point.positive], "threshold": repr(threshold)}
     if classes:
         p = p.columns(positions(classes, model.classes))
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
-    notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
+    notes |= {"classes": json.dumps(classes), "columns": json.dumps(used)}
     return graph.serialised(
-        p, "probabilities" if classes else "prediction", len(classes) or 1, notes
+        p, "probabilities" if classes else "prediction", len(classes) or 1, notes, flagged
     )
 
 

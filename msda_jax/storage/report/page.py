@@ -59,6 +59,8 @@ def render(
         run=summary,
         headline=HEADLINES[summary["verdict"]["outcome"]],
         shown=words.shown,
+        operating=words.operating_line(summary),
+        subgroups=[words.subgroup_table(summary, name) for name in summary["subgroups"]],
         steps=words.next_steps(summary),
         curves=figures.loss_panels(summary["curves"]),
         columns=words.column_lines(summary["columns"]),

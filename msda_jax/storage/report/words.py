@@ -1,7 +1,7 @@
 """Sentences that the summary and the report share."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msda_jax.core.labels import some
@@ -62,7 +62,57 @@ def expectation_lines(facts: Mapping[str, Any]) -> list[str]:
     named = {"auc": "AUC", "recall": "recall", "precision": "precision"}
     parts = [f"{word} {span(others[key])}" for key, word in named.items() if key in others]
     detected = [f"Expected for {facts.get('positive')!r}: {', '.join(parts)}."] * bool(parts)
+    lines += filter(None, [operating_line(facts)])
     return [*lines, *detected, overall] if facts.get("rare") else [*lines, overall, *detected]
+
+
+def operating_line(facts: Mapping[str, Any]) -> str | None:
+    expected, name = facts.get("estimates", {}), facts.get("positive")
+    if facts.get("threshold") is None or "recall" not in expected:
+        return None
+    recall, share = expected["recall"], facts["predicted_shares"][name]
+    line = (
+        f"At a risk of {facts['threshold']:.1%} or more it flags about {share:.0%} of rows, and "
+        f"finds {recall['value']:.0%} ({100 * recall['low']:.0f} to {100 * recall['high']:.0f}) of "
+        f"{name!r}"
+    )
+    if not (right := expected.get("precision", {}).get("value")):
+        return f"{line}."
+    return f"{line}; " + (
+        f"one flag in {1 / right:.0f} is right."
+        if right < 0.4
+        else f"{right:.0%} of flags are right."
+    )
+
+
+def subgroup_table(facts: Mapping[str, Any], name: str) -> list[list[str]]:
+    """Each level's predicted rate, and its expected scores beside any real ones."""
+    positive, levels = facts["positive"], facts["subgroups"][name]
+    keys = ["auc", "recall"] if positive else ["accuracy" if facts["classes"] else "rmse"]
+    rates = ["mean risk", "flagged"] if positive else ["commonest" if facts["classes"] else "mean"]
+
+    def cells(own: Mapping[str, Any]) -> Iterator[str]:
+        shares = own["predicted_shares"]
+        if positive:
+            yield from (f"{own['mean']:.1%}", f"{shares[positive]:.1%}")
+        else:
+            yield max(shares, key=shares.get) if shares else f"{own['mean']:.4g}"
+        for key in keys:
+            e, real = own["estimates"].get(key), (own["scores"] or {}).get(key)
+            yield (
+                "{} ({} to {})".format(*(shown(key, e[k]) for k in ("value", "low", "high")))
+                if e
+                else "-"
+            )
+            yield "-" if real is None else shown(key, real)
+
+    head = [
+        name,
+        "rows",
+        *rates,
+        *(f"{word} {key}" for key in keys for word in ("expected", "real")),
+    ]
+    return [head, *([own["level"], str(own["rows"]), *cells(own)] for own in levels)]
 
 
 def typical(facts: Mapping[str, Any]) -> str:
@@ -80,11 +130,8 @@ def next_steps(summary: Mapping[str, Any]) -> list[str]:
         steps.append(
             "Run again with --method auto, which keeps the unadapted model if that is better."
         )
-    if summary["rare"] and summary["config"]["auto"]["metric"] != "balanced-accuracy":
-        steps.append(
-            f"To find more of “{summary['positive']}”, rank the rows by its probability, or run "
-            "again with --metric balanced-accuracy."
-        )
+    if summary["rare"] and summary["threshold"] is None:
+        steps.append(f"To find more of “{summary['positive']}”, run again with --recall or --cost.")
     more = "more " * bool(summary["target_labels"])
     return [
         *steps,
@@ -103,6 +150,7 @@ def class_facts(found: Predictions) -> dict[str, Any]:
     return {
         "predicted_shares": {name: counts[name] / len(found.labels) for name in found.classes},
         "positive": positive,
+        "threshold": found.threshold,
         "positive_share": risk,
         "rare": positive is not None and is_rare(risk or 0, len(found.classes)),
     }

@@ -1,0 +1,89 @@
+"""Why a model predicts what it does, in the user's own columns."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.columns import Schema
+from msda_jax.core.errors import InputError
+from msda_jax.core.problem import SAMPLE_ROWS, Target
+from msda_jax.diagnostics.contributions import contributions
+from msda_jax.model.reading import Encoded, Reading
+from msda_jax.storage.explanations import Explanation
+
+_RANKING_PASSES, _LEAST_ROWS, _MOST_RANKED = 1500, 16, 128
+_SHIFTED = 0.5
+
+
+def has_columns(reading: Reading) -> bool:
+    intake = reading.schema.intake
+    return not (reading.extractors or reading.per_source or (intake and intake.raster))
+
+
+def average_row(target: Target) -> np.ndarray | None:
+    rows = target.release.sample(target.x, SAMPLE_ROWS)
+    return None if target.too_few else target.release.rows(rows).mean(axis=0, dtype=float)
+
+
+def _owners(schema: Schema) -> tuple[tuple[str, ...], np.ndarray]:
+    """Returns the user's columns, and which of them each encoded column comes from."""
+    texts = schema.intake.texts if schema.intake else ()
+    names = [
+        own if (own := re.sub(r"\[\d+\]$", "", name)) in texts else name for name in schema.names
+    ]
+    place = {name: i for i, name in enumerate(dict.fromkeys(names))}
+    return tuple(place), np.repeat([place[name] for name in names], np.diff(schema.starts))
+
+
+def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explanation:
+    reading, point, x = model.reading, model.decision.point, rows.target.x[picked]
+    if not has_columns(reading):
+        raise InputError("Only tables can be explained: pictures and signals have no columns.")
+    baseline = (
+        reading.imputer(np.full((1, x.shape[1]), np.nan))[0]
+        if model.baseline is None
+        else model.baseline
+    )
+
+    def outputs(x: np.ndarray) -> np.ndarray:
+        p = model.predictor(x).astype(float)
+        return point.adjusted(p) if point else p
+
+    p, (names, owners) = outputs(x), _owners(reading.schema)
+    chosen = np.full(len(x), point.positive) if point else p.argmax(axis=1)
+    used, owners = np.unique(owners, return_inverse=True)
+    found = np.zeros((len(x), len(names)))
+    found[:, used] = contributions(
+        lambda z, at: outputs(z)[np.arange(len(z)), chosen[at]], x, baseline, owners
+    )
+    classes = np.array(model.predictor.classes, object)[chosen] if model.classes else None
+    ids = {name: own[picked] for name, own in rows.domain.ids.items()}
+    base, value = outputs(baseline[None])[0, chosen], p[np.arange(len(p)), chosen]
+    return Explanation(names, found, base, value, classes, ids, rows.domain.row_numbers[picked])
+
+
+def importance(model: Any, rows: Encoded, shift: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    """Ranks the columns by their mean absolute contribution, on a sample of the target."""
+    count = len(_owners(model.reading.schema)[0]) if has_columns(model.reading) else 0
+    if not 0 < count <= _MOST_RANKED or rows.target.too_few:
+        return []
+    found = explanation(
+        model,
+        rows,
+        sample_rows(len(rows.target.x), max(_RANKING_PASSES // (2 * count), _LEAST_ROWS)),
+    )
+    moved = {
+        c["name"] for c in (shift or {}).get("columns", ()) if c["score"] > _SHIFTED or c["notes"]
+    }
+    scores = abs(found.contributions).mean(axis=0)
+    return [
+        {
+            "name": found.columns[j],
+            "score": float(f"{scores[j]:.3g}"),
+            "shifted": found.columns[j] in moved,
+        }
+        for j in np.argsort(-scores, kind="stable")
+    ]
