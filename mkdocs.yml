@@ -2,11 +2,14 @@ site_name: msda_jax
 nav:
   - index.md
   - tutorial.md
+  - tutorial-decisions.md
   - usage.md
   - commands.md
   - data.md
+  - raw.md
   - methods.md
   - trust.md
+  - decisions.md
   - configuration.md
   - extending.md
   - privacy.md

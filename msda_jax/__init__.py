@@ -28,6 +28,7 @@ _EXPORTS = {
     "engine.pure": ("stack_sources", "Sources", "Fit"),
     "methods.smuda.pure": ("smuda",),
     "methods.cmda_ot.pure": ("cmda_ot",),
+    "api.private_export": ("schema",),
     "api.comparison": ("compare",),
     "diagnostics.estimate": ("Estimate",),
     "storage.predictions": ("Predictions",),

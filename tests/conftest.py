@@ -31,6 +31,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         os.environ["MSDA_CACHE"] = folder = tempfile.mkdtemp(prefix="msda-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        os.environ["MSDA_LEDGER"] = os.path.join(folder, "ledger.jsonl")
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin on other workers' cores.
     compiled = str(Path(os.environ["MSDA_CACHE"], "compiled"))
     settings = {

@@ -61,6 +61,19 @@ def test_the_python_in_the_usage_page_runs(tmp_path, monkeypatch):
     assert names["model"].score(target.x, target.y) > 0.95
 
 
+def test_the_python_in_the_scaling_page_runs():
+    a, b, target = *toy.sources(2), toy.target()
+    names = {
+        "xa": a.x,
+        "ya": np.arange(90) % 3,
+        "xb": b.x,
+        "yb": np.arange(99) % 3,
+        "x_target": target.x,
+    }
+    exec(blocks("scaling.md", "python")[0], names)
+    assert np.mean(names["probabilities"].argmax(axis=2) == np.arange(90) % 3) > 0.95
+
+
 def test_the_config_file_in_the_docs_loads(tmp_path):
     (tmp_path / "c.toml").write_text(blocks("configuration.md", "toml")[0])
     assert msda_jax.load_config(tmp_path / "c.toml").adapt.discrepancy == "sinkhorn"

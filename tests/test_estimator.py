@@ -90,6 +90,8 @@ EXEMPT = {
     "check_fit2d_1sample": "It is refused, in our own words.",
     "check_fit2d_predict1d": "A flat array is one row, which is how a single case is predicted.",
     "check_supervised_y_2d": "A column of labels is taken with no warning.",
+    "check_sample_weight_equivalence_on_dense_data": "Forests and folds draw rows at random.",
+    "check_sample_weight_equivalence_on_sparse_data": "Forests and folds draw rows at random.",
     "check_classifiers_regression_target": "Any number may name a class.",
 }
 

@@ -4,22 +4,42 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from tests import toy
 
-PAGE = (Path(__file__).parents[1] / "docs/tutorial.md").read_text()
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-def test_the_tutorial_runs(msda, tmp_path, monkeypatch):
+@pytest.fixture
+def follow(msda, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", PAGE, re.DOTALL):
-        if language == "python":
-            exec(code, names)
-            continue
-        for line in code.replace("\\\n", "").splitlines():
-            program, *words = shlex.split(line, comments=True)
-            status, _, errors = msda(*words)
-            assert (program, status) == ("msda", 0), errors
+
+    def follow(page):
+        names, text = {}, (DOCS / page).read_text()
+        for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+            if language == "python":
+                exec(code, names)
+                continue
+            for line in code.replace("\\\n", "").splitlines():
+                program, *words = shlex.split(line, comments=True)
+                status, _, errors = msda(*words)
+                assert (program, status) == ("msda", 0), errors
+        return names
+
+    return follow
+
+
+def test_the_second_tutorial_lists_most_malignant_tumours(follow):
+    names = follow("tutorial-decisions.md")
+    malignant = names["data"].target[3::4] == 0
+
+    assert malignant[names["flagged"].patient].sum() / malignant.sum() > 0.8
+    assert len(toy.table("to-review.csv")) < 0.65 * len(malignant)
+
+
+def test_the_tutorial_runs(follow):
+    names = follow("tutorial.md")
     demo, labelled = toy.results("runs/demo"), toy.results("runs/gentoo")
     assert demo["accuracy"] > demo["unadapted_accuracy"] + 0.2
     assert demo["verdict"]["outcome"] == "helped"

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -43,6 +44,7 @@ from msda_jax.model.columns import (
 from msda_jax.model.encoding import check_index_base, encoded, slots_of, without_rare_levels
 from msda_jax.model.filling import fit_imputer, missing_counts, outlier_limits, outlier_notices
 from msda_jax.model.reading import Reading
+from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.sites.site import Bundle, Site
 
 _POOLED_CELLS = 2**22
@@ -203,6 +205,8 @@ def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.nda
     """Returns each column's typical value, and puts it where a source has none of its own."""
     total, count = np.zeros(width), np.zeros(width)
     for source in sources:
+        if isinstance(source, PrivateSite):
+            continue
         if isinstance(source, Source):
             columns, centre = source.columns, _typical(source.own)
         else:
@@ -273,8 +277,11 @@ def _check_entries(
             )
 
 
-def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str] | None) -> Site:
+def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str] | None) -> Any:
     slots = slots_of(f"{name}.msda", bundle.schema, schema)
+    if isinstance(bundle.site, PrivateSite):
+        named = tuple((spelling or {})[label] for label in bundle.site.classes)
+        return dataclasses.replace(bundle.site, name=name, classes=named, slots=slots)
     member = bundle.site.member.reading(slots, schema.encoded_width)
     classes = tuple(spelling[label] for label in member.classes) if spelling else ()
     member = dataclasses.replace(member, source=name, classes=classes)

@@ -48,7 +48,7 @@ _SUFFIXES = (
 _FIELDS = (
     *("set", "target", "method", "metric", "score", "unadapted", "verdict", "adapted"),
     *("estimate", "low", "high", "estimated", "coverage", "withheld"),
-    *("rare coverage", "auc", "expected auc", *LABELLED),
+    *("rare coverage", "auc", "expected auc", "recall", "recall low", "recall high", *LABELLED),
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
+from msda_jax.api.private_export import export_privately
 from msda_jax.api.setups import encoder_for
 from msda_jax.api.workspaces import open_workspace
 from msda_jax.core.columns import DEFAULT_BACKBONE, Extractor, Schema, full_name
@@ -14,7 +15,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.notices import warn
 from msda_jax.core.paths import located
-from msda_jax.core.problem import Source
+from msda_jax.core.problem import REGRESSION, Source
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
@@ -25,6 +26,7 @@ from msda_jax.engine.phases import Workspace
 from msda_jax.sites.distillation import hiding_members
 from msda_jax.sites.guards import guard_small_classes
 from msda_jax.sites.moments import fit_moments, released_by_class
+from msda_jax.sites.private.ledger import Spent
 from msda_jax.sites.site import Bundle
 from msda_jax.sites.training import SiteRequest, train_sites
 from msda_jax.storage.bundle import save_bundle
@@ -45,7 +47,10 @@ def export(
     task: str | None = None,
     moments: bool = False,
     overwrite: bool = False,
-) -> None:
+    epsilon: float | None = None,
+    delta: float = 1e-5,
+    schema: PathLike | None = None,
+) -> Spent | None:
     """Trains on one source and writes a bundle, which `adapt` accepts in the source's place.
 
     The arguments that are not listed are those of `adapt`.
@@ -55,13 +60,23 @@ def export(
             reveal them: "refuse", "drop" or "keep".
         moments: Whether to add each class's Gaussian in the input space. `auto` can then rehearse,
             and the reader learns what a typical row of each class looks like.
+        epsilon: Makes the bundle (epsilon, `delta`)-differentially private. It then holds only
+            noisy class sums, and all that this source has spent is returned.
+        schema: The file that `msda_jax.schema` wrote, which a private export needs.
     """
     settings, options = load_config(config), options or ReadOptions()
     seed = whole_number("seed", seed)
     if Path(out).suffix.lower() != ".msda":
         raise InputError(f"{out}: a bundle is a file whose name ends in .msda.")
     job = ("export", located(source) if is_path(source) else getattr(source, "name", None))
-    output = Output(out, job, [source], overwrite)
+    output = Output(out, job, [source, schema], overwrite)
+    if epsilon is not None:
+        if moments or encoder is not None or task == REGRESSION:
+            raise InputError("A private export is for classes, and takes no moments or encoder.")
+        workspace = Workspace(show_progress=progress)
+        return export_privately(source, output, epsilon, delta, schema, options, workspace)
+    if schema is not None:
+        raise InputError("A schema is for a private export. Pass --epsilon too.")
     if small not in ("refuse", "drop", "keep"):
         raise InputError(f"small must be refuse, drop or keep, not {small!r}.")
     entries = read_sources([source], options)
@@ -87,6 +102,7 @@ def export(
     with output.opened() as path:
         extractor = prepared.reading.extractors.get(site.name)
         save_bundle(Bundle(site, prepared.reading.schema, extractor), path)
+    return None
 
 
 def embed_images(

@@ -21,6 +21,7 @@ from msda_jax.data.sparse import dense_sources
 from msda_jax.data.tables.domains import read_frame
 from msda_jax.data.tables.frames import frame_of, is_frame
 from msda_jax.data.views import Data, is_path
+from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.sites.site import Bundle
 from msda_jax.storage.bundle import load_bundle
 
@@ -113,5 +114,7 @@ def take_target(entries: dict[str, Entry], target: Data, options: ReadOptions) -
 
 
 def with_encoder(bundle: Bundle, module: Any, origin: Path) -> Bundle:
+    if isinstance(bundle.site, PrivateSite):
+        return bundle
     site = dataclasses.replace(bundle.site, member=bundle.site.member.bound(module, origin))
     return dataclasses.replace(bundle, site=site)

@@ -250,6 +250,7 @@ def conclude(
         "warnings": list(map(str, distinct)),
         "warning_kinds": [notice.kind for notice in distinct],
         "sources": sources,
+        "privacy": {s.name: s.private.guarantee for s in problem.raw_sources if s.private},
         **outcome.details,
         "scores": scores,
         "curves": {

@@ -26,6 +26,8 @@ from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.sites.moments import drawn_source
+from msda_jax.sites.private.reading import stand_ins
+from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.sites.site import Site
 
 
@@ -76,6 +78,11 @@ def set_up(
     if len(target.x) < 2:
         raise InputError(f"{target.name}: adapting needs several target rows, not one.")
     notices: list[Notice] = []
+    if private := [source for source in others if isinstance(source, PrivateSite)]:
+        if target.too_few or target.views:
+            raise InputError(f"{target.name}: a private bundle needs one table of several rows.")
+        drawn = {source.name: source for source in stand_ins(private, target, seed)}
+        others = [drawn.get(source.name, source) for source in others]
     others, seen = _without_target_rows(others, rows.domain, notices)
     intake, first = reading.schema.intake, next(iter(views.values()))
     if raster := intake and intake.raster:
@@ -85,7 +92,7 @@ def set_up(
     problem = Problem(tuple(others), target, config, seed, **given)
     if len(problem.classes) == 1:
         raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
-    if (raw := problem.raw_sources or _drawn(problem)) and not (
+    if (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)) and not (
         reading.extractors or target.views or raster
     ):
         found = unreliable_columns(raw, target, problem.classes, reading.schema)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from msda_jax.api.trust_scores import LABELLED
+from msda_jax.api.trust_scores import LABELLED, RECALL
 from msda_jax.core.problem import REGRESSION
 from msda_jax.diagnostics.metrics import METRICS
 
@@ -110,7 +110,18 @@ def _tables(metric: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
             f"{np.mean([r['rare coverage'] for r in binary]):.1%}",
             f"{np.mean([abs(r['expected auc'] - r['auc']) for r in binary]):.3f}",
         ]
+        cells += [
+            f"{np.mean([abs(r['recall'] - RECALL) for r in binary]):.3f}",
+            rate(
+                [
+                    r["recall low"] <= r["recall"] <= r["recall high"]
+                    for r in binary
+                    if "recall low" in r
+                ]
+            ),
+        ]
         header = ["Coverage of the rarer class at 90%", "Expected AUC's mean error"]
+        header += [f"Mean miss of a recall of {RECALL}", "Its 80% range held"]
         yield _table(f"Two classes, over {len(binary)} tasks", header, [cells])
     if labelled := [row for row in rows if LABELLED[0] in row]:
         cells = [f"{100 * np.mean([r[name] for r in labelled]):.1f}" for name in LABELLED]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.api.peers import peer_predictions
-from msda_jax.api.results import calibrated
+from msda_jax.api.results import Wishes, calibrated
 from msda_jax.api.setups import Setup
 from msda_jax.core.arrays import positions, shuffled
 from msda_jax.core.fingerprints import key_for
@@ -17,6 +17,7 @@ from msda_jax.diagnostics.metrics import measure
 from msda_jax.methods.protocol import Outcome
 from msda_jax.storage.predictions import Predictions
 
+RECALL = 0.8  # What the columns `recall`, `recall low` and `recall high` were asked for.
 LABELLED = (
     "no labels",
     "suggested labels",
@@ -50,6 +51,10 @@ def trust_scores(setup: Setup, outcome: Outcome, truth: np.ndarray) -> dict[str,
     if len(classes) == 2 and (rare := truth == classes.index(str(found.positive))).any():
         row |= {"rare coverage": float(covered[rare].mean()), "auc": measure("auc", p, truth)}
         row["expected auc"] = found.estimates["auc"].value if "auc" in found.estimates else None
+        flagging = calibrated(setup, outcome, None, Wishes(recall=RECALL))[1]
+        row["recall"] = float(np.mean(flagging.labels[rare] == flagging.positive))
+        if expected := flagging.estimates.get("recall"):
+            row |= {"recall low": expected.low, "recall high": expected.high}
     return row
 
 

@@ -17,18 +17,23 @@ import numpy as np
 from jax.experimental import topologies
 
 from msda_jax.core.arrays import Tree, bucket
+from msda_jax.core.columns import IMAGE_SIZE
 from msda_jax.core.config import load_config
+from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Source, Target
 from msda_jax.engine import devices
-from msda_jax.engine.loop import Job, initial_state, lane_data, scan_steps
+from msda_jax.engine.loop import SCAN_STEPS, Job, initial_state, lane_data, scan_steps
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job
 from msda_jax.model.scaling import fit_scaler
+from msda_jax.nn.backbones import resnet
 from msda_jax.sites.client import ServerMessage, Task, client_job
+from msda_jax.sites.finetune import FineTune
 from msda_jax.sites.training import SiteRequest, source_job, train_sites
 from msda_jax.sites.transport import transport_block
 
 CLASSES, SOURCES, BATCH, FEATURES, ROWS, BLOCK = 345, 5, 2415, 2048, 175_000, 4096
+PICTURES = 256
 _CHIP_BYTES = 16e9
 # With these, libtpu looks for no hardware and opens no connection.
 _OFFLINE = {
@@ -78,9 +83,35 @@ def _programs(chips: tuple[Any, ...], lanes: int) -> Iterator[tuple[str, Any]]:
 
     rows, weights = zeros(BLOCK, FEATURES), zeros(BLOCK)
     block = {"x": rows, "target": rows, "a": weights, "b": weights, "y": zeros(BLOCK, dtype="i")}
-    settings = {"epsilon": 0.01, "eta": 0.1, "max_iterations": 1000}
+    settings = {"epsilon": 0.01, "eta": 0.1, "max_iterations": 1000, "slack": 1.0}
     program = devices.mapped(transport_block, CLASSES, "l1l2", True, on=chips)
     yield "cmda-ot: transport", program.lower(stacked(block), stacked(settings))
+    yield "ResNet-50, one lane on all", _spanning_resnet(chips)
+
+
+def _spanning_resnet(chips: tuple[Any, ...]) -> Any:
+    """Fine-tuning with one batch spread over the chips. Only the weights' shapes are used."""
+    pixels, y = (
+        np.zeros((1, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8),
+        np.zeros((SCAN_STEPS, PICTURES), "i"),
+    )
+    module, weights = resnet.blank((3, 4, 6, 3))
+    params = {"backbone": weights, "head": np.zeros((FEATURES, CLASSES), "f")}
+    recipe, settings = FineTune(module), {"learning_rate": 1e-4}
+    moments = jax.tree.leaves(jax.eval_shape(recipe.optimizer(settings, 0).init, params))
+    data = {
+        "pixels": np.broadcast_to(pixels, (*y.shape, *pixels.shape[1:])),
+        "y": y,
+        "key": key_for(0),
+        "settings": settings,
+    }
+    lane = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct(
+            (1, 1, *np.shape(a)), jax.dtypes.canonicalize_dtype(np.result_type(a))
+        ),
+        ({"params": params, "carry": np.int32(0), "moments": moments}, data),
+    )
+    return devices.spanning(scan_steps, recipe, on=chips).lower(*lane, np.int32(0), np.int32(1))
 
 
 def main() -> int:

@@ -34,6 +34,7 @@ class Source:
         missing: [d] the share of each column that was filled.
         groups: [n] a hash of each row's group, such as its patient, if rows come in groups.
         weights: [n] how many rows each counts for, if not one.
+        private: The private bundle that these rows were drawn from, if they only stand in for one.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Source:
     missing: np.ndarray | None = None
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
+    private: Any = None
 
     @property
     def units(self) -> np.ndarray:

@@ -1,9 +1,9 @@
 """What a whole adaptation needs to stay on the device: padded rows, scaling and training."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec
 
 import chex
 import jax
@@ -18,6 +18,8 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.settings import SETTINGS
 from msda_jax.engine.loop import Recipe, one_step
 from msda_jax.nn.steps import Metrics
+
+P = ParamSpec("P")
 
 
 class Sources(NamedTuple):
@@ -147,3 +149,14 @@ def trained(
         functools.partial(one_step, recipe, data, steps), state, jnp.arange(steps)
     )
     return state["params"], state["carry"], terms
+
+
+def in_full_precision(function: Callable[P, Fit]) -> Callable[P, Fit]:
+    """Only the networks' training follows `compute.matmul`."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: P.args, **options: P.kwargs) -> Fit:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **options)
+
+    return wrapped

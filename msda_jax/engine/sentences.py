@@ -38,10 +38,7 @@ def _hashed(texts: Sequence[str]) -> np.ndarray:
 @compilation_cache()
 def _encoded(texts: tuple[str, ...], model: str) -> np.ndarray:
     tokenizer, program, weights = _loaded(model)
-    each = [
-        np.array(own.ids)[np.array(own.attention_mask) > 0][:_LONGEST]
-        for own in tokenizer.encode_batch(list(texts))
-    ]
+    each = [np.ravel(own.ids)[:_LONGEST] for own in map(tokenizer.encode, texts)]
     lengths, found = (
         [max(2 ** (len(own) - 1).bit_length(), _SHORTEST) for own in each],
         dict[int, Any](),
@@ -84,7 +81,7 @@ def _loaded(model: str) -> tuple[Any, Any, Any]:
     }
     weights = bert.convert(safetensors.numpy.load_file(model_file(model, "model.safetensors")))
     return (
-        tokenizers.Tokenizer.from_str(json.dumps(settings)),
+        tokenizers.Tokenizer.from_str(json.dumps(settings)).compile(),
         jax.jit(module.apply),
         jax.device_put(weights),
     )

@@ -122,3 +122,20 @@ class Projection(Part):
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         return z @ self.basis
+
+
+def unit_rows(x: np.ndarray) -> np.ndarray:
+    """Takes each cell's signed square root, and scales each row to a length of one at most."""
+    roots = np.sign(x) * np.sqrt(abs(x))
+    return roots / (np.linalg.norm(roots, axis=1, keepdims=True) + 1e-12)
+
+
+@stored("UnitRows", "whole")
+@dataclasses.dataclass(frozen=True, eq=False)
+class UnitRows(Part):
+    """Applies `unit_rows` to the columns that are marked in `whole`."""
+
+    whole: np.ndarray
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        return np.where(self.whole, unit_rows(z * self.whole), z)

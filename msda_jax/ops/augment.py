@@ -33,7 +33,7 @@ def _picture(u: Array, x: Array) -> Array:
     down, across = (
         _resampling(n, n, zoom[i], 0.08 * u[4 + i], blur) for i, n in enumerate((height, width))
     )
-    x = jnp.einsum("ih,jw,hwc->ijc", down, across, x) ** jnp.exp(0.5 * u[6])
+    x = jnp.einsum("ih,jw,hwc->ijc", down, across, x).clip(0) ** jnp.exp(0.5 * u[6])
     spread = [_resampling(n, 4, 1.0, 0.0, 1.0) for n in (height, width)]
     ground = (
         0.5

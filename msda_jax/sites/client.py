@@ -92,8 +92,6 @@ def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
             marks = np.asarray(message.clusters)
             sizes = (np.bincount(own, minlength=count) for own in (task.labels, marks[marks >= 0]))
 
-            if __import__("os").environ.get("EVEN"):
-                sizes = ()
             chosen, distance, converged = jax.device_get(match_groups(*own, *clusters, *sizes))
             yield (
                 index,

@@ -14,10 +14,11 @@ from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
 _MOST_RANK = 32
 _MOST_NUMBERS = 2**24
 _FIT_ROWS = 2048
+LEVELS = [(i + 0.5) / 32 for i in range(32)]
 _LEAST_DRAWN, _MOST_DRAWN = 400, 4096
 
 
-@stored("Moments", "scaler label means own shared noise slots")
+@stored("Moments", "scaler label means own shared noise slots", optional="marks")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Moments:
     """Gaussians of the scaled columns. In regression the scaled label is one more column.
@@ -26,6 +27,7 @@ class Moments:
         means, noise: [C, d] each class's mean, and its spread beyond the factors.
         own, shared: [C, r, d] and [s, d] factors of each class's covariance, and of all classes'.
         slots: Where its columns stand among those that all domains share.
+        marks: [levels, d] each scaled column's quantiles, which give drawn rows its skew.
     """
 
     scaler: Scaler
@@ -35,6 +37,7 @@ class Moments:
     shared: np.ndarray
     noise: np.ndarray
     slots: np.ndarray | None = None
+    marks: np.ndarray | None = None
 
 
 def _factors(z: np.ndarray, most: int, release: Release) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +80,23 @@ def fit_moments(source: Source) -> Moments:
     shared, rest = _factors(np.vstack(rests), 2 * _MOST_RANK, release)
     parts = np.split(rest, np.cumsum(list(map(len, rests)))[:-1])
     noise = np.array([part.std(axis=0) for part in parts], "f")
-    return Moments(scaler, label, means, own, shared.astype("f"), noise, slots)
+    sample = scaler(release.sample(source.x, 2 * _FIT_ROWS))
+    # Windows that overlap could be solved for their cells, so a small site has fewer.
+    count = min(len(LEVELS), len(sample) // (release.least + 1))
+    marks = (
+        release.quantiles(sample, [(i + 0.5) / count for i in range(count)]).astype("f")
+        if count > 7
+        else None
+    )
+    return Moments(scaler, label, means, own, shared.astype("f"), noise, slots, marks)
+
+
+def with_marginals(z: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Keeps each column's order, and gives it the evenly spaced quantiles in `marks`."""
+    places = (np.argsort(np.argsort(z, axis=0), axis=0) + 0.5) / len(z) * len(marks) - 0.5
+    below = places.astype(int).clip(0, len(marks) - 2)
+    low, high = (np.take_along_axis(marks, below + step, axis=0) for step in (0, 1))
+    return low + (places - below) * (high - low)
 
 
 def drawn_source(
@@ -94,6 +113,8 @@ def drawn_source(
         parts.append(z - z.mean(axis=0) + moments.means[i])
     y, z = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))), np.vstack(parts)
     scaler, label = moments.scaler, moments.label
+    if moments.marks is not None:
+        z[:, : len(scaler.centre)] = with_marginals(z[:, : len(scaler.centre)], moments.marks)
     x = np.tile(fill.astype(float), (len(z), 1))
     spread = np.divide(1, scaler.factor, out=np.zeros(len(scaler.factor)), where=scaler.factor > 0)
     unscaled = np.sinh(z[:, : len(spread)] / scaler.gain + scaler.offset) * spread + scaler.centre

@@ -12,6 +12,7 @@ from msda_jax.core.gaussians import GMM
 from msda_jax.core.records import stored
 from msda_jax.model.member import Member
 from msda_jax.sites.moments import Moments
+from msda_jax.sites.private.statistics import PrivateSite
 
 
 @stored(
@@ -61,6 +62,6 @@ class Site:
 class Bundle:
     """A site, with what it expects as input."""
 
-    site: Site
+    site: Site | PrivateSite
     schema: Schema
     extractor: Extractor | None

@@ -1,5 +1,6 @@
 """The bundle: all that one source hands over."""
 
+import dataclasses
 import math
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from msda_jax.core.architecture import layer_shapes, shapes_of
 from msda_jax.core.errors import InputError
 from msda_jax.sites.moments import Moments
+from msda_jax.sites.private.statistics import PrivateSite, plan_for
 from msda_jax.sites.site import Bundle
 from msda_jax.storage import container, trees
 from msda_jax.storage.soundness import check_reading
@@ -27,6 +29,10 @@ def load_bundle(path: Path) -> Bundle:
     with container.intact(path):
         bundle = Bundle(contents["site"], contents["schema"], contents["extractor"])
         check_reading(bundle.schema, [] if bundle.extractor is None else [bundle.extractor])
+        if isinstance(site := bundle.site, PrivateSite):
+            bundle = dataclasses.replace(
+                bundle, site=dataclasses.replace(site, plan=plan_for(bundle.schema))
+            )
         sound = _is_sound(bundle)
     if not sound:
         raise InputError(f"{path}: the bundle's parts do not fit together. Export it again.")
@@ -36,6 +42,16 @@ def load_bundle(path: Path) -> Bundle:
 def _is_sound(bundle: Bundle) -> bool:
     """A checksum shows that a file arrived whole, not that its maker was careful."""
     site, schema = bundle.site, bundle.schema
+    if isinstance(site, PrivateSite):
+        return (
+            site.sums.shape
+            == (len(set(site.classes)), schema.encoded_width + 1)
+            == (len(site.classes), site.sums.shape[1])
+            and bool(np.isfinite(site.sums).all())
+            and all(0 < value < math.inf for value in (site.noise, site.epsilon, site.delta))
+            and site.unit in ("row", "group")
+            and all(isinstance(name, str) for name in (site.name, *site.classes))
+        )
     member, shape = site.member, site.member.architecture
     classes, width, scaler = len(site.counts), shape.embedding, member.scaler
     return (
@@ -65,6 +81,10 @@ def _moments_fit(moments: Moments, classes: int, features: int) -> bool:
     width, scaler = features + bool(moments.label), moments.scaler
     return (
         moments.means.shape == moments.noise.shape == moments.own.shape[::2] == (classes, width)
+        and (
+            moments.marks is None
+            or (moments.marks.shape[1:] == (features,) and len(moments.marks) > 1)
+        )
         and moments.shared.shape[1:] == (width,)
         and {a.shape for a in (scaler.centre, scaler.factor, scaler.offset)} == {(features,)}
     )

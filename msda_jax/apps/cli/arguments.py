@@ -107,9 +107,23 @@ def build_parser() -> Parser:
         action="store_true",
         help="add each class's mean and covariance in your own columns, so that auto can rehearse",
     )
+    p.add_argument(
+        "--epsilon",
+        type=float,
+        metavar="E",
+        help="make it differentially private; lower hides more",
+    )
+    p.add_argument("--delta", type=float, default=1e-5, metavar="D", help="default: %(default)s")
+    p.add_argument("--schema", metavar="SCHEMA.json", help="from msda schema; --epsilon needs it")
     _small_classes(p)
     _settings(p)
     _reading(p)
+
+    p = command("schema", "write the columns, categories and classes that private exports share")
+    p.add_argument("data", metavar="DATA")
+    p.add_argument("--classes", required=True, action="extend", nargs="+", metavar="NAME")
+    p.add_argument("--out", required=True, metavar="SCHEMA.json")
+    _reading(p, labelled=False)
 
     p = command("inspect", "show what a bundle or a run holds")
     p.add_argument("path", metavar="SITE.msda|RUN")

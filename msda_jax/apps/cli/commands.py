@@ -23,6 +23,7 @@ from msda_jax.storage import run_folder
 from msda_jax.storage.files import replacing, write_bytes, write_json
 from msda_jax.storage.guard import Output
 from msda_jax.storage.label_sheet import write_sheet
+from msda_jax.storage.report.words import guarantee_line
 from msda_jax.storage.run_folder import Claim
 
 
@@ -157,13 +158,16 @@ def convert(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from msda_jax.api import exporting
 
-    exporting.export(
+    spent = exporting.export(
         args.source,
         args.out,
         config=config_of(args),
         seed=args.seed,
         small=args.small_classes,
         moments=args.moments,
+        epsilon=args.epsilon,
+        delta=args.delta,
+        schema=args.schema,
         overwrite=args.overwrite,
         options=options_of(args),
         task=args.task,
@@ -172,6 +176,22 @@ def export(args: Namespace) -> None:
     print(f"Wrote {args.out}. To see all that it holds: msda inspect {args.out}")
     if args.moments:
         print(text.MOMENTS_REVEAL)
+    if spent:
+        print(
+            guarantee_line("It", {"epsilon": args.epsilon, "delta": args.delta, "unit": spent.unit})
+        )
+        print(
+            f"Spent in {spent.exports} export(s): epsilon {spent.epsilon:.3g}. See {spent.ledger}"
+        )
+
+
+def schema(args: Namespace) -> None:
+    from msda_jax.api import private_export
+
+    private_export.schema(
+        args.data, args.classes, args.out, options=options_of(args), overwrite=args.overwrite
+    )
+    print(f"Wrote {args.out}. It holds names and no statistic. Read it before you share it.")
 
 
 def inspect(args: Namespace) -> None:

@@ -65,7 +65,17 @@ def check(args: Namespace) -> None:
     check_operating_point(*map(given.get, ("recall", "cost", "prevalence")))
     if "seeds" in given:
         seeds_of(args.seeds)
-    names = ["source", "run", "data", "path", "images", "folders", "validation", "target_labels"]
+    names = [
+        "source",
+        "run",
+        "data",
+        "path",
+        "images",
+        "folders",
+        "validation",
+        "target_labels",
+        "schema",
+    ]
     for name in names + ["target"] * (not given.get("domain_column")):
         for spec in given[name] if isinstance(given.get(name), list) else [given.get(name)]:
             if spec is not None:

@@ -16,6 +16,7 @@ from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.records import fields_of
 from msda_jax.diagnostics.verdict import HEADLINES
 from msda_jax.engine.processes import host_count
+from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.storage import container, run_folder
 from msda_jax.storage.bundle import load_bundle
 from msda_jax.storage.files import MODEL, RESULTS
@@ -24,6 +25,7 @@ from msda_jax.storage.report.words import (
     class_facts,
     column_lines,
     expectation_lines,
+    guarantee_line,
     shown,
     subgroup_table,
     typical,
@@ -82,6 +84,7 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
         lines.append(f"Blend: {', '.join(f'{n} {s:.0%}' for n, s in largest[:4])}{more}")
     if (summary.get("rehearsal") or {}).get("rows") == "pooled":
         lines.append("Note: auto pooled the sources' rows. --no-pooling keeps them apart.")
+    lines += [guarantee_line(name, own) for name, own in summary.get("privacy", {}).items()]
     verdict = summary["verdict"]
     lines.append(f"Verdict: {HEADLINES[verdict['outcome']]}. {verdict['reason']}")
     if summary["method"] == "cmda-ot":
@@ -180,13 +183,16 @@ def describe(path: Path) -> str:
     ]
     if kind == "bundle":
         site = load_bundle(path).site
+    if kind == "bundle" and isinstance(site, PrivateSite):
+        lines.append(guarantee_line(site.name, site.guarantee))
+    elif kind == "bundle":
         counts = zip(
             site.classes or [f"quantile {i + 1}" for i in range(len(site.counts))],
             site.counts,
             strict=True,
         )
         lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
-        lines += [MOMENTS_REVEAL] * (site.moments is not None)
+        lines += [MOMENTS_REVEAL] * (getattr(site, "moments", None) is not None)
     with container.intact(path):
         lines += _rows_held(kind, contents)
         return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
@@ -196,7 +202,11 @@ def _rows_held(kind: str, contents: Any) -> list[str]:
     """Says what can be read back from a file that an earlier release made."""
     if kind == "bundle":
         site = contents["site"]
-        return [f"Warning: {Cause.UNGATED_BUNDLE(source=site.name)}"] if site.ungated else []
+        return (
+            [f"Warning: {Cause.UNGATED_BUNDLE(source=site.name)}"]
+            if getattr(site, "ungated", None)
+            else []
+        )
     count = contents["notes"].get("target_rows_held")
     held = f"holds {count} target rows" if count else "can give away rows that have a rare value"
     text = f"Warning: made by an earlier release, this model {held}. Adapt again with a new --out."

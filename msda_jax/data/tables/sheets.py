@@ -111,7 +111,10 @@ def _delimiter(text: TextIO) -> str:
     # The last lines are past any title, and a few long ones are enough.
     count = max(3, min(_SNIFF_LINES // 2, _SNIFF_CHARACTERS // max(map(len, head), default=1)))
     sample = "".join(line[-_SNIFF_CHARACTERS:] for line in head[-count:])
-    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t| "))
+    spaced = (
+        len(re.findall(r'\d\s+[-"\d]|" [-"\d]', sample)) >= len(head[-count:]) / 2
+    )  # Unlike prose.
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t|" + " " * spaced))
     return dialect.delimiter if dialect and dialect.delimiter else ","
 
 

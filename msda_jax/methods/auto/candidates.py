@@ -10,6 +10,7 @@ from msda_jax.core.problem import Problem
 from msda_jax.core.settings import SETTINGS
 from msda_jax.methods.auto import networks
 from msda_jax.methods.auto.normalisation import COMMON, LINEAR, NORMALISATIONS
+from msda_jax.methods.auto.private import private_discriminant
 from msda_jax.methods.auto.refinements import clustered, label_shifted
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.methods.registry import get_method
@@ -66,6 +67,9 @@ def _pooled(space: str) -> Iterator[Candidate]:
             yield row(how, "clusters", True, _refined, how)
     if space == "shared":
         yield row("label shift", "learner", True, _refined, "label shift")
+        yield Candidate(
+            "private discriminant", "method", False, "rows", private_discriminant, space
+        )
 
 
 POOLED = tuple(candidate for space in NORMALISATIONS for candidate in _pooled(space))

@@ -74,6 +74,8 @@ class Contest:
         late = 0 < settings.budget < 3 * self.folds.seconds + _METHOD_SECONDS
         if late or not settings.methods:
             return False
+        if all(getattr(source, "private", None) for source in problem.sources) and self.rehearses:
+            return False  # Networks find nothing more in rows that were drawn from class means.
         if not self.rehearses or settings.methods != SETTINGS["auto.methods"].default:
             return True
         record, _, (*_, rehearsal) = self._decide()

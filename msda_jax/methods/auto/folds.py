@@ -109,7 +109,9 @@ def rehearse(problem: Problem, metric: str, workspace: Workspace) -> Folds:
         kept["other_cases"],
         np.flatnonzero(kept["displacement"]).tolist(),
         kept["seconds"],
-        "pooled" if settings.pooling and problem.raw_sources else "sampled",
+        "pooled"
+        if settings.pooling and any(not s.private for s in problem.raw_sources)
+        else "sampled",
         kept["readings"],
         kept["resampled"],
     )
@@ -123,7 +125,7 @@ def _as_target(source: Source, rows: np.ndarray, displacement: np.ndarray, like:
 
 
 def _rows_of(source: Any, problem: Problem) -> Source:
-    if isinstance(source, Source) and problem.config.auto.pooling:
+    if isinstance(source, Source) and (problem.config.auto.pooling or source.private):
         return source
     moments = fit_moments(source) if isinstance(source, Source) else source.moments
     return drawn_source(source, moments, problem.target.x.mean(axis=0), problem.seed)
@@ -178,7 +180,10 @@ class _Rehearser:
             "models": {name: fitted.model for name, fitted in real.fitted.items()},
             "p": real.p,
             "distance": self.portfolio.distance(real.graph.sample.x, self.sound),
-            "folds": [r | {"p": {name: r["p"][name] for name in real.p}} for r in records],
+            "folds": [
+                r | {"p": {name: r["p"][name] for name in real.p if name in r["p"]}}
+                for r in records
+            ],
             "left_out": self.left_out,
             "notices": self.notices,
             "other_cases": chance,

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -49,9 +50,7 @@ class Space:
         scaler = dataclasses.replace(scaler, factor=factor)
         if self.kind == "own":
             return (scaler,)
-        return scaler, RankSteps(
-            *_normal_steps(scaler(self.release.sample(x, SAMPLE_ROWS)), self.release)
-        )
+        return scaler, rank_steps(scaler(self.release.sample(x, SAMPLE_ROWS)), self.release)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return Batch(Target("", x)).through(*self.normalisation(x), *self.projection)
@@ -81,8 +80,8 @@ def with_projection(space: Space, domains: Sequence[np.ndarray]) -> Space:
     return dataclasses.replace(space, projection=(Projection(np.ascontiguousarray(basis)),))
 
 
-def _normal_steps(z: np.ndarray, release: Release) -> tuple[np.ndarray, np.ndarray]:
-    """Maps each column's ranks to a normal, in steps that each hold several rows."""
+def rank_steps(z: np.ndarray, release: Release, shape: Any = ndtri) -> RankSteps:
+    """Maps each column's ranks to a `shape`, in steps that each hold several rows."""
     count, ordered = len(z), np.sort(np.nan_to_num(release.censored(z)).T, axis=1)
     steps, least = int(np.clip(count // release.least, 1, _STEPS)), release.least
     cuts, levels = np.full((steps - 1, z.shape[1]), np.inf, "f"), np.zeros((steps, z.shape[1]), "f")
@@ -90,14 +89,14 @@ def _normal_steps(z: np.ndarray, release: Release) -> tuple[np.ndarray, np.ndarr
         edges = np.r_[0, np.flatnonzero(np.diff(column) > 1e-4) + 1, count]
         middles = (edges[:-1] + edges[1:]) * steps // (2 * count)
         edges = edges[np.r_[True, np.diff(middles) > 0, True]]
-        normal = ndtri((edges[:-1] + edges[1:]) / (2 * count))
+        normal = shape((edges[:-1] + edges[1:]) / (2 * count))
         levels[: len(normal), j] = normal - normal @ np.diff(edges) / count
         # A cut is a mean of the rows around it, so it is no cell and rounding moves no row.
         around = (edges[1:-1, None] + np.arange(-(least // 2 + 1), least // 2 + 1)).clip(
             0, count - 1
         )
         cuts[: len(normal) - 1, j] = column[around] @ _cut_weights(around.shape[1])
-    return cuts, levels
+    return RankSteps(cuts, levels)
 
 
 def _cut_weights(count: int) -> np.ndarray:

@@ -34,6 +34,7 @@ class Portfolio:
         most = min(_POOLED_ROWS, _POOLED_CELLS // problem.target.x.shape[1])
         picks = [sample_rows(len(s.x), most // len(sources) + 1) for s in sources]
         self.names = [source.name for source in sources]
+        self.private = [source.private for source in sources]
         self.x = [
             s.x if len(rows) == len(s.x) else s.x[rows]
             for s, rows in zip(sources, picks, strict=True)

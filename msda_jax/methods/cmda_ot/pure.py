@@ -17,6 +17,7 @@ from msda_jax.engine.pure import (
     Sources,
     fit_scaling,
     flat_inputs,
+    in_full_precision,
     real_first,
     scaled,
     traced_config,
@@ -41,6 +42,7 @@ _FIXED = {
 }
 
 
+@in_full_precision
 def cmda_ot(
     key: Array,
     sources: Sources,

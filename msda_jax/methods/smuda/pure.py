@@ -19,6 +19,7 @@ from msda_jax.engine.pure import (
     Sources,
     fit_scaling,
     flat_inputs,
+    in_full_precision,
     real_first,
     scaled,
     traced_config,
@@ -40,6 +41,7 @@ _FIXED = {
 _UNKNOWN = -1e4  # The bias of a class that a source lacks.
 
 
+@in_full_precision
 def smuda(
     key: Array,
     sources: Sources,

@@ -75,12 +75,16 @@ class ResNet(nn.Module):
             yield f"layer{stage}.{block}", (1, stride, 1) if self.bottleneck else (stride, 1)
 
 
+def norm_name(convolution: str) -> str:
+    return convolution.replace("conv", "bn").replace("downsample.0", "downsample.1")
+
+
 def convert(tensors: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.ndarray]]:
     weights = {}
     for key, kernel in tensors.items():
         if kernel.ndim == 4:
             name = key.removesuffix(".weight")
-            norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
+            norm = norm_name(name)
             scale = tensors[f"{norm}.weight"] / np.sqrt(tensors[f"{norm}.running_var"] + 1e-5)
             weights[f"{name}/kernel"] = kernel.transpose(2, 3, 1, 0)
             weights[f"{name}/scale"] = scale
@@ -90,3 +94,23 @@ def convert(tensors: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.
     stages = [m[1] for key in tensors if (m := re.fullmatch(r"layer(\d)\.\d+\.conv1\.weight", key))]
     depths = tuple(stages.count(stage) for stage in sorted(set(stages)))
     return ResNet(depths, bottleneck="layer1.0.conv3.weight" in tensors), weights
+
+
+def blank(depths: tuple[int, ...]) -> tuple[nn.Module, dict[str, np.ndarray]]:
+    """Returns a bottleneck ResNet whose weights are all zero."""
+    shapes, before = {"conv1": (7, 7, 3, 64)}, 64
+    for stage, depth in enumerate(depths):
+        for block in range(depth):
+            name, width = f"layer{stage + 1}.{block}", 64 * 2**stage
+            sizes = [(1, 1, before, width), (3, 3, width, width), (1, 1, width, 4 * width)]
+            shapes |= {f"{name}.conv{i}": size for i, size in enumerate(sizes, start=1)}
+            shapes |= {} if block else {f"{name}.downsample.0": (1, 1, before, 4 * width)}
+            before = 4 * width
+    parts = (
+        (f"{name}/{part}", size if part == "kernel" else size[3:])
+        for name, size in shapes.items()
+        for part in ("kernel", "scale", "bias")
+    )
+    return ResNet(depths, bottleneck=True), {
+        name: np.zeros(size, np.float32) for name, size in parts
+    }

@@ -11,7 +11,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.labels import BLANKS
 from msda_jax.model.encoding import UNTICKED
 from msda_jax.model.filling import FARTHEST, FILL_STEPS, Imputer
-from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
+from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler, UnitRows
 from msda_jax.storage.onnx.graph import DOUBLE, FLOAT, INTEGER, TEXT, Flow, Graph, Value, emit
 from msda_jax.storage.onnx.rasters import resized_rows
 
@@ -110,3 +110,10 @@ def _projection(part: Projection, z: Value, flow: Flow) -> Value:
 @emit.register
 def _label_scale(part: LabelScale, z: Value, flow: Flow) -> Value:
     return z * float(part.spread) + float(part.centre)
+
+
+@emit.register
+def _unit_rows(part: UnitRows, z: Value, flow: Flow) -> Value:
+    sizes = z.then("Abs") * part.whole.astype(float)
+    roots = z.then("Sign") * sizes.then("Sqrt") / (sizes.row_sums().then("Sqrt") + 1e-12)
+    return roots + z * (~part.whole).astype(float)

@@ -1,5 +1,6 @@
 """Sentences that the summary and the report share."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -154,3 +155,12 @@ def class_facts(found: Predictions) -> dict[str, Any]:
         "positive_share": risk,
         "rare": positive is not None and is_rare(risk or 0, len(found.classes)),
     }
+
+
+def guarantee_line(name: str, guarantee: Mapping[str, Any]) -> str:
+    epsilon, delta, unit = (guarantee[key] for key in ("epsilon", "delta", "unit"))
+    return (
+        f"{name} is private, with epsilon {epsilon:g} and delta {delta:g} for each {unit}. Adding "
+        f"or removing one {unit} makes nothing in its bundle over {math.exp(epsilon):,.1f} times "
+        "as likely, but for a chance of delta."
+    )

@@ -1,0 +1,200 @@
+"""The public schema, and the export that takes every name from it."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from msda_jax.api.assembly import prepare
+from msda_jax.api.inputs import PathLike
+from msda_jax.api.intake import taken_in
+from msda_jax.core.columns import Column, Extractor, Intake, Schema, if_typed, level_key
+from msda_jax.core.config import load_config
+from msda_jax.core.errors import InputError, readable
+from msda_jax.core.labels import MISSING, class_indices, folded, label_name
+from msda_jax.core.notices import warn
+from msda_jax.core.paths import fetched, located
+from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
+from msda_jax.data.keys import group_keys
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.views import Data, check_columns_found, read_views
+from msda_jax.engine.phases import Workspace
+from msda_jax.model.columns import check_names
+from msda_jax.model.encoding import encoded
+from msda_jax.sites.private import ledger
+from msda_jax.sites.private.noise import check_budget, multiplier_for, noisy
+from msda_jax.sites.private.statistics import PrivateSite, plan_for, statistics
+from msda_jax.sites.site import Bundle
+from msda_jax.storage.bundle import save_bundle
+from msda_jax.storage.files import write_json
+from msda_jax.storage.guard import Output
+from msda_jax.storage.soundness import check_reading
+
+_NOTE = "This file holds names alone, and no statistic of any rows."
+
+
+def schema(
+    data: Data,
+    classes: Sequence[Any],
+    out: PathLike,
+    *,
+    options: ReadOptions | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Writes the columns, categories and classes that all sites agree on, as JSON.
+
+    Args:
+        data: Rows whose names may be made public: typically the target. No label is read.
+        classes: Every class. A site's rows of any other are left out.
+    """
+    options, names = options or ReadOptions(), _checked_classes(classes)
+    output, (rows, *_) = (
+        Output(out, ("schema", located(getattr(data, "origin", data))), [data], overwrite),
+        read_views(data, [], options, Schema(0)).values(),
+    )
+    turns = [
+        names[i % len(names)]
+        for i in range(len(rows.paths if isinstance(rows, Images) else rows.x))
+    ]
+    rows = (
+        dataclasses.replace(rows, labels=turns)
+        if isinstance(rows, Images)
+        else dataclasses.replace(rows, y=turns)
+    )
+    reading = prepare(
+        {rows.name: rows}, [], options, load_config(), 0, Workspace(), "classification"
+    ).reading
+    found, extractor = reading.schema, reading.extractors.get(rows.name)
+    if found.intake and found.intake.raster:
+        raise InputError(
+            "A private export takes tables, text, or photos through a frozen backbone."
+        )
+    columns = [
+        # Whether NA is a gap depends on a file's other rows, so it may name no category.
+        {
+            "name": name,
+            "kind": own.kind,
+            "categories": [v for v in own.levels if level_key(v) != "na"],
+            "ticked": bool(own.ticked),
+        }
+        for name, own in zip(found.names, found.kinds, strict=True)
+    ]
+    contents = {
+        "format": "msda-schema",
+        "version": 1,
+        "note": _NOTE,
+        "classes": names,
+        "named": bool(found.features),
+    }
+    contents["backbone"] = extractor and {
+        "backbone": extractor.backbone,
+        "framed": extractor.framed,
+    }
+    contents["text"] = found.intake and {
+        "columns": found.intake.texts,
+        "model": found.intake.text_model,
+    }
+    with output.opened() as path:
+        write_json(path, contents | {"columns": columns})
+
+
+def _checked_classes(classes: Sequence[Any]) -> tuple[str, ...]:
+    names = tuple(map(label_name, classes))
+    if (
+        isinstance(classes, str)
+        or MISSING in names
+        or not 1 < len(names) == len(set(map(folded, names)))
+    ):
+        raise InputError("A schema needs two classes or more, each named once.")
+    return names
+
+
+def _read_schema(place: PathLike) -> tuple[Schema, tuple[str, ...], Extractor | None]:
+    with readable(path := Path(fetched(place))):
+        given = json.loads(path.read_bytes())
+        if not isinstance(given, dict) or (given.get("format"), given.get("version")) != (
+            "msda-schema",
+            1,
+        ):
+            raise InputError(f"{place}: not a schema that this release wrote. Use msda schema.")
+        names = tuple(own["name"] for own in given["columns"])
+        kinds = [
+            Column(own["kind"], tuple(own["categories"]), own["ticked"] or None)
+            for own in given["columns"]
+        ]
+        kinds = [
+            Column("unused") if own.kind == "category" and not own.levels else own for own in kinds
+        ]
+        intake = given["text"] and Intake(
+            texts=tuple(given["text"]["columns"]), text_model=given["text"]["model"]
+        )
+        found = Schema(
+            len(names), names if given["named"] else None, if_typed(kinds), intake=intake
+        )
+        extractor = given["backbone"] and Extractor(
+            given["backbone"]["backbone"], framed=given["backbone"]["framed"]
+        )
+        check_reading(found, [extractor] if extractor else [])
+        return found, _checked_classes(given["classes"]), extractor
+
+
+def export_privately(
+    source: Data,
+    output: Output,
+    epsilon: float,
+    delta: float,
+    place: PathLike | None,
+    options: ReadOptions,
+    workspace: Workspace,
+) -> ledger.Spent:
+    check_budget(epsilon, delta)
+    if place is None:
+        raise InputError(
+            "A private export needs --schema: names taken from its rows would reveal them."
+        )
+    public, classes, extractor = _read_schema(place)
+    domain, *_ = read_views(source, [], options, public).values()
+    check_columns_found([domain], options)
+    if isinstance(domain, Images):
+        from msda_jax.engine.features import embedded  # Tables need no JAX.
+
+        if extractor is None:
+            raise InputError(f"{domain.origin}: these are images, and the schema is of a table.")
+        domain = embedded(domain, extractor, workspace)
+    domain = _usable(taken_in(domain, public.intake), public, classes)
+    y, plan, groups = class_indices(domain.y, classes), plan_for(public), group_keys(domain)
+    exact = statistics(
+        encoded(domain, public),
+        y,
+        np.arange(len(y)) if groups is None else groups,
+        len(classes),
+        plan,
+    )
+    scale = plan.sensitivity * multiplier_for(float(epsilon), float(delta))
+    site = PrivateSite(
+        domain.name,
+        classes,
+        noisy(exact, scale),
+        scale,
+        float(epsilon),
+        float(delta),
+        "row" if groups is None else "group",
+    )
+    with output.opened() as path:
+        spent = ledger.record(site, f"{located(domain.origin)}:{domain.name * domain.split}")
+        save_bundle(Bundle(site, public, extractor), path)
+    return spent
+
+
+def _usable(domain: Domain, public: Schema, classes: Sequence[str]) -> Domain:
+    """A row whose class is not in the schema counts as absent."""
+    if domain.weights is not None:
+        raise InputError("A private export gives every row, or group, the same weight.")
+    if domain.y is None or not (known := class_indices(domain.y, classes) >= 0).any():
+        raise InputError(f"{domain.origin}: no row has one of the schema's classes.")
+    warn([] if domain.sparse else check_names(domain.origin, domain.schema, public, strict=True))
+    return domain.subset(np.flatnonzero(known))
