@@ -196,7 +196,7 @@ def _reach(sources: Sequence[np.ndarray], release: Release, alone: bool) -> np.n
     """Large values that are rare in each source may be ordinary in all of them together."""
     if alone or not sources:
         return 0.0
-    most = _POOLED_CELLS // (len(sources) * sources[0].shape[1]) + 1
+    most = _POOLED_CELLS // (len(sources) * sources[0].shape[1] or 1) + 1
     limits = outlier_limits(np.vstack([x[sample_rows(len(x), most)] for x in sources]), release)
     return np.where(np.isfinite(limits), limits, 0.0)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
+from msda_jax.api.model import load_model
 from msda_jax.api.private_export import export_privately
 from msda_jax.api.setups import encoder_for
 from msda_jax.api.workspaces import open_workspace
@@ -106,12 +107,23 @@ def export(
 
 
 def embed_images(
-    images: PathLike, options: ReadOptions | None = None, *, progress: bool = False
+    images: PathLike,
+    options: ReadOptions | None = None,
+    *,
+    progress: bool = False,
+    like: PathLike | None = None,
 ) -> Domain:
-    """Returns the features of a folder, list file or TFDS set of images, by `options.backbone`."""
+    """Returns the features of a folder, list file or TFDS set of images, by `options.backbone`.
+
+    With `like`, they are those that this run's model sees.
+    """
     options = options or ReadOptions()
     found, *_ = read(str(images), options, Schema(0))
     if not isinstance(found, Images):
         raise InputError(f"{images}: holds numbers already, not images.")
     extractor = Extractor(full_name(options.backbone or DEFAULT_BACKBONE), framed=True)
+    if like is not None:
+        if (reading := load_model(like).reading).has_views or not reading.extractors:
+            raise InputError(f"{like}: its model does not see images through one backbone.")
+        extractor = next(iter(reading.extractors.values()))
     return embedded(found, extractor, Workspace(show_progress=progress))

@@ -47,7 +47,17 @@ def choose_extractors(
         *(t for t in targets if isinstance(t, Domain) and t.backbone),
     ]
     framed = all(own.framed for own in made) or None  # New images follow features that exist.
-    shared = Extractor(full_name(next(filter(None, hints), DEFAULT_BACKBONE)), framed=framed)
+    frozen = config.finetune.steps or any(
+        isinstance(e, Domain) for e in (*entries.values(), *targets) if not getattr(e, "shape", ())
+    )
+    follows = (
+        None
+        if frozen or not all(own.follows for own in known.values())
+        else config.backbone.follow or None
+    )
+    shared = Extractor(
+        full_name(next(filter(None, hints), DEFAULT_BACKBONE)), framed=framed, follows=follows
+    )
     if config.finetune.steps and pictured:
         from msda_jax.sites.finetune import fine_tuned
 

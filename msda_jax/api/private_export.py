@@ -66,7 +66,13 @@ def schema(
         else dataclasses.replace(rows, y=turns)
     )
     reading = prepare(
-        {rows.name: rows}, [], options, load_config(), 0, Workspace(), "classification"
+        {rows.name: rows},
+        [],
+        options,
+        load_config({"backbone.follow": 0}),
+        0,
+        Workspace(),
+        "classification",
     ).reading
     found, extractor = reading.schema, reading.extractors.get(rows.name)
     if found.intake and found.intake.raster:

@@ -1,9 +1,11 @@
 """Rows to predict, whether the target's or new ones, in the form that a model expects."""
 
 import dataclasses
+from typing import Any
 
 from msda_jax.api.intake import taken_in
 from msda_jax.core.errors import InputError
+from msda_jax.core.notices import Cause, warn
 from msda_jax.core.paths import VIEW
 from msda_jax.core.problem import Target
 from msda_jax.core.release import Release
@@ -45,15 +47,31 @@ def encode_views(
     return dataclasses.replace(one, target=target, imputer=None)
 
 
+def following_target(reading: Reading, views: Views, workspace: Workspace) -> Reading:
+    """Gives each backbone that follows its domain the target's norms, to keep."""
+    first = next(iter(views.values()))
+    if not any(own.follows for own in reading.extractors.values()) or not getattr(
+        first, "shape", True
+    ):
+        return reading
+    from msda_jax.engine.features import following
+
+    images = as_images(first) if isinstance(first, Domain) else first
+    return dataclasses.replace(
+        reading,
+        extractors={n: following(images, own, workspace) for n, own in reading.extractors.items()},
+    )
+
+
 def _features(reading: Reading, images: Images, workspace: Workspace) -> dict[str, Domain]:
     from msda_jax.engine.features import embedded  # Tables need no JAX.
 
     if not reading.extractors:
         raise InputError(f"{images.origin}: these are images, but the model was made from tables.")
-    done: dict[tuple[str, int, bool | None], Domain] = {}
+    done: dict[tuple[Any, ...], Domain] = {}
     seen = {}
     for name, extractor in reading.extractors.items():
-        key = (extractor.backbone, id(extractor.tuned), extractor.framed)
+        key = (extractor.backbone, id(extractor.tuned), extractor.framed, extractor.follows)
         seen[name] = done[key] = done.get(key) or embedded(images, extractor, workspace)
     if reading.schema.width not in (widths := {domain.x.shape[1] for domain in done.values()}):
         raise InputError(
@@ -69,6 +87,8 @@ def _check_one_view(reading: Reading, domain: Domain) -> None:
             f"{domain.origin}: each source has its own view of the data. Give images, or a path "
             f"with {VIEW} in it."
         )
+    if not domain.followed and any(own.norms for own in reading.extractors.values()):
+        warn([Cause.PLAIN_FEATURES(origin=domain.origin)])
     others = {extractor.backbone for extractor in reading.extractors.values()} - {domain.backbone}
     if domain.backbone and others:
         raise InputError(

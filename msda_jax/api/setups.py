@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.api.assembly import Prepared
-from msda_jax.api.rows import encode_views
+from msda_jax.api.rows import encode_views, following_target
 from msda_jax.api.tasks import as_source, labelled_rows
 from msda_jax.core.columns import Forms, Schema
 from msda_jax.core.errors import InputError
@@ -71,6 +71,7 @@ def set_up(
     reading = dataclasses.replace(
         prepared.reading, extractors=extractors, per_source=None not in views
     )
+    reading = following_target(reading, views, workspace)
     rows = encode_views(reading, views, workspace, Release(config.gmm.min_rows))
     target, others = rows.target, [s for s in prepared.sources if s.name != held_out]
     if prepared.sources and not others:

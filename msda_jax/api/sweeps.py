@@ -85,7 +85,8 @@ def sweep(
     if fixed := [
         k
         for k in keys
-        if k.startswith(("finetune.", "compute.", "gmm.min_rows")) and k != "compute.matmul"
+        if k.startswith(("finetune.", "backbone.", "compute.", "gmm.min_rows"))
+        and k != "compute.matmul"
     ]:
         raise InputError(f"{fixed[0]} cannot vary within a sweep.")
     own = {"encoder": encoder, "discrepancy": discrepancy}

@@ -164,17 +164,21 @@ class Framing(NamedTuple):
     interpolation: str = "bicubic"
 
 
-@stored("Extractor", "backbone tuned", optional="framed")
+@stored("Extractor", "backbone tuned", optional="framed follows norms")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Extractor:
     """How a source turns images into rows: a backbone, and its weights if it was fine-tuned.
 
     `framed` images are resized as the backbone's config says. The others are squashed to a square.
+    Its batch norms move by the share `follows` to each domain's own statistics, and a model keeps
+    its target's in `norms`.
     """
 
     backbone: str
     tuned: dict[str, np.ndarray] | None = None
     framed: bool | None = None
+    follows: float | None = None
+    norms: dict[str, np.ndarray] | None = None
 
 
 def full_name(name: str) -> str:

@@ -65,6 +65,10 @@ class Cause(enum.Enum):
         "{column!r} looks like an id that several rows share. If those belong together, pass it to "
         "--group-column."
     )
+    PLAIN_FEATURES = (
+        "{origin}: this model's backbone has followed its target, and these features are plain. "
+        "Give the images, or embed them with --like RUN."
+    )
     NO_TARGET = "No target was given, so nothing was adapted to one."
     OUTLIERS = (
         "{origin}: {count} cell(s), the first in {column!r}, lie far beyond the rest of their "

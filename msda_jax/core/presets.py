@@ -46,5 +46,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "transport.eta": (5000.0,),
         "transport.units": "absolute",
         "transport.slack": 0.0,
+        "federation.refine": False,
     },
 }

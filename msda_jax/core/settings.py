@@ -103,6 +103,9 @@ SETTINGS: dict[str, Setting] = {
         choices=("default", "summary", "rows"),
     ),
     "federation.rounds": Setting(3, "Of training and averaging", above=0),
+    "federation.refine": Setting(
+        True, "Whether the target fits the final model to its own clusters"
+    ),
     "federation.weighting": Setting(
         "accuracy", "Of the clients' models", choices=("accuracy", "samples", "equal")
     ),
@@ -134,6 +137,9 @@ SETTINGS: dict[str, Setting] = {
     "raw.adapt_steps": Setting(240, "Steps of adapting that network", above=0),
     "raw.consistency": Setting(
         1.0, "The weight of an augmented row's agreement with the plain one"
+    ),
+    "backbone.follow": Setting(
+        0.5, "How far a ResNet's batch norms move to each domain's own statistics", at_most=1
     ),
     **_training("finetune", "fine-tuning a backbone on each source", 0, 16, 1e-4),
     "compute.matmul": Setting(

@@ -122,6 +122,7 @@ def _from_arrays(
         else {},
         origin=str(path),
         backbone=str(arrays["backbone"]) if "backbone" in arrays else None,
+        followed=bool(arrays.get("followed", False)),
         framed="framed" in arrays or None,
         notes=notes,
     )

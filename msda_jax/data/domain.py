@@ -42,6 +42,7 @@ class Domain:
         notes: Warnings about how the file was read.
         forms: How its numbers and dates were written.
         framed: Whether its images were resized as the backbone's config says.
+        followed: Whether that backbone had a model's own batch norms.
         shape: That of each picture or signal, if `x` had a higher rank. It is kept flat.
         texts: Its columns of free text, which are empty in `x`.
         groups: [n] names, equal for rows that belong together. An empty one stands alone.
@@ -65,6 +66,7 @@ class Domain:
     notes: tuple[Notice, ...] = ()
     forms: Forms = dataclasses.field(default_factory=Forms)
     framed: bool | None = None
+    followed: bool = False
     shape: tuple[int, ...] = ()
     texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     groups: Any = None

@@ -14,7 +14,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from msda_jax.core.arrays import pad_rows
+from msda_jax.core.arrays import pad_rows, sample_rows
 from msda_jax.core.cache import cache_folder
 from msda_jax.core.columns import IMAGE_SIZE, Extractor
 from msda_jax.core.errors import InputError
@@ -22,12 +22,15 @@ from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.phases import Workspace
+from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.nn.backbones.backbone import Backbone, cpu_features, features, load_backbone
+from msda_jax.nn.backbones.following import followed_norms
+from msda_jax.nn.backbones.resnet import ResNet
 
 _PIXELS_VERSION = 2  # Raise when decoding changes, to retire cached features.
 _MOST_DECODERS = 16
 _CPU_BATCH, _DEVICE_BATCH = 4, 64
+_FOLLOWED_IMAGES = 48
 _IN_FLIGHT = 3  # One batch's small steps leave cores idle, which the others fill.
 
 
@@ -130,9 +133,38 @@ def decoded_batches(
                 yield batch, np.stack([future.result() for future in futures])
 
 
-def embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Domain:
+@compilation_cache()
+def following(images: Images, extractor: Extractor, workspace: Workspace) -> Extractor:
+    """Fits the norms of an extractor that follows its domain, if it has none yet."""
+    backbone = load_backbone(extractor)
+    if (
+        not extractor.follows
+        or extractor.norms is not None
+        or not isinstance(backbone.module, ResNet)
+    ):
+        return extractor
+    if len(images.paths) < _FOLLOWED_IMAGES // 2:  # So few would be followed for their content.
+        return dataclasses.replace(extractor, norms={})
+    rows, framed = (
+        np.resize(sample_rows(len(images.paths), _FOLLOWED_IMAGES), _FOLLOWED_IMAGES),
+        dataclasses.replace(images, framing=backbone.framing),
+    )
+    ((_, pixels),) = decoded_batches(framed, rows.tolist(), len(rows))
+    slot = Slot(None, "norms", fingerprint(pixels, extractor, workspace.matmul))
+    with jax.default_matmul_precision(workspace.matmul):
+        (norms,) = workspace.run(
+            [slot],
+            lambda _: [
+                (0, followed_norms(extractor.backbone, backbone, pixels, extractor.follows or 0))
+            ],
+        )
+    return dataclasses.replace(extractor, norms=norms)
 
-    x = embed(images, load_backbone(extractor), workspace)
+
+def embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Domain:
+    x = embed(
+        images, load_backbone(extractor := following(images, extractor, workspace)), workspace
+    )
     ids = {"path": np.array(images.paths, object)}
     return Domain(
         images.name,
@@ -142,4 +174,5 @@ def embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Doma
         origin=images.origin,
         backbone=extractor.backbone,
         framed=extractor.framed,
+        followed=bool(extractor.norms),
     )

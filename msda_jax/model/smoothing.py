@@ -12,7 +12,7 @@ from msda_jax.model.scaling import Scaler, fit_scaler
 
 Links = Any  # A SciPy CSR array. SciPy is slow to import, and most models have no smoother.
 
-_DIRECTIONS = 128
+DIRECTIONS = 128
 LINKS = 3
 SAME_ROW = 1 - 5e-6  # A row is not its own neighbour, and nor are its copies.
 _TIE = 1e-6  # Copies of a row lie exactly at a reach, where rounding would decide their link.
@@ -71,7 +71,7 @@ def fit_neighbourhood(x: np.ndarray, release: Release) -> Neighbourhood:
 
     scaler = fit_scaler(x, "robust", release)
     scaled = scaler(x)
-    basis = randomized_svd(scaled, min(_DIRECTIONS, *x.shape), n_iter=4, random_state=0)[2].T
+    basis = randomized_svd(scaled, min(DIRECTIONS, *x.shape), n_iter=4, random_state=0)[2].T
     height = 0.5 * float(np.linalg.norm(scaled)) / len(x) ** 0.5 or 1.0
     empty = Neighbourhood(scaler, np.ascontiguousarray(basis), height, np.zeros(0), np.zeros(0))
     anchors = empty.points(x)

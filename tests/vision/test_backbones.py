@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 
@@ -6,6 +7,9 @@ import pytest
 from PIL import Image
 
 import msda_jax
+from msda_jax.data.read import read
+from msda_jax.engine.features import embedded
+from msda_jax.engine.phases import Workspace
 from tests import toy
 from tests.vision import record
 
@@ -72,3 +76,32 @@ def test_fine_tuning_gives_each_source_a_backbone_of_its_own(msda, photos, tmp_p
     first, second = (own.tuned["conv1/kernel"] for own in model.reading.extractors.values())
     assert not np.array_equal(first, second)
     assert model.predict(tmp_path / "t/red").labels.tolist() == ["red"] * 6
+
+
+def test_a_resnets_norms_follow_each_domain_and_the_model_keeps_the_targets(msda, tmp_path):
+    rng, (first, second) = np.random.default_rng(0), (tmp_path / "light", tmp_path / "dark")
+    for i in range(24):
+        pixels = rng.integers(120, size=(8, 8, 3)) + 130 * (np.arange(3) == i % 2)
+        for folder, gain in ((first, 1), (second, 0.4)):
+            (folder / str(i % 2)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray((gain * pixels).astype("B")).save(folder / str(i % 2) / f"{i}.png")
+    options, gaps = msda_jax.ReadOptions(backbone=str(TINY)), []
+    for share in (0, 1):
+        config = toy.config(backbone__follow=share)
+        result = toy.adapt(
+            [first], second, "source-only", config=config, options=options, out=tmp_path / "run"
+        )
+        extractor = dataclasses.replace(result.model.reading.extractors["light"], norms=None)
+        light = embedded(read(str(first), options)[0], extractor, Workspace()).x
+        gaps.append(
+            np.linalg.norm(light - msda_jax.embed_images(second, like=tmp_path / "run").x)
+            / np.linalg.norm(light)
+        )
+
+    assert gaps[1] < gaps[0] / 3
+    model = msda_jax.load_model(tmp_path / "run")
+    np.testing.assert_allclose(
+        model.predict(second / "0").probabilities, result.predictions.probabilities[:12], atol=1e-5
+    )
+    with pytest.warns(UserWarning, match="--like"):
+        model.predict(msda_jax.embed_images(second, options))

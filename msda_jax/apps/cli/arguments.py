@@ -131,6 +131,9 @@ def build_parser() -> Parser:
     p = command("embed", "write the features of images")
     p.add_argument("images", metavar="IMAGES")
     p.add_argument("--out", required=True, metavar="FILE.npz")
+    p.add_argument(
+        "--like", metavar="RUN", help="use that run's backbone, as adapted to its target"
+    )
     _images(p)
 
     p = command("sweep", "run many adaptations at once, and write one table")

@@ -203,13 +203,13 @@ def embed(args: Namespace) -> None:
 
     out = _output(args, ".npz", args.images)
     options = ReadOptions(backbone=args.backbone, image_root=args.image_root)
-    domain = exporting.embed_images(args.images, options, progress=True)
+    domain = exporting.embed_images(args.images, options, progress=True, like=args.like)
     arrays = {
         "x": domain.x,
         "path": domain.ids["path"].astype(str),
         "backbone": domain.backbone,
-        "framed": True,
     }
+    arrays |= {name: True for name in ("framed", "followed") if getattr(domain, name)}
     with out.opened() as path, replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays, **({} if domain.y is None else {"y": domain.y.astype(str)}))
     print(f"Wrote {domain.x.shape[0]} rows of {domain.x.shape[1]} features to {args.out}")

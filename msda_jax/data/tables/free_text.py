@@ -42,7 +42,7 @@ def _alone(columns: Sequence[Any]) -> list[int]:
         if (
             2 * distinct > len(cells)
             and np.median(words) >= _LEAST_WORDS
-            and not are_dates(cells).any()
+            and are_dates(cells).mean() < 0.5
         ):
             places.append(j)
         elif distinct < len(cells) or pc.any(pc.match_substring_regex(cells, r"\d[.,]\d")).as_py():

@@ -3,7 +3,7 @@
 | Step | Code |
 | --- | --- |
 | The table of candidates | `candidates`, each fitted in a `trial` |
-| Those that pool rows | `portfolio`, of `normalisation`, `learners` and `refinements` |
+| Those that pool rows | `portfolio`, of `normalisation` and `learners` |
 | Those that start from networks | `networks`, `discriminant` |
 | Leaving out a mislabelled source | `suspects` |
 | Evidence from a rehearsal | `folds`, `record` |

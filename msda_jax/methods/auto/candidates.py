@@ -8,10 +8,10 @@ import numpy as np
 
 from msda_jax.core.problem import Problem
 from msda_jax.core.settings import SETTINGS
+from msda_jax.diagnostics.refinements import clustered, label_shifted
 from msda_jax.methods.auto import networks
 from msda_jax.methods.auto.normalisation import COMMON, LINEAR, NORMALISATIONS
 from msda_jax.methods.auto.private import private_discriminant
-from msda_jax.methods.auto.refinements import clustered, label_shifted
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.methods.registry import get_method
 from msda_jax.model.ensemble import Ensemble

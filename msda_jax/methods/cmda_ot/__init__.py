@@ -7,6 +7,7 @@
 | Class-regularised transport | `sites.transport`, with `ops.class_ot` |
 | Section 3.3, keeping or dropping a transport | `validation` |
 | Eq. 6, FedAvg and its weights | `averaging` |
+| All of it as one function | `pure` |
 """
 
 from msda_jax.core.problem import TASKS

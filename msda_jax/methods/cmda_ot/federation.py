@@ -18,6 +18,8 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Problem
+from msda_jax.diagnostics.graph import graph_of
+from msda_jax.diagnostics.refinements import clustered
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.cmda_ot import clusters
 from msda_jax.methods.cmda_ot.averaging import (
@@ -32,6 +34,7 @@ from msda_jax.methods.cmda_ot.validation import Validation
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member
+from msda_jax.model.parts import Predictor, followed
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.encoder import described
 from msda_jax.ops.combine import fedavg
@@ -155,8 +158,12 @@ def coordinate(
         }
         for name in history[0]["losses"]
     }
+    model: Predictor = ensemble({"federation": final})
+    if classes and settings.refine:
+        p = model((graph := graph_of(target)).sample)
+        model = followed(model, clustered(graph, p, p.mean(axis=0, dtype=float)))
     return Outcome(
-        ensemble({"federation": final}),
+        model,
         dataclasses.replace(unadapted, members=restricted),
         *(weights, log.sources, log.details, log.warnings, curves),
     )

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from msda_jax.core.architecture import Architecture
 from msda_jax.core.arrays import Tree
 from msda_jax.core.config import ConfigLike
+from msda_jax.diagnostics.refinements import em_discriminant
 from msda_jax.engine.pure import (
     Fit,
     Sources,
@@ -26,6 +27,8 @@ from msda_jax.engine.pure import (
 from msda_jax.engine.supervised import Supervised
 from msda_jax.methods.cmda_ot.averaging import fedavg_step
 from msda_jax.methods.cmda_ot.clusters import validation_size
+from msda_jax.model.refinement import Refinement
+from msda_jax.model.smoothing import DIRECTIONS
 from msda_jax.nn.network import Network, initialise
 from msda_jax.nn.own_encoder import outputs
 from msda_jax.nn.steps import State
@@ -104,10 +107,22 @@ def cmda_ot(
         return fedavg_step().update(State(model, ()), models, weights)[0].params, weights
 
     model, weights = jax.lax.scan(one_round, start, jax.random.split(key, c.federation.rounds))
-    p = jnp.where(valid, jax.nn.softmax(outputs(shape, model, target)[1]), jnp.nan)
-    return Fit(
-        p, weights[-1], {"scaler": scaler, "variables": model}, valid & matched & moved.all()
+    p, params = (
+        jax.nn.softmax(outputs(shape, model, target)[1]),
+        {"scaler": scaler, "variables": model},
     )
+    if c.federation.refine:
+        p, params["refinement"] = _refined(jnp.where(mask[:, None], x, 0), mask, p)
+    return Fit(jnp.where(valid, p, jnp.nan), weights[-1], params, valid & matched & moved.all())
+
+
+def _refined(x: Array, mask: Array, p: Array) -> tuple[Array, Tree]:
+    scaler = fit_scaling(x, mask, "robust")
+    z = scaled(scaler, x, "robust") * mask[:, None]
+    basis = jnp.linalg.svd(z, full_matrices=False)[2][:DIRECTIONS].T
+    kernel, bias = em_discriminant(z @ basis, p, p.mean(axis=0, where=mask[:, None]), mask * 1.0)
+    p = jax.nn.softmax(jnp.log(p + Refinement.FLOOR) + z @ basis @ kernel + bias)
+    return p, {"scaler": scaler, "kernel": basis @ kernel, "bias": bias}
 
 
 def _groups(x: Array, labels: Array, real: Array, count: int) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@
 | Eq. 2, the sliced distance | `discrepancies`, with `ops.sliced` |
 | Eq. 4, the adaptation loss | `alignment`; `adaptation` runs it as a lane for each source |
 | Eq. 5, the source weights | `methods.weighting` |
+| All of it as one function | `pure` |
 
 The parts in `sites` are those that DECISION and source-only also start from.
 """

@@ -73,7 +73,9 @@ def load_backbone(extractor: Extractor) -> Backbone:
         return Backbone(pretrained.module, extractor.tuned or pretrained.weights)
     framing, colours = _preparation(extractor.backbone)
     weights = pretrained.weights | {_COLOURS: np.array(colours, np.float32)}
-    return Backbone(pretrained.module, extractor.tuned or weights, framing)
+    return Backbone(
+        pretrained.module, (extractor.tuned or weights) | (extractor.norms or {}), framing
+    )
 
 
 def _preparation(name: str) -> tuple[Framing, Any]:

@@ -14,19 +14,13 @@ from msda_jax.nn.backbones.backbone import Backbone, Weights, features, model_fi
 from msda_jax.nn.backbones.resnet import ConvNorm, norm_name
 
 
-def followed_norms(
-    name: str, backbone: Backbone, pixels: np.ndarray, stages: int, share: float
-) -> Weights:
-    """Returns scales and biases for the stem and the first `stages`, which carry a picture's style.
-
-    Their statistics move by `share` from the pretrained ones to those of `pixels`.
-    """
+def followed_norms(name: str, backbone: Backbone, pixels: np.ndarray, share: float) -> Weights:
+    """Returns scales and biases whose statistics have moved by `share` to those of `pixels`."""
     tensors = safetensors.numpy.load_file(model_file(name, "model.safetensors"))
     layers = [key.removesuffix("/scale") for key in backbone.weights if key.endswith("/scale")]
-    early = [own for own in layers if not own.startswith("layer") or int(own[5]) <= stages]
     usual = {
         own: (tensors[f"{norm_name(own)}.bias"], tensors[f"{norm_name(own)}.weight"] ** 2)
-        for own in early
+        for own in layers
     }
     return jax.device_get(_followed(backbone.module, backbone.weights, usual, pixels, share))
 
@@ -37,7 +31,7 @@ def _followed(module: nn.Module, weights: Weights, usual: Any, pixels: Array, sh
 
     def follow(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         y, name = call(*args, **kwargs), context.module.name
-        if not isinstance(context.module, ConvNorm) or name not in usual:
+        if not isinstance(context.module, ConvNorm):
             return y
         (centre, variance), axes = usual[name], (0, 1, 2)
         factor = jnp.sqrt((variance + 1e-8) / ((1 - share) * variance + share * y.var(axes) + 1e-8))
