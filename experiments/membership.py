@@ -1,23 +1,32 @@
 """What can be learnt about a site's rows from its bundle, and what bundles cost in accuracy.
 
 Membership: a random half of each set's first domain is exported, and a row is guessed to be in that
-half if the bundle gives its true class a high probability. Read-back: one row of a made-up site
-has a rare value, and the first layer's batch statistics are solved for that row's other cells.
+half if the bundle gives its true class a high probability. A private bundle also faces a tracing
+attack, which knows the whole domain and asks if a row lies the way that its class's sum is off.
+Read-back: one row of a made-up site has a rare value, and the first layer's batch statistics are
+solved for that row's other cells.
 """
 
 import functools
+import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import auc, roc_curve
+from scipy.special import softmax
+from sklearn.metrics import auc, roc_auc_score, roc_curve
 
 import msda_jax
 from common import Rows, Study, parser
 from msda_jax.api.benchmark import three_targets
+from msda_jax.core.arrays import positions
+from msda_jax.sites.private.reading import axes_of, discriminant
+from msda_jax.sites.private.statistics import features
+from msda_jax.storage.bundle import load_bundle
 
 
 def bundle_model(study: Study, domain: msda_jax.Domain) -> msda_jax.Model:
@@ -36,6 +45,29 @@ def membership_rows(study: Study, domain: msda_jax.Domain) -> Rows:
     return [
         facts | {"AUC": auc(false, true), "found at 1% false alarms": true[false <= 0.01].max()}
     ]
+
+
+def private_rows(domain: msda_jax.Domain, epsilon: float = 3) -> Rows:
+    member = np.random.default_rng(0).permutation(len(domain.x)) % 2 == 0
+    with tempfile.TemporaryDirectory() as folder:
+        bundle, public = Path(folder, "site.msda"), Path(folder, "schema.json")
+        msda_jax.schema(domain, sorted(set(domain.y)), public)
+        with mock.patch.dict(os.environ, MSDA_LEDGER=os.path.join(folder, "ledger")):
+            half = domain.subset(np.flatnonzero(member))
+            msda_jax.export(half, bundle, epsilon=epsilon, schema=public)
+        site, adapted = load_bundle(bundle).site, msda_jax.adapt([bundle], domain).predictions
+    z, y = features(domain.x.astype(float), site.plan), positions(domain.y, site.classes)
+    kernel, bias = discriminant([site], site.classes, axes_of(z))
+    confidence = softmax(z @ kernel + bias, axis=1)[np.arange(len(y)), y]
+    means = pd.DataFrame(z).groupby(y).mean().to_numpy()
+    off = site.sums[:, :-1] - np.bincount(y[member])[:, None] * means
+    traced = np.sum((z - means[y]) * off[y], axis=1)
+    attacks = {
+        "adapted model": adapted.probabilities[domain.y[:, None] == np.array(adapted.classes)],
+        "discriminant": confidence,
+        "tracing": traced,
+    }
+    return [{name: roc_auc_score(member, own) for name, own in attacks.items()}]
 
 
 def read_back(member: msda_jax.Member, column: int, rows: int) -> np.ndarray:
@@ -86,7 +118,7 @@ def accuracy_rows(study: Study, domains: list[msda_jax.Domain]) -> Rows:
 
 
 def main() -> None:
-    flags = parser(__doc__)
+    flags = parser(__doc__, seeds=5)
     flags.add_argument(
         "--accuracy", action="store_true", help="also adapt from bundles and from rows"
     )
@@ -105,6 +137,11 @@ def main() -> None:
     study.table(
         "membership", "Membership", each("members", membership_rows, 0).set_index("set"), ".3g"
     )
+    private = {
+        data: pd.DataFrame([private_rows(own[0])[0] for _ in study.seeds]).mean()
+        for data, own in sets.items()
+    }
+    study.table("private", "Epsilon 3", pd.DataFrame(private).T.rename_axis("set"), ".3g")
     study.table(
         "read_back", "Read-back", pd.DataFrame(read_back_rows(study)).set_index("site"), "g"
     )

@@ -1,7 +1,7 @@
 """Many whole adaptations under one `jit(vmap(...))`, beside `adapt` on the same task.
 
-Each set's last domain is the target, and its columns must be numbers with no gaps. To use `pmap` too,
-set JAX_NUM_CPU_DEVICES=8.
+Each set's last domain is the target, and its columns must be numbers with no gaps. To use `pmap`
+too, set JAX_NUM_CPU_DEVICES=8.
 """
 
 import functools

@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 import membership
 import msda_jax
+from msda_jax.api import private_export
 from msda_jax.core.release import Release
 from msda_jax.methods.auto.learners import Effort, KernelFitter, Labelled, fit_forest
 from msda_jax.model.correction import Correction
@@ -222,9 +223,14 @@ def test_wide_rows_are_not_learnt_by_heart(tmp_path):
 @pytest.mark.parametrize(
     "name", ["office-caltech10-surf", "office31-resnet50", "suite/sentiment_sentences"]
 )
-def test_membership_on_real_data(name, real_data, tmp_path):
+def test_membership_on_real_data(name, real_data, tmp_path, monkeypatch):
     domain = msda_jax.read_domain(next((real_data / name).glob("amazon*")))
     assert membership_auc(domain, tmp_path, None) <= 0.65
+
+    rng = np.random.default_rng(0)  # The real noise cannot be seeded, and a test must repeat.
+    monkeypatch.setattr(private_export, "noisy", lambda exact, scale: rng.normal(exact, scale))
+    draws = pd.DataFrame([membership.private_rows(domain)[0] for _ in range(3)])
+    assert draws["adapted model"].mean() <= 0.56
 
 
 def test_inspect_says_what_an_older_file_holds(msda, run):

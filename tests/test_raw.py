@@ -13,7 +13,6 @@ from flax import nnx
 import msda_jax
 from msda_jax import Domain, InputError
 from msda_jax.api import intake
-from msda_jax.core.columns import DEFAULT_TEXT_MODEL
 from msda_jax.data import arrays, rasters
 from msda_jax.engine.sentences import embed_texts
 from tests import toy
@@ -228,6 +227,7 @@ def test_the_sentence_encoder_matches_its_onnx_export():
     import onnxruntime
     import tokenizers
 
+    original = "sentence-transformers/all-MiniLM-L6-v2"
     texts = ["Great value!", "The plot was thin, and the acting worse. " * 3, ""]
     try:
         files = [
@@ -241,7 +241,7 @@ def test_the_sentence_encoder_matches_its_onnx_export():
         tokenizers.Tokenizer.from_file(files[1]).compile(),
     )
 
-    for text, found in zip(texts, embed_texts(texts, DEFAULT_TEXT_MODEL), strict=True):
+    for text, found in zip(texts, embed_texts(texts, original), strict=True):
         own = tokenizer.encode(text)
         ids = np.ravel(own.ids)[None, : np.sum(own.attention_mask)].astype(int)
         feed = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}

@@ -20,7 +20,7 @@ DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED = "number", "boolean", "date", "category", "unused"
 DURATION = "duration"
 IMAGE, SIGNAL, TABLE = INPUTS = ("image", "signal", "table")
-DEFAULT_TEXT_MODEL, HASHED = "sentence-transformers/all-MiniLM-L6-v2", "hashed"
+DEFAULT_TEXT_MODEL, HASHED = "intfloat/e5-small-v2", "hashed"
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
