@@ -79,7 +79,8 @@ def test_a_bad_cell_is_named_before_any_training(msda, tmp_path, cell):
     ],
 )
 def test_bad_flags_get_one_message(msda, tmp_path, flags, message):
-    status, _, errors = msda("adapt", *toy.flags(tmp_path), *flags, "--out", tmp_path / "run")
+    domains = toy.flags(tmp_path)[:-2]
+    status, _, errors = msda("adapt", *domains, *flags, "--out", tmp_path / "run")
     assert (status, errors.count("\n")) == (2, 1)
     assert message in errors
 

@@ -61,6 +61,8 @@ def test_no_neighbouring_table_moves_the_statistics_further(numbers):
             np.r_[rng.integers(rows, size=rows), [-1] * added],
         )
         x[rows:, :numbers] += rng.choice([0, 1e12])
+        if rng.random() < 0.2:  # The worst case known: a lone class beyond all other rows.
+            y = (units < 0).astype(int)
         gap = statistics(x, y, units, classes, plan) - statistics(
             x[:rows], y[:rows], units[:rows], classes, plan
         )

@@ -176,7 +176,7 @@ def test_labels_mend_the_model_however_the_sheet_was_saved(sheet, msda, tmp_path
     assert "18 target labels" in results["estimate"]["basis"]
     assert msda("suggest", run, "--count", 500, "--out", tmp_path / "next.csv")[0] == 0
     assert sorted([*pd.read_csv(tmp_path / "next.csv").row, *half.row[:18]]) == list(range(1, 91))
-    assert "may hold labels" in msda("suggest", run, "--out", tmp_path / "plain.csv")[2]
+    assert "no record of writing it" in msda("suggest", run, "--out", tmp_path / "plain.csv")[2]
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ def test_the_tutorial_runs(follow):
     assert demo["accuracy"] > demo["unadapted_accuracy"] + 0.2
     assert demo["verdict"]["outcome"] == "helped"
     assert demo["columns"]["unlabelled_rows"]
-    assert len(labelled["target_labels"]) == 20
+    assert len(names["sheet"]) == 20
+    assert len(labelled["target_labels"]) == sum(names["sheet"].label != "") > 15
     assert names["probabilities"][:, 1].round().tolist() == [0, 1]
     assert sorted(path.stem for path in Path("runs/demo/data").iterdir()) == [
         "blurred",

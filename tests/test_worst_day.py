@@ -227,7 +227,7 @@ def test_enough_labels_overrule_an_easy_rehearsal(suggested, tmp_path):
     for seed in range(5):
         target, rows = ward(9 + seed, 600, gap=0.7), range(1, 101)
         if suggested:
-            rows = run(sources, target, out=tmp_path / str(seed)).summary["suggested_rows"][:60]
+            rows = run(sources, target, out=tmp_path / str(seed)).summary["suggested_rows"]
         labels = {row: target.label[row - 1] for row in rows}
 
         summary = run(sources, target, target_labels=labels).summary

@@ -1,6 +1,7 @@
 """Turns a model's outputs into calibrated ones, and holds what says how far to trust them."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from msda_jax.diagnostics.estimate import (
     fit_estimator,
     narrowed,
 )
-from msda_jax.diagnostics.few_labels import fit_correction
+from msda_jax.diagnostics.few_labels import fit_correction, standing_for
 from msda_jax.diagnostics.metrics import Scored, class_weights
 from msda_jax.diagnostics.novelty import allowing_for_novelty
 from msda_jax.diagnostics.rehearsal import Rehearsal
@@ -86,9 +87,14 @@ def fit_calibration(
             target, p, given, rehearsal.locality if rehearsal else 1.0
         )
         parts.append(correction)
-        p, labelled = applied([correction], p, target), (held_out, given.truth)
+        before, p, labelled = p, applied([correction], p, target), (held_out, given.truth)
+        moved = float(abs(p - before).sum(axis=1).mean())
+        if estimator:  # The folds vouch for the model as it was, not for where labels moved it.
+            spread = math.hypot(estimator.spread, estimator.centre(p) - estimator.centre(before))
+            estimator = dataclasses.replace(estimator, spread=spread)
         unlabelled = np.delete(p, given.rows, axis=0) if len(given.rows) < len(p) else held_out
-        estimator = narrowed(estimator, unlabelled, *labelled, len(set(target.units[given.rows])))
+        count, shares = len(set(target.units[given.rows])), standing_for(before, given.rows)
+        estimator = narrowed(estimator, unlabelled, *labelled, count, shares, moved)
     cutoffs = fit_cutoffs(folds, p, labelled, label_spread)
     point, p = None, p[by_weight(target.weights, len(p))]
     if aim.positive is not None:

@@ -43,7 +43,7 @@ class Profile:
             (Cause.NEWLY_MISSING, missing, self.missing),
             (Cause.NEW_CATEGORIES, unknown, self.unknown),
         ):
-            before = np.zeros(len(now)) if before is None else before
+            before = before if before is not None and len(before) else np.zeros(len(now))
             luck = np.sqrt((before * (1 - before) + 0.05) * (1 / rows + 1 / self.rows))
             worse = now - before > np.maximum(_CLEAR_DAMAGE, 3 * luck)
             if worse.any():

@@ -187,11 +187,18 @@ def fit_estimator(
 
 
 def narrowed(
-    prior: Estimator | None, p: np.ndarray, held_out: np.ndarray, truth: np.ndarray, count: int
+    prior: Estimator | None,
+    p: np.ndarray,
+    held_out: np.ndarray,
+    truth: np.ndarray,
+    count: int,
+    shares: np.ndarray,
+    moved: float,
 ) -> Estimator:
     """Weighs in labelled rows, each as predicted without its own label. `p` is for all rows.
 
-    They are of `count` different groups.
+    They are of `count` different groups, and stand for these `shares` of the target. The further
+    the labels `moved` the probabilities, the more their errors go together and the less they show.
 
     The prior may be plain wrong, so enough labels overrule it. They may have been picked for their
     doubt, so they teach how accuracy follows confidence, and all rows' confidence does the rest.
@@ -216,7 +223,8 @@ def narrowed(
             held_out.argmax(axis=1) == truth,
         )
         own = chances(held_out)
-        fit = np.log(np.where(right, own, 1 - own)).mean(axis=2) * count
+        worth = count / (len(shares) * shares @ shares) / (1 + moved)
+        fit = np.log(np.where(right, own, 1 - own)) @ shares * worth
         density = np.gradient(outcomes, axis=1) * np.exp(-((slopes - 0.8) ** 2) / 0.5) + 1e-12
     centre, spread = (
         prior.centre(p),

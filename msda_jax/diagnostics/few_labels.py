@@ -21,6 +21,7 @@ from msda_jax.model.learners import nystrom_whitening, similarities
 _MOST_CENTRES = 400
 _POOL_ROWS = 700
 _MOST_SUGGESTED, _AUDIT = 100, 4
+_STRATA = (0.15, 0.5)  # Quantiles of confidence. Most suggested rows lie below the first.
 _LOCALITY_GAIN, _LOG_ODDS_TO_OVERRULE = 3.0, 2.0
 
 
@@ -78,6 +79,14 @@ def fit_correction(
     part = dual_correction(process.scaler, process.basis, process.gamma, process.centres, own, dual)
     weights = local * process.whitening @ process.features(given.rows).T @ part.weights
     return dataclasses.replace(part, weights=weights), held_out
+
+
+def standing_for(p: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Returns the share of the target that each labelled row stands for, by strata of doubt."""
+    top = p.max(axis=1) * (p.shape[1] > 1)
+    strata = np.searchsorted(np.quantile(top, _STRATA), top)
+    weights = np.bincount(strata)[strata[rows]] / np.bincount(strata[rows])[strata[rows]]
+    return weights / weights.sum()
 
 
 def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[int]:

@@ -92,7 +92,7 @@ def products(jaxpr):
 
 
 ROWS, LABELS, ONES = np.ones((6, 3), "f"), np.arange(6) % 3, np.ones(6, "f")
-SETTINGS = {"epsilon": 0.1, "eta": 0.1, "max_iterations": 5}
+SETTINGS = {"epsilon": 0.1, "eta": 0.1, "slack": 0.1, "max_iterations": 5}
 MEASURES = {
     "sliced": jax.grad(lambda x: msda_jax.sliced_wasserstein(KEY, x, ROWS)),
     "sinkhorn": lambda x: msda_jax.sinkhorn(x, ROWS),

@@ -117,8 +117,12 @@ def test_each_host_of_a_sweep_holds_and_writes_only_its_own_lanes(msda, tmp_path
     shutil.copytree(
         tmp_path / "disk1/checkpoints", tmp_path / "disk0/checkpoints", dirs_exist_ok=True
     )
-    spread = toy.table(tmp_path / "disk0/sweep.csv")
+
+    def table():
+        return [row | {"seconds": None} for row in toy.table(tmp_path / "disk0/sweep.csv")]
+
+    spread = table()
     status, _, progress = msda(*words, tmp_path / "disk0")
     assert (status, "Training" in progress, "Warning" in progress) == (0, False, False)
-    assert toy.table(tmp_path / "disk0/sweep.csv") == spread
+    assert table() == spread
     assert [row["seed"] for row in spread] == ["0", "1"]
