@@ -50,7 +50,7 @@ class Member(Predictor):
         embeddings, logits = [], []
         for start in range(0, len(x), BLOCK_ROWS):
             block = self.scaler(x[start : start + BLOCK_ROWS])
-            z, raw = self._forward(pad_rows(block, BLOCK_ROWS))
+            z, raw = self._forward(block)
             embeddings.append(np.asarray(z)[: len(block)])
             logits.append(np.asarray(raw)[: len(block)])
         z, raw = np.concatenate(embeddings), np.concatenate(logits)
@@ -60,8 +60,8 @@ class Member(Predictor):
 
     def _forward(self, x: np.ndarray) -> tuple[Any, Any]:
         if self.architecture.encoder is None:
-            return forward(self.variables, x)[:2]
-        return _with_jax().outputs(self.architecture, self.variables, x)
+            return forward(self.variables, x, block=BLOCK_ROWS)[:2]
+        return _with_jax().outputs(self.architecture, self.variables, pad_rows(x, BLOCK_ROWS))
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Returns probabilities over a wider list of classes, zero on those it does not know."""

@@ -179,5 +179,6 @@ def test_dates_become_days(tmp_path, style):
 
 
 def test_numbers_with_signs_and_units(tmp_path):
-    (path := tmp_path / "site.csv").write_text('a,b,label\n"$1,200.50",5%,x\n(3.5),12.5 %,y\n')
-    assert read_domain(path).x.tolist() == [[1200.5, 0.05], [-3.5, 0.125]]
+    path = tmp_path / "site.csv"
+    path.write_text('a,b,label\n"$1,200.50",5%,x\n(3.5),12.5 %,y\n2.5-,1%,y\n')
+    assert read_domain(path).x.tolist() == [[1200.5, 0.05], [-3.5, 0.125], [-2.5, 0.01]]
