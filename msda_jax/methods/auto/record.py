@@ -242,7 +242,11 @@ def _changed(before: np.ndarray, after: np.ndarray) -> float:
 
 
 def _locality(fold: Trial, p: np.ndarray) -> float:
-    rows, others = fold.graph.links.nonzero()
+    """Correlates errors two links apart. Nearer rows are often repeats, which teach nothing."""
+    links, units = 1.0 * (fold.graph.links + fold.graph.links.T > 0), fold.graph.sample.units
+    rows, others = (1.0 * (links @ links > 0) > links).nonzero()
+    apart = units[rows] != units[others]
+    rows, others = rows[apart], others[apart]
     if p.shape[1] == 1 or not len(rows):
         return 1.0
     errors = np.eye(p.shape[1])[fold.truth] - p
