@@ -13,7 +13,6 @@ import pandas as pd
 
 import msda_jax
 from common import Rows, Study, parser
-from msda_jax.api.benchmark import three_targets
 from msda_jax.core.columns import DEFAULT_TEXT_MODEL
 from msda_jax.data import rasters
 from msda_jax.engine.sentences import embed_texts
@@ -71,12 +70,13 @@ def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--backbone", default="timm/resnet18.a1_in1k", help="default: %(default)s")
     flags.add_argument("--peer", action="store_true", help="also run Deep CORAL, in PyTorch")
+    flags.add_argument("--targets", nargs="+", default=(), help="a set with none of them runs all")
     study, rows = Study(flags), {}
     root = Path(study.args.data, "raw")
     for name in study.args.sets or sorted(folder.name for folder in root.iterdir()):
         paths = sorted(Path(root, name).iterdir())
-        targets = paths if len(paths) < 5 else map(Path, three_targets(list(map(str, paths))))
-        for target in list(targets)[: 1 if study.quick else None]:
+        targets = [path for path in paths if path.stem in study.args.targets] or paths
+        for target in targets[: 1 if study.quick else None]:
             parts = (
                 study.part(
                     f"{name}-{target.stem}-{work.__name__}",

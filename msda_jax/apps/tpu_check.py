@@ -74,7 +74,8 @@ def _programs(chips: tuple[Any, ...], lanes: int) -> Iterator[tuple[str, Any]]:
 
     for name, job in _jobs().items():
         data = lane_data(job)
-        data |= {n: zeros(bucket(ROWS), *data[n].shape[1:], dtype=data[n].dtype) for n in job.rows}
+        for n in job.rows.keys() & data.keys():
+            data[n] = zeros(bucket(ROWS), *data[n].shape[1:], dtype=data[n].dtype)
         program = devices.mapped(scan_steps, job.recipe, shared=2, donate=True, on=chips)
         yield (
             name,
