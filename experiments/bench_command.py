@@ -46,7 +46,7 @@ def timed(code: Path, *words: object, status: int = 0) -> tuple[float, float]:
 
 
 def imputed(files: list[Path], folder: Path) -> list[Path]:
-    """Fills gaps with medians and codes categories one-hot. On that table, SMUDA joins `auto`."""
+    """Fills gaps with medians and codes categories one-hot."""
     whole = pd.get_dummies(pd.concat({file.name: pd.read_csv(file) for file in files}), dtype=float)
     whole = whole.fillna(whole.median())
     for file in files:
@@ -63,7 +63,7 @@ def main() -> None:
         subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
 
         def adapt(
-            code: Path, target: Path, files: list[Path], tag: str = ""
+            code: Path, target: Path, files: list[Path], tag: str = "", *flags: str
         ) -> tuple[float, float]:
             out = Path(scratch, f"{code.name}-{target.stem}{tag}")
             sources = [file for file in files if file != target]
@@ -78,13 +78,16 @@ def main() -> None:
                 target,
                 "--out",
                 out,
+                *flags,
             )
 
         def both(name: str, run: Callable[[Path], tuple[float, float]]) -> None:
             rows[name] = {"ours s": run(ROOT)[0], "other s": run(old)[0]}
 
         heart = imputed(sorted(data.glob("suite/heart_hospitals/*.csv")), Path(scratch))
-        for target in heart[:1] if study.quick else heart[::2]:
+        joining = ("joined", "--set", "auto.methods=smuda,smuda")  # Only the default list may wait.
+        both("adapt, heart, SMUDA made to join", lambda c: adapt(c, heart[-1], heart, *joining))
+        for target in heart[:1] if study.quick else (heart[0], heart[-1]):
             both(f"adapt, heart, {target.stem}", lambda code, t=target: adapt(code, t, heart))
         plain = sorted(data.glob("suite/heart_hospitals/*.csv"))
         both("adapt, heart as it lies", lambda code: adapt(code, plain[0], plain, "plain"))

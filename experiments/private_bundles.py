@@ -134,7 +134,9 @@ def main() -> None:
     ]
     table.loc["mean"] = table.mean()
     study.table("private", f"Accuracy, with delta {DELTA:g}", table)
-    study.lines("private", {"Mean accuracy": curve}, logx=True)
+    study.lines(
+        "private", {"Mean accuracy": curve}, xticks=curve.index, ylim=(curve.min().min() - 8, None)
+    )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from msda_jax.ops.lapack import one_by_one
 from msda_jax.ops.measures import dot, squared_distances
 
 _TRIES, _ROUNDS = 10, 20
@@ -19,7 +20,7 @@ def spectral_labels(key: Array, x: Array, count: int, neighbours: int) -> Array:
     # A faint link between all rows joins a graph that has more pieces than clusters.
     graph = graph + graph.T + 0.02 * neighbours / len(x)
     scale = graph.sum(axis=1) ** -0.5
-    vectors = jnp.linalg.eigh(scale[:, None] * graph * scale)[1][:, -count:]
+    vectors = one_by_one(jnp.linalg.eigh)(scale[:, None] * graph * scale)[1][:, -count:]
     vectors /= jnp.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
     labels, misfit = jax.vmap(lambda key: _k_means(key, vectors, count))(
         jax.random.split(key, _TRIES)

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from msda_jax.core.gaussians import GMM
 from msda_jax.ops.guards import is_traced, require
+from msda_jax.ops.lapack import one_by_one
 from msda_jax.ops.measures import as_float, dot
 
 _FLOOR = 1e-4  # Share of the pooled variance that keeps a one-row class from being singular.
@@ -63,7 +64,7 @@ def _fit_gmm(
     variance = jnp.trace(cov, axis1=1, axis2=2) / width
     sphere = shrinkage * variance + _FLOOR * jnp.maximum(variance, dot(prior, variance)) + 1e-20
     cov = (1 - shrinkage) * cov + sphere[:, None, None] * jnp.eye(width, dtype=z.dtype)
-    return GMM(prior, mean, jnp.linalg.cholesky(cov))
+    return GMM(prior, mean, jax.vmap(one_by_one(jnp.linalg.cholesky))(cov))
 
 
 @functools.partial(jax.jit, static_argnames="count")

@@ -87,3 +87,22 @@ def test_float32_asks_an_accelerator_for_all_its_bits(matmul):
     assert all("HIGHEST" in line for line in lines if "dot_general" in line) == (
         matmul == "float32"
     )
+
+
+@pytest.mark.parametrize("name", ["smuda", "cmda_ot"])
+def test_no_factorisation_is_batched_on_a_cpu(name):
+    """A batched one can hang under pmap."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("only a CPU calls LAPACK")
+    x, y = np.zeros((30, 4), "f"), np.arange(30) % 3
+    sources = msda_jax.stack_sources([(x, y), (x, y)])
+
+    def run(key, x):
+        return getattr(msda_jax, name)(key, sources, x, num_classes=3, config="quick").probabilities
+
+    keys = jax.random.split(jax.random.key(0), 5)
+    text = jax.jit(jax.vmap(run)).lower(keys, np.stack([x] * 5)).as_text()
+
+    calls = [line for line in text.splitlines() if "custom_call @lapack" in line]
+    assert calls
+    assert all('num_batch_dims = "0"' in line for line in calls)

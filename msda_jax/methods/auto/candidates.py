@@ -105,7 +105,7 @@ def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]
             )
         # A network for each source would take far longer, and each would learn from less.
         methods = () if methods == SETTINGS["auto.methods"].default else methods
-    for method in map(get_method, (*methods, *problem.candidates)):
+    for method in map(get_method, (*dict.fromkeys(methods), *problem.candidates)):
         fit = functools.partial(networks.of_method, method.name)
         yield Candidate(method.name, "method", True, "method", fit, method=method)
         if method.name == "smuda":

@@ -35,6 +35,7 @@ from msda_jax.nn.steps import State
 from msda_jax.ops.clustering import spectral_labels
 from msda_jax.ops.combine import shares
 from msda_jax.ops.hierarchical import group_rows, match_groups
+from msda_jax.ops.lapack import one_by_one
 from msda_jax.sites.client import PROBE_ROUNDS
 from msda_jax.sites.transport import by_mass, transport_block
 
@@ -112,7 +113,7 @@ def cmda_ot(
         {"scaler": scaler, "variables": model},
     )
     if c.federation.refine:
-        p, params["refinement"] = _refined(jnp.where(mask[:, None], x, 0), mask, p)
+        p, params["refinement"] = one_by_one(_refined)(jnp.where(mask[:, None], x, 0), mask, p)
     return Fit(jnp.where(valid, p, jnp.nan), weights[-1], params, valid & matched & moved.all())
 
 
