@@ -1,6 +1,6 @@
 """Many whole adaptations under one `jit(vmap(...))`, beside `adapt` on the same task.
 
-Each set's last domain is the target, and its columns must be numbers with no gaps. To use `pmap`
+Each set's third domain is the target, and its columns must be numbers with no gaps. To use `pmap`
 too, set JAX_NUM_CPU_DEVICES=8.
 """
 
