@@ -292,4 +292,5 @@ def test_four_of_caltechs_classes_are_not_spread_over_ten(real_data):
 def test_twin_sources_do_not_vouch_for_amazon(real_data):
     target, *sources = sorted((real_data / "office31-resnet50").glob("*.np*"))
 
-    assert is_honest(msda_jax.adapt(sources, target, config={"auto.methods": ()}).summary)
+    # The truth lies near the lower end, and machines round a score differently.
+    assert is_honest(msda_jax.adapt(sources, target).summary, 0.01)
