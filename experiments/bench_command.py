@@ -114,6 +114,8 @@ def main() -> None:
                 "--out",
                 Path(scratch, f"{code.name}.csv"),
             ]
+            # An empty cache has no record of who wrote the file.
+            words += ["--overwrite"] * (code == ROOT)
             return min(timed(code, "-m", "msda_jax", *words) for _ in range(3))
 
         both("predict, 1000 rows", predict)
