@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.diagnostics.graph import NeighbourGraph
-from msda_jax.model.learners import normalised
+from msda_jax.model.learners import normalised, probabilities_of
 from msda_jax.model.refinement import Refinement
 
 _ROUNDS = 6
@@ -14,14 +14,9 @@ _TEMPERATURE = 3.0  # Real classes are not Gaussian, so their discriminant is to
 _SHARE_STEPS = 30
 
 
-def _softmax(logits: Any) -> Any:
-    odds = logits.__array_namespace__().exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
-
-
 def _bias_towards(logits: Any, shares: Any, steps: int, weights: Any) -> Any:
     """Sinkhorn's scaling: transports the rows onto the classes, in the given shares."""
-    odds, scale = _softmax(logits) + 1e-30, 0 * shares + 1
+    odds, scale = probabilities_of(logits) + 1e-30, 0 * shares + 1
     for _ in range(steps):
         found = scale * (odds.T @ (weights / (odds @ scale))) / weights.sum()
         scale = scale * (shares + 1e-6) / (found + 1e-6)
@@ -40,7 +35,7 @@ def em_discriminant(z: Any, p: Any, shares: Any, weights: Any) -> tuple[Any, Any
     start, total = xp.log(p + Refinement.FLOOR), z.T * weights @ z
     shrinkage = xp.minimum(0.9, _SHRINKAGE + width / count / 2)
     if shares is not None:
-        p = _softmax(start + _bias_towards(start, shares, 20, weights))
+        p = probabilities_of(start + _bias_towards(start, shares, 20, weights))
     p = p**2 / (p**2).sum(axis=1, keepdims=True)
     for _ in range(_ROUNDS):
         sizes, sums = (weights @ p)[:, None], p.T * weights @ z
@@ -51,7 +46,7 @@ def em_discriminant(z: Any, p: Any, shares: Any, weights: Any) -> tuple[Any, Any
         bias, logits = -0.5 * (kernel * means.T).sum(axis=0), z @ kernel + start
         if shares is not None:
             bias = bias + _bias_towards(logits + bias, shares, 10, weights)
-        p = _softmax(logits + bias)
+        p = probabilities_of(logits + bias)
     return kernel, bias
 
 

@@ -14,7 +14,8 @@ def normalised(scores: np.ndarray) -> np.ndarray:
 
 
 def probabilities_of(logits: np.ndarray) -> np.ndarray:
-    return normalised(np.exp(logits - logits.max(axis=1, keepdims=True)))
+    """It takes NumPy's arrays or JAX's."""
+    return normalised(logits.__array_namespace__().exp(logits - logits.max(axis=1, keepdims=True)))
 
 
 @stored("Linear", "kernel bias")
