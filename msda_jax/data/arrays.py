@@ -1,5 +1,6 @@
 """Array files: npz, npy, MATLAB and svmlight."""
 
+import io
 import math
 import zipfile
 from collections.abc import Mapping
@@ -77,7 +78,7 @@ def read_mat(path: Path, name: str, expect: Schema | None) -> Domain:
 def read_svmlight(path: Path, name: str, text: TextIO) -> Domain:
     from sklearn.datasets import load_svmlight_file
 
-    x, y = load_svmlight_file(text.buffer, zero_based=True)
+    x, y = load_svmlight_file(io.BytesIO(text.read().encode()), zero_based=True)
     check_shape(path, x.shape[0], x.shape[1] - 1)
     first = 0 if x[:, 0].nnz else 1
     names = [str(i) for i in range(first, x.shape[1])]

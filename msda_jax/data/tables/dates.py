@@ -33,9 +33,8 @@ def days(stamps: Any) -> np.ndarray:
 def parse_durations(cells: Any) -> np.ndarray:
     import pandas as pd
 
-    whole = pc.replace_substring_regex(
-        pc.if_else(are_durations(cells), cells, None), r"^([^:]*:\d\d)$", r"\1:00"
-    )
+    clocks = pc.if_else(are_durations(cells), cells, None)
+    whole = pc.replace_substring_regex(clocks, r"^([^:]*:\d\d)$", r"\1:00")
     return np.asarray(pd.to_timedelta(whole.to_pandas(), errors="coerce").dt.total_seconds())
 
 
@@ -52,7 +51,7 @@ def parse_dates(
     texts = pc.replace_substring_regex(
         pc.if_else(are_dates(cells), cells, ""), "(?:UTC|GMT)([+-])", r"\1"
     ).to_pandas()
-    first, mark, second = texts.str.extract(r"^\D*(\d\d?)([-/.])(\d\d?)\2").T.to_numpy(object)
+    first, mark, second = texts.str.extract(r"^\D*(\d\d?)([-/.])(\d\d?)\2").to_numpy(object).T
     first, second = first.astype(float), second.astype(float)
     shown = bool(((first > 12) | (mark == ".")).any()), bool((second > 12).any())
     day_first = shown[0] if any(shown) else day_first
@@ -71,9 +70,7 @@ def parse_dates(
     )
     doubts = {
         "may be day first or month first": unsure,
-        "has no century, and would lie in the future": np.asarray(
-            short & (stamps > pd.Timestamp.now("UTC"))
-        ),
+        "has no century, and would lie in the future": short & (stamps > pd.Timestamp.now("UTC")),
     }
     doubt = next(((int(rows.argmax()), why) for why, rows in doubts.items() if rows.any()), None)
     return days(pa.array(stamps)), day_first, doubt

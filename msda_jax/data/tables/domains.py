@@ -132,7 +132,9 @@ def read_frame(
 
 def _is_blank(cells: Any) -> np.ndarray:
     return np.asarray(
-        pc.equal(as_text(cells), "") if cells.type == pa.string() else cells.is_null()
+        pc.equal(as_text(cells), "")
+        if cells.type == pa.string()
+        else cells.is_null(nan_is_null=True)
     )
 
 

@@ -61,7 +61,7 @@ def parquet_frame(path: Path) -> Frame:
 def json_frame(path: Path, text: TextIO) -> Frame:
     import pyarrow.json
 
-    return frame_of(path, pyarrow.json.read_json(text.buffer).flatten())
+    return frame_of(path, pyarrow.json.read_json(pa.BufferReader(text.read().encode())).flatten())
 
 
 def _column(series: Any) -> Any:

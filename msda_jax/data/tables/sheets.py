@@ -2,6 +2,7 @@
 
 import csv
 import decimal
+import functools
 import itertools
 import math
 import re
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 from msda_jax.core.errors import InputError
 from msda_jax.data.limits import LIMITS, check_limit, check_shape
 from msda_jax.data.tables.numbers import NO_NUMBER
+from msda_jax.data.tables.text import PACKED, pads_quotes
 
 Row = tuple[int, Sequence[str]]
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -59,49 +61,54 @@ def text_sheet(path: Path, text: TextIO) -> Sheet:
     delimiter = _delimiter(text)
     text.seek(0)
     csv.field_size_limit(2**31 - 1)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    records = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    reader = records(text)
     head = _head(path, zip((reader.line_num + 1 for _ in itertools.count()), reader, strict=False))
 
     def body(plan: Plan) -> tuple[list[Any], np.ndarray]:
         import pandas as pd
 
         text.seek(0)
-        for _ in range(plan.first_line - 1):
-            text.readline()
+        above = len(list(records(itertools.islice(text, plan.first_line - 1))))
+        text.seek(0)
         names = range(max(len(cells) for _, cells in head) + 1)
         gaps = [word for word in NO_NUMBER if word != "NA" or plan.wrote_na]
         try:
             with text, warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
                 frame = pd.read_csv(
-                    text,
+                    text if path.suffix.lower() in PACKED else path,  # A path is read in parallel.
+                    encoding=text.encoding,
+                    skiprows=above,
                     sep=delimiter,
                     names=names,
-                    dtype={i: object for i in names if i not in plan.numbers},
+                    dtype={i: pd.ArrowDtype(pa.string()) for i in names if i not in plan.numbers},
                     na_values=dict.fromkeys(plan.numbers, gaps),
                     keep_default_na=False,
-                    skipinitialspace=True,
+                    skipinitialspace=delimiter == " " or pads_quotes(path),  # It is a third slower.
                     skip_blank_lines=False,
                     # Until a point is seen to be the decimal mark, only whole numbers are certain.
                     decimal="." if plan.decimal == "point" else "\1",
                 )
         except pd.errors.ParserError as error:
-            row = int(re.findall(r"(?:line|row) (\d+)", str(error))[0]) + plan.first_line
+            row = int(re.findall(r"(?:line|row) (\d+)", str(error))[0]) + plan.first_line - above
             if "EOF" in str(error):
                 raise InputError(f"{path}: row {row} never ends. Check its quotes.") from error
             raise stray_cells(path, row - 1) from error
-        columns = [_column(frame.pop(i).to_numpy(), i not in plan.numbers) for i in names]
-        texts = (c for c in columns if c.type == pa.string())
-        breaks = sum(np.asarray(pc.count_substring(c, "\n").fill_null(0)) for c in texts)
-        return columns, plan.first_line + np.cumsum(breaks + 1) - breaks - 1
+        columns = [_column(frame.pop(i)) for i in names]
+        spans = np.ones(len(frame), int) + sum(map(_line_breaks, columns))
+        return columns, plan.first_line + np.cumsum(spans) - spans
 
     return Sheet(head, body, delimiter)
 
 
+def _line_breaks(cells: Any) -> Any:
+    some = cells.type == pa.string() and any(b"\n" in bytes(c.buffers()[2]) for c in cells.chunks)
+    return np.asarray(pc.count_substring(cells, "\n").fill_null(0)) if some else 0
+
+
 def stray_cells(path: Path, line: int) -> InputError:
-    return InputError(
-        f"{path}: row {line} has more columns than the table. Look for a stray separator, or a "
-        "decimal comma without quotes."
-    )
+    advice = "Look for a stray separator, or a decimal comma without quotes."
+    return InputError(f"{path}: row {line} has more columns than the table. {advice}")
 
 
 def _delimiter(text: TextIO) -> str:
@@ -111,18 +118,15 @@ def _delimiter(text: TextIO) -> str:
     # The last lines are past any title, and a few long ones are enough.
     count = max(3, min(_SNIFF_LINES // 2, _SNIFF_CHARACTERS // max(map(len, head), default=1)))
     sample = "".join(line[-_SNIFF_CHARACTERS:] for line in head[-count:])
-    spaced = (
-        len(re.findall(r'\d\s+[-"\d]|" [-"\d]', sample)) >= len(head[-count:]) / 2
-    )  # Unlike prose.
+    spaced = 2 * len(re.findall(r'\d\s+[-"\d]|" [-"\d]', sample)) >= len(head[-count:])  # No prose.
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t|" + " " * spaced))
     return dialect.delimiter if dialect and dialect.delimiter else ","
 
 
-def _column(cells: np.ndarray, is_text: bool) -> Any:
-    kind = pa.string() if cells.dtype == object else None
-    if kind and not is_text:  # Numbers, and further down a word.
-        cells = np.array([_cell_text(cell, False) for cell in cells], object)
-    return pa.chunked_array([pa.array(cells, kind, from_pandas=True)])
+def _column(cells: Any) -> Any:
+    if cells.dtype.kind == "O":  # Numbers, and further down a word.
+        cells = [_cell_text(cell, False) for cell in cells]
+    return pa.table({"": pa.array(cells, from_pandas=False)})[0]
 
 
 def workbook_sheet(path: Path, sheet: str | None) -> Sheet:
@@ -139,9 +143,8 @@ def workbook_sheet(path: Path, sheet: str | None) -> Sheet:
 
     def body(plan: Plan) -> tuple[list[Any], np.ndarray]:
         columns = zip(*rows(plan.first_line, plan.verbatim), strict=True)
-        return [pa.chunked_array([own]) for own in columns], np.arange(
-            plan.first_line, len(cells) + 1
-        )
+        lines = np.arange(plan.first_line, len(cells) + 1)
+        return [pa.chunked_array([own]) for own in columns], lines
 
     return Sheet(_head(path, enumerate(rows(1, range(LIMITS["columns"])), start=1)), body)
 

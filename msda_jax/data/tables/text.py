@@ -3,8 +3,11 @@
 import io
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from msda_jax.core.errors import InputError
 from msda_jax.data.limits import LIMITS, check_limit
@@ -21,16 +24,18 @@ def read_text(path: Path, encoding: str | None = None) -> io.TextIOWrapper:
     from bs4.dammit import UnicodeDammit
 
     _check_size(path)
-    with _opened(path) as file:
-        text = (
-            UnicodeDammit(
-                file.read(), user_encodings=["utf-8", encoding or "cp1252"]
-            ).unicode_markup
-            or ""
-        )
-    if "\0" in text:
+    # Plain ASCII reads alike in the default encodings, so it need not be held.
+    telling = b"".join(b for b in _blocks(path) if encoding or not b.isascii() or b"\0" in b)
+    found = UnicodeDammit(telling or b" ", user_encodings=["utf-8", encoding or "cp1252"])
+    if "\0" in (found.unicode_markup or ""):
         raise InputError(f"{path}: not a text file. Save it as CSV in UTF-8.")
-    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
+    # These codecs leave out the byte-order mark.
+    codec = re.sub("[lb]e$", "", (found.original_encoding or "utf-8").replace("f-8", "f-8-sig"))
+    return io.TextIOWrapper(_opened(path), codec)
+
+
+def pads_quotes(path: Path) -> bool:
+    return any(b" " in block and re.search(rb' \0?"', block) for block in _blocks(path))
 
 
 def _opened(path: Path) -> Any:
@@ -45,12 +50,17 @@ def _opened(path: Path) -> Any:
     return archive.open(names[0])
 
 
+def _blocks(path: Path) -> Iterator[bytes]:
+    with _opened(path) as file:
+        yield from iter(lambda: file.read(2**18), b"")
+
+
 def _check_size(path: Path) -> None:
     """Counts before anything is kept. Blank lines may double the rows, which are checked again."""
     size = lines = 0
     check_limit(path, "bytes", path.stat().st_size)
-    with _opened(path) as file:
-        while block := file.read(2**24):
-            check_limit(path, "bytes", size := size + len(block))
-            if (lines := lines + block.count(b"\n")) > 2 * LIMITS["rows"] + 100:
-                check_limit(path, "rows", lines)
+    for block in _blocks(path):
+        check_limit(path, "bytes", size := size + len(block))
+        lines += int(np.count_nonzero(np.frombuffer(block, "u1") == ord("\n")))
+        if lines > 2 * LIMITS["rows"] + 100:
+            check_limit(path, "rows", lines)
