@@ -2,8 +2,9 @@
 
 At the optimum, log P = f + g - C / epsilon - pull(P), where the pull is the penalty's gradient
 times eta / epsilon. The solver alternates a few Sinkhorn steps, which find f and g, with a damped
-step towards the pull that is due. It stores log P itself, so the entries that carry mass keep their
-precision however large C / epsilon is. It starts at a high temperature and halves it to epsilon.
+heavy-ball step towards the pull that is due. It stores log P itself, so the entries that carry mass
+keep their precision however large C / epsilon is. It starts at a high temperature and halves it to
+epsilon.
 """
 
 import functools
@@ -24,6 +25,7 @@ PENALTIES = ("l1l2", "lpl1")
 _SINKHORN_STEPS = 8
 _OVERSHOOT = 0.75
 _MAX_OVERSHOOT = 0.3
+_DAMPING, _MOMENTUM = 0.25, 0.4
 _START_COST = 16.0  # The mean reduced cost over the first temperature, at most.
 _START_ETA = {"l1l2": 4.0, "lpl1": 1.0}  # The same for eta. LpL1 has the steeper slope.
 _MOST_COOLING = 256.0  # The first temperature over the cheap pairs' mean cost, at most.
@@ -37,6 +39,7 @@ _TINY = 1e-30
 class _State(NamedTuple):
     log_plan: Array  # [n, m]
     memory: Array  # The pull that log P holds so far, in the penalty's own form.
+    step: Array  # The last change in the pull: [n, m], or a scalar if the penalty has no use for it.
     heat: Array  # The temperature over epsilon, at least 1.
     error: Array
     rounds: Array
@@ -150,14 +153,18 @@ def class_regularized_ot(
         f, g = (
             (old + _log(own)) * cooling for old, own in zip(state.potentials, (u, v), strict=True)
         )
-        return _State(log_plan * cooling, memory * cooling, heat, error, state.rounds + 1, (f, g))
+        step = step if penalty == "l1l2" else state.step
+        return _State(
+            log_plan * cooling, memory * cooling, step, heat, error, state.rounds + 1, (f, g)
+        )
 
     def unsolved(state: _State) -> Array:
         return valid & (state.error >= tolerance) & (state.rounds < max_iterations)
 
     start = _start(cost, a, b, epsilon, eta / _START_ETA[penalty])
     if penalty == "lpl1":
-        start = start._replace(memory=jnp.zeros((num_classes, len(b)), cost.dtype))
+        pull = jnp.zeros((num_classes, len(b)), cost.dtype)
+        start = start._replace(memory=pull, step=pull[0, 0])
     end = jax.lax.while_loop(unsolved, iterate, start)
     converged = valid & (end.error < tolerance)
     plan, (rows, columns) = jnp.exp(end.log_plan), wanted(end.potentials)
@@ -180,8 +187,11 @@ def _l1l2_step(plan: _Scaled, ratio: Array, state: _State) -> _Step:
         return dot(dot(plan.u, plan.kernel * jnp.abs(jnp.subtract(*pulls()))), plan.v)
 
     due, held = pulls()
-    # An entry's curvature is about its pull: damp each by its own, at mid-step.
-    return (due - held) / (1 + 0.3 * (due + held)), plan.rescaled(state.memory), residual
+    # An entry's curvature is about its pull: damp each by its own, at mid-step. Where the marginals
+    # pin an entry, that is far too cautious, and momentum makes up for it.
+    damping = _DAMPING * (due + held)
+    step = (due - held + _MOMENTUM * damping * state.step) / (1 + damping)
+    return step, plan.rescaled(state.memory), residual
 
 
 def _lpl1_step(plan: _Scaled, ratio: Array, state: _State, settled: Array) -> _Step:
@@ -213,7 +223,7 @@ def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperatur
     log_plan = jnp.where(real, -cost / (heat * epsilon), -jnp.inf).astype(cost.dtype)
     error = jnp.array(jnp.inf, cost.dtype)
     f, g = (jnp.where(jnp.isfinite(own), own, 0) / (heat * epsilon) for own in least)
-    return _State(log_plan, log_plan, heat, error, jnp.array(0), (f, g))
+    return _State(log_plan, log_plan, jnp.zeros_like(log_plan), heat, error, jnp.array(0), (f, g))
 
 
 def _log(scaling: Array) -> Array:
