@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from msda_jax.ops.guards import WEIGHTS, refusing, require
 from msda_jax.ops.measures import centred, common_float, dot, weighted_points
-from msda_jax.ops.sorting import sort_rows
+from msda_jax.ops.sorting import sort_rows, sorted_rows
 
 
 @refusing(a=WEIGHTS, b=WEIGHTS)
@@ -58,12 +58,13 @@ def sliced_wasserstein(
 
     # A shared offset changes nothing but would cost digits in the projections.
     origin = jax.lax.stop_gradient(centred(y, b)[1])
-    x_sorted, x_order = sort_rows(dot(directions, (x - origin).T))
-    y_sorted, y_order = sort_rows(dot(directions, (y - origin).T))
+    x_lines, y_lines = (dot(directions, (points - origin).T) for points in (x, y))
     if not uniform:
+        (x_sorted, x_order), (y_sorted, y_order) = sort_rows(x_lines), sort_rows(y_lines)
         return jax.vmap(functools.partial(_weighted_cost, cost))(
             x_sorted, a[x_order], y_sorted, b[y_order]
         ).mean()
+    x_sorted, y_sorted = sorted_rows(x_lines), sorted_rows(y_lines)
     if len(x) == len(y):
         return jnp.mean(cost(x_sorted - y_sorted))
     i, j, mass = _uniform_coupling(len(x), len(y))

@@ -7,7 +7,7 @@ from jax import Array
 _MAX_INDEX_BITS = 16
 _MAX_INVERSION = 1e-3  # As a share of a row's interquartile range.
 _FEWEST_ROWS, _MOST_ROWS = 48, 128  # Fewer are not vectorised, and more outgrow the cache.
-_MOST_NETWORK_VALUES = 2**12  # Beyond this, its many passes wait on memory.
+_MOST_NETWORK_VALUES = 2**14  # Beyond this, its many passes wait on memory.
 
 
 def sort_rows(values: Array) -> tuple[Array, Array]:
@@ -18,6 +18,26 @@ def sort_rows(values: Array) -> tuple[Array, Array]:
     else:
         order = _exact_order(keys)
     return _take(values, order), order
+
+
+@jax.custom_jvp
+def sorted_rows(values: Array) -> Array:
+    """The first result of `sort_rows`. Unless it is differentiated, no order need be found."""
+    if values.dtype != jnp.float32:
+        return jnp.sort(values, axis=1)
+    return jax.lax.platform_dependent(values, cpu=_sorted_bits, default=jnp.sort)
+
+
+sorted_rows.defjvp(lambda primals, tangents: jax.jvp(lambda v: sort_rows(v)[0], primals, tangents))
+
+
+def _sorted_bits(values: Array) -> Array:
+    """Floats are in the order of their bits, once those of the negative ones are flipped."""
+
+    def flipped(bits: Array) -> Array:
+        return bits ^ ((bits >> 31) & (2**31 - 1))
+
+    return flipped(_sorted(flipped(values.view(jnp.int32)))).view(jnp.float32)
 
 
 def _take(values: Array, order: Array) -> Array:
@@ -84,10 +104,15 @@ def _bitonic(keys: Array) -> Array:
         first = (places < partners)[:, None]
         return jnp.where(first, jnp.minimum(keys, other), jnp.maximum(keys, other))
 
-    def twice(keys: Array, pair: Array) -> tuple[Array, None]:
-        # Two a turn pass the keys back without a copy. The branch keeps XLA from fusing them.
-        keys = jax.lax.cond(pair[0] > 0, exchange, lambda keys, _: keys, keys, pair[0])
-        return exchange(keys, pair[1]), None
-
     pairs = jnp.array([0] * (len(flips) % 2) + flips, jnp.int32).reshape(-1, 2)
-    return jax.lax.scan(twice, keys, pairs)[0]
+
+    def twice(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        # Two a turn pass the keys back without a copy. A branch, always taken, keeps XLA from
+        # fusing the two, and from sharing so short a task between threads.
+        turn, keys = state
+        for flip in pairs[turn]:
+            keys = jax.lax.cond(flip >= 0, exchange, lambda k, _: jnp.zeros_like(k), keys, flip)
+        return turn + 1, keys
+
+    # Under `grad`, JAX would lift a scan's masks out of the loop, and store one for each turn.
+    return jax.lax.while_loop(lambda state: state[0] < len(pairs), twice, (jnp.int32(0), keys))[1]

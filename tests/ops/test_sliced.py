@@ -4,7 +4,7 @@ import ot
 import pytest
 
 from msda_jax import sliced_wasserstein
-from msda_jax.ops.sorting import sort_rows
+from msda_jax.ops.sorting import sort_rows, sorted_rows
 
 KEY = jax.random.key(0)
 
@@ -76,3 +76,13 @@ def test_many_rows_are_sorted_side_by_side(shape):
 def test_unequal_widths_are_refused():
     with pytest.raises(AssertionError):
         sliced_wasserstein(KEY, np.ones((3, 2)), np.ones((3, 4)))
+
+
+@pytest.mark.parametrize("shape", [(3, 50), (50, 1), (50, 2), (130, 465), (48, 5000)])
+def test_rows_sorted_without_an_order_equal_numpys_exactly(shape):
+    rng = np.random.default_rng(0)
+    values = (rng.normal(size=shape) * 10.0 ** rng.integers(-20, 20, shape)).astype("f")
+    values[0, 0], values[1, -1], values[2, :2] = np.inf, -np.inf, 0
+    np.testing.assert_array_equal(jax.jit(sorted_rows)(values), np.sort(values))
+    values[0, 0] = np.nan
+    assert np.isnan(jax.jit(sorted_rows)(values)[0]).sum() == 1
