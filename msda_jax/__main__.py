@@ -1,5 +1,5 @@
 import sys
 
-from msda_jax.apps.cli import main
+from msda_jax.apps.cli import command
 
-sys.exit(main())
+sys.exit(command())

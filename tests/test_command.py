@@ -9,7 +9,7 @@ from tests import toy
 
 
 def test_help_does_not_import_jax():
-    code = "from msda_jax.apps.cli import *; build_parser().format_help()"
+    code = "import sys; from msda_jax.apps.cli.arguments import *; build_parser().format_help()"
     code += "; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 

@@ -80,11 +80,11 @@ def test_the_memory_budget(stats, gigabytes):
 def test_running_out_of_memory_halves_the_lanes_and_then_names_the_setting(fitting, monkeypatch):
     real = loop.program
 
-    def program(recipe):
+    def program(job):
         def run(state, data, *rest):
             if data["key"].shape[1] > fitting:
                 raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-            return real(recipe)(state, data, *rest)
+            return real(job)(state, data, *rest)
 
         return run
 

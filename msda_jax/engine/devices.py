@@ -36,6 +36,10 @@ def _device_count() -> int:
     return host_count() * jax.local_device_count()
 
 
+def is_lone_cpu() -> bool:
+    return _device_count() == 1 and jax.default_backend() == "cpu"
+
+
 def _rank() -> int:
     return host_index() if host_count() > 1 else 0
 
@@ -170,7 +174,7 @@ def within_memory(
 
     With `overlap`, a lone CPU runs a few chunks at once.
     """
-    if overlap and _device_count() == 1 and jax.default_backend() == "cpu":
+    if overlap and is_lone_cpu():
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _CPU_CHUNKS)) as pool:
             for done in pool.map(lambda chunk: list(within_memory([chunk], run)), wanted):
                 yield from done

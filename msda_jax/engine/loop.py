@@ -16,11 +16,14 @@ from msda_jax.core.arrays import Tree, bucket, group
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback, Event
 from msda_jax.engine import devices
-from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.phases import Layout, Slot, Workspace
 from msda_jax.nn.steps import Metrics, State, Step
+from msda_jax.ops.compiling import hasty
 
 SCAN_STEPS = 20  # Fixed, so that a longer run calls the same program more often.
 _CURVE_POINTS = 200
+_NARROW_BYTES, _NARROW_ROWS = 1024, 2048  # Padding such rows is free, and one program serves all.
+_SHORT_JOB = 2**31  # Steps times bytes: about a second of a core.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,8 +128,10 @@ def scan_steps(
     return {**state, "carry": recipe.review(state["params"], state["carry"], data)}, metrics
 
 
-def program(recipe: Recipe) -> Callable[..., tuple[Tree, Metrics]]:
-    return devices.mapped(scan_steps, recipe, shared=2, donate=True)
+def program(job: Job) -> Callable[..., tuple[Tree, Metrics]]:
+    if job.steps * job.model_bytes < _SHORT_JOB and jax.default_backend() == "cpu":
+        return hasty(devices.mapped(scan_steps, job.recipe, shared=2), donate_argnums=0)
+    return devices.mapped(scan_steps, job.recipe, shared=2, donate=True)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -154,17 +159,34 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
     shapes = [(job.recipe, job.steps, start) for job, start in zip(jobs, starts, strict=True)]
     with workspace.progress(label, sum(job.steps for job in jobs) - sum(starts)) as bar:
         for lanes in group(shapes):
-            job = jobs[lanes[0]]
-            rows = {n: bucket(max(jobs[i].rows[n] for i in lanes)) for n in job.rows}
-            data_bytes = job.row_bytes * max(rows.values(), default=0)
-            chunks = devices.spanning_chunks(lanes, job.model_bytes) or list(
-                devices.chunks(workspace.layout, lanes, job.model_bytes, data_bytes)
-            )
+            job, (rows, chunks) = jobs[lanes[0]], _arranged(jobs, lanes, workspace.layout)
             run = functools.partial(_train_chunk, jobs, saved, rows, workspace, bar)
             # A lane is too small to fill a CPU, and the next chunk's arrays take time to build.
             alone = workspace.callback or job.steps > workspace.checkpoint_every
             for lane, end in devices.within_memory(chunks, run, overlap=not alone):
                 yield lane, _finish(jobs[lane], end)
+
+
+def compile_job(job: Job, layout: Layout) -> None:
+    """Compiles the program of a job and of its like, by running it for no steps."""
+    rows, (chunk,) = _arranged([job], [0], layout)
+    state, data = (
+        chunk.stack(lambda _: initial_state(job)),
+        chunk.stack(lambda _: lane_data(job), rows),
+    )
+    program(job)(state, data, np.int32(0), np.int32(0))
+
+
+def _arranged(
+    jobs: Sequence[Job], lanes: Sequence[int], layout: Layout
+) -> tuple[dict[str, int], list[devices.Chunk]]:
+    """Returns the padded lengths of the lanes' arrays, and their chunks."""
+    job = jobs[lanes[0]]
+    least = _NARROW_ROWS if job.row_bytes <= _NARROW_BYTES else 0
+    rows = {n: bucket(max(least, *(jobs[i].rows[n] for i in lanes))) for n in job.rows}
+    data_bytes = job.row_bytes * max(rows.values(), default=0)
+    chunks = devices.spanning_chunks(lanes, job.model_bytes)
+    return rows, chunks or list(devices.chunks(layout, lanes, job.model_bytes, data_bytes))
 
 
 def _train_chunk(
@@ -194,7 +216,7 @@ def _train_chunk(
             {"step": step, "state": s, "curves": c} for s, c in zip(states, curves, strict=True)
         ]
 
-    run = devices.spanning(scan_steps, job.recipe) if chunk.spans else program(job.recipe)
+    run = devices.spanning(scan_steps, job.recipe) if chunk.spans else program(job)
     last_saved = snapshot["step"] if snapshot else 0
     for first in range(last_saved, job.steps, SCAN_STEPS):
         if job.stream:

@@ -12,7 +12,7 @@ from msda_jax.core.setting import Setting
 from msda_jax.core.settings import SETTINGS
 from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.diagnostics.verdict import Verdict
-from msda_jax.engine.compilation import compilation_cache
+from msda_jax.engine.compilation import Task, compilation_cache, meanwhile
 from msda_jax.engine.phases import Workspace
 from msda_jax.model.parts import Predictor
 
@@ -62,6 +62,8 @@ class Method:
         settings: Its own keys. It finds them in `problem.config[name]`, and users set them as
             `NAME.KEY`.
         ignores: The config's sections that it never reads. A sweep runs it once for all of those.
+        ahead: `(problem, workspace) -> functions` that compile its programs. Each runs in a thread,
+            beside `run` and whatever comes before it in `auto`.
     """
 
     name: str
@@ -72,6 +74,7 @@ class Method:
     tasks: tuple[str, ...] = (CLASSIFICATION,)
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict, compare=False)
     ignores: tuple[str, ...] = ()
+    ahead: Callable[[Problem, Workspace], Sequence[Task]] | None = None
 
     def __post_init__(self) -> None:
         if self.settings and any(key.partition(".")[0] == self.name for key in SETTINGS):
@@ -99,7 +102,8 @@ class Method:
         """Runs the method, and checks what goes in and what comes out."""
         for reason in filter(None, map(self.refusal, problems)):
             raise InputError(reason)
-        with compilation_cache():
+        tasks = self.ahead(problems[0], workspace) if self.ahead and problems else ()
+        with compilation_cache(), meanwhile(tasks):
             outcomes = list(self.run(problems, workspace))
         if len(outcomes) != len(problems) or not all(isinstance(o, Outcome) for o in outcomes):
             raise InputError(f"{self.name} must return one Outcome for each problem.")

@@ -39,9 +39,7 @@ _TINY = 1e-30
 class _State(NamedTuple):
     log_plan: Array  # [n, m]
     memory: Array  # The pull that log P holds so far, in the penalty's own form.
-    step: (
-        Array  # The pull's last change: [n, m], or a scalar if the penalty has no use for it.
-    )
+    step: Array  # The pull's last change: [n, m], or a scalar if the penalty has no use for it.
     heat: Array  # The temperature over epsilon, at least 1.
     error: Array
     rounds: Array

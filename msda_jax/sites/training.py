@@ -21,11 +21,13 @@ from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
 from msda_jax.model.member import Member
 from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
 from msda_jax.nn.network import Network, architecture_for, initial_variables, lane_bytes
+from msda_jax.ops.compiling import hasty
 from msda_jax.ops.gmm import fit_gmm
 from msda_jax.sites.guards import is_unlearnable
 from msda_jax.sites.site import Site
 
 _DISTANCE_ROWS = 1024
+_GMM_ROWS = 1024  # Smaller sources are padded to this, and share one program.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,13 +70,18 @@ def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Sit
     ]
     trained = iter(train_sites(requests, workspace))
 
-    def placed(source: Any, width: int) -> Site:
-        site = source if isinstance(source, Site) else next(trained)
-        if site is source or source.columns is None:
-            return site
-        return dataclasses.replace(site, member=site.member.reading(source.columns, width))
+    def site_of(source: Any, problem: Problem) -> Site:
+        return source if isinstance(source, Site) else placed(next(trained), source, problem)
 
-    return [[placed(s, p.target.x.shape[1]) for s in p.sources] for p in problems]
+    return [[site_of(source, problem) for source in problem.sources] for problem in problems]
+
+
+def placed(site: Site, source: Source, problem: Problem) -> Site:
+    """Makes a site that was trained on its source's own columns read those of the problem."""
+    if source.columns is None:
+        return site
+    member = site.member.reading(source.columns, problem.target.x.shape[1])
+    return dataclasses.replace(site, member=member)
 
 
 @compilation_cache()
@@ -108,7 +115,7 @@ def train_networks(requests: Sequence[SiteRequest], workspace: Workspace) -> lis
 def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[Site]:
     def fit_gmms(missing: list[int]) -> Iterator[tuple[int, Any]]:
         for index, i in enumerate(missing):
-            yield index, _summarise(requests[i], models[i]["member"])
+            yield index, summarise(requests[i], models[i]["member"])
 
     models, slots = train_networks(requests, workspace), [request.slot for request in requests]
     gmm_slots = [
@@ -170,7 +177,7 @@ def source_job(request: SiteRequest, scaler: Scaler) -> Job:
     return dataclasses.replace(job, carry=job.carry | best)
 
 
-def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
+def summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
     """Fits the GMM to the embeddings of the rows that the model gets right (SMUDA Eq. 1)."""
     source, settings = request.source, request.config.gmm
     z, p = member.outputs(source.x)
@@ -183,9 +190,12 @@ def _summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
     scarce = np.bincount(source.y, correct, len(source.counts)) < max(
         settings.min_rows, source.release.least
     )
-    padded = (pad_rows(a, bucket(len(z))) for a in (z, source.y, correct | scarce[source.y]))
-    fitted = fit_gmm(*padded, num_classes=len(source.counts), shrinkage=settings.shrinkage)
-    gmm = jax.device_get(fitted)
+    padded = (
+        pad_rows(a, bucket(max(len(z), _GMM_ROWS)))
+        for a in (z, source.y, correct | scarce[source.y])
+    )
+    fit = hasty(fit_gmm, static_argnames="num_classes")
+    gmm = jax.device_get(fit(*padded, num_classes=len(source.counts), shrinkage=settings.shrinkage))
     return {
         "gmm": gmm,
         "trained_as": source.name,

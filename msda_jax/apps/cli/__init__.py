@@ -1,5 +1,6 @@
 """The `msda` command."""
 
+import gc
 import io
 import os
 import sys
@@ -7,11 +8,21 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from msda_jax.apps.cli.arguments import build_parser
 from msda_jax.core.errors import InputError
 
 
+def command() -> int:
+    """Is `main` for a process of its own, whose settings are therefore ours to choose."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # Idle, it would spin on XLA's cores.
+    gc.set_threshold(200_000)  # Imports and tracing make many objects, and little garbage.
+    status = main()
+    gc.freeze()  # Or all of them would be searched again on the way out.
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    from msda_jax.apps.cli.arguments import build_parser
+
     args = build_parser().parse_args(argv)
     # Each import waits its turn, so that --help and a mistake are answered at once.
     from msda_jax.apps.cli import flags

@@ -19,6 +19,7 @@ from msda_jax.core.settings import FEDERATED
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.smuda.adaptation import adapt_sites, adapted_outcome
+from msda_jax.methods.smuda.ahead import compile_tasks
 from msda_jax.methods.weighting import unadapted_outcome
 from msda_jax.sites.training import sites_of
 
@@ -32,5 +33,10 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
 
 
 METHOD = Method(
-    "smuda", run, uses=("encoder", "discrepancy"), tasks=TASKS, ignores=(*FEDERATED, "decision")
+    "smuda",
+    run,
+    uses=("encoder", "discrepancy"),
+    tasks=TASKS,
+    ignores=(*FEDERATED, "decision"),
+    ahead=compile_tasks,
 )

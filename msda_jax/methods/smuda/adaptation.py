@@ -32,6 +32,7 @@ from msda_jax.methods.weighting import target_distance
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member, rescaled
 from msda_jax.nn.network import Network, lane_bytes
+from msda_jax.ops.compiling import hasty
 from msda_jax.ops.gmm import sample_each_class
 from msda_jax.sites.site import Site
 
@@ -151,7 +152,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         _, p = start.outputs(sample)
         arrays = {
             "x": request.start.scaler(x, order),
-            "samples": sample_each_class(
+            "samples": hasty(sample_each_class, static_argnums=2)(
                 key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
             ),
             "frozen": frozen,

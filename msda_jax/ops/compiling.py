@@ -1,0 +1,18 @@
+"""Compiles small programs in haste: on a CPU, compiling them takes longer than running them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+
+@functools.cache
+def hasty(function: Callable[..., Any], **options: Any) -> Any:
+    """Is `jax.jit` for calls from the host: options for the compiler cannot be nested."""
+    flags: dict[str, Any] = {}
+    if jax.default_backend() == "cpu":
+        flags = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+        if jax.__version_info__ < (0, 11):  # Later versions have only the slower emitters.
+            flags["xla_cpu_use_fusion_emitters"] = False
+    return jax.jit(function, compiler_options=flags, **options)
