@@ -1,9 +1,11 @@
 """Whole commands with an empty cache, against commit c9ebbf6 and a scikit-learn script.
 
+The two take turns, and each time is the median of three (Office-31 runs once).
 `--data` is the folder that holds `suite/heart_hospitals` and `office31-resnet50`.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -67,6 +69,7 @@ def main() -> None:
         ) -> tuple[float, float]:
             out = Path(scratch, f"{code.name}-{target.stem}{tag}")
             sources = [file for file in files if file != target]
+            shutil.rmtree(out, ignore_errors=True)
             return timed(
                 code,
                 "-m",
@@ -81,8 +84,10 @@ def main() -> None:
                 *flags,
             )
 
-        def both(name: str, run: Callable[[Path], tuple[float, float]]) -> None:
-            rows[name] = {"ours s": run(ROOT)[0], "other s": run(old)[0]}
+        def both(name: str, run: Callable[[Path], tuple[float, float]], repeats: int = 3) -> None:
+            turns = [(run(ROOT)[0], run(old)[0]) for _ in range(1 if study.quick else repeats)]
+            rows[name] = dict(zip(("ours s", "other s"), np.median(turns, axis=0), strict=True))
+            print(name, np.round(turns, 2).tolist(), file=sys.stderr)
 
         heart = imputed(sorted(data.glob("suite/heart_hospitals/*.csv")), Path(scratch))
         joining = ("joined", "--set", "auto.methods=smuda,smuda")  # Only the default list may wait.
@@ -95,7 +100,7 @@ def main() -> None:
         sweep += ["--seeds", "0-1" if study.quick else "0-15", "--out"]
         both(
             "sweep, penguins, 16 seeds",
-            lambda code: timed(code, "-m", "msda_jax", *sweep, Path(scratch, f"{code.name}-sweep")),
+            lambda code: timed(code, "-m", "msda_jax", *sweep, tempfile.mkdtemp(dir=scratch)),
         )
         ours = rows[f"adapt, heart, {heart[0].stem}"]["ours s"]
         rows["the same, against scikit-learn"] = {
@@ -141,7 +146,7 @@ def main() -> None:
             }
         if not study.quick:
             office = sorted(data.glob("office31-resnet50/*.npz"))
-            both("adapt, Office-31, amazon", lambda code: adapt(code, office[0], office))
+            both("adapt, Office-31, amazon", lambda code: adapt(code, office[0], office), 1)
         table = pd.DataFrame(rows).T.rename_axis("command")
         study.table(
             "commands",

@@ -252,9 +252,9 @@ def _streamed(jobs: Sequence[Job], first: int, lane: int) -> dict[str, Any]:
 def _finish(job: Job, end: Tree) -> Trained:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(end)):
         raise InputError(f"{job.source or job.phase}: training diverged. Lower the learning rate.")
-    parts = functools.partial(np.array_split, indices_or_sections=min(job.steps, _CURVE_POINTS))
+    sizes = np.bincount(np.arange(job.steps) % _CURVE_POINTS)
     curves = {
-        name: np.array([part.mean() for part in parts(values[: job.steps])], np.float32)
+        name: (np.add.reduceat(values[: job.steps], sizes.cumsum() - sizes) / sizes).astype("f")
         for name, values in end["curves"].items()
     }
     return Trained(end["state"]["params"], end["state"]["carry"], curves)

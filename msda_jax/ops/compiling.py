@@ -12,7 +12,11 @@ def hasty(function: Callable[..., Any], **options: Any) -> Any:
     """Is `jax.jit` for calls from the host: options for the compiler cannot be nested."""
     flags: dict[str, Any] = {}
     if jax.default_backend() == "cpu":
-        flags = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
+        flags = {
+            "xla_backend_optimization_level": 2,
+            "xla_cpu_parallel_codegen_split_count": 1,
+            "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # Too little work to share.
+        }
         if jax.__version_info__ < (0, 11):  # Later versions have only the slower emitters.
             flags["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(function, compiler_options=flags, **options)
