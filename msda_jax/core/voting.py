@@ -20,3 +20,11 @@ def vote_step(xp: Any, mean: Any, p: Any, known: Any, weights: Any) -> Any:
     mass = xp.sum(mean * known[:, None], axis=2, keepdims=True)
     mean = xp.sum(weights[:, None, None] * mass * p, axis=0) / support
     return mean / mean.sum(axis=1, keepdims=True)
+
+
+def are_confident(mean: Any, p: Any, known: Any, threshold: Any) -> Any:
+    """Says which of the [K, n] predictions count in SMUDA's Eq. 5. The rest is as in `vote_step`.
+
+    A model that lacks classes is only as sure as the row is likely to be one of its own.
+    """
+    return p.max(axis=2) * (1 - ~known @ mean.T) > threshold

@@ -156,7 +156,10 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
     """Trains the jobs, those of one shape together, and yields each with its position."""
     saved = [workspace.store.load(job.slot.partial) if job.slot else None for job in jobs]
     starts = [snapshot["step"] if snapshot else 0 for snapshot in saved]
-    shapes = [(job.recipe, job.steps, start) for job, start in zip(jobs, starts, strict=True)]
+    shapes = [
+        (job.recipe, job.steps, start, *map(np.shape, jax.tree.leaves(job.carry)))
+        for job, start in zip(jobs, starts, strict=True)
+    ]
     with workspace.progress(label, sum(job.steps for job in jobs) - sum(starts)) as bar:
         for lanes in group(shapes):
             job, (rows, chunks) = jobs[lanes[0]], _arranged(jobs, lanes, workspace.layout)

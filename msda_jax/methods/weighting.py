@@ -8,6 +8,7 @@ import numpy as np
 
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import REGRESSION, SAMPLE_ROWS, Problem, Target
+from msda_jax.core.voting import are_confident
 from msda_jax.diagnostics.criteria import TRUSTED, pair_agreement
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
@@ -115,7 +116,5 @@ def _confident_rows(even: Ensemble, target: Target, threshold: float) -> np.ndar
     """Counts each member's confident predictions (SMUDA Eq. 5)."""
     counts, known = np.zeros(len(even.members)), even.known
     for votes in even.votes(target):
-        # A source that lacks classes is only as sure as the row is likely to be one of its own.
-        own_mass = 1 - ~known @ even.combine(votes).T
-        counts += np.sum(votes.max(axis=2) * own_mass > threshold, axis=1)
+        counts += are_confident(even.combine(votes), votes, known, threshold).sum(axis=1)
     return counts

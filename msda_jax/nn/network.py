@@ -86,7 +86,7 @@ def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
 
 def expected_shapes(architecture: Architecture) -> Variables:
     key = jax.ShapeDtypeStruct((2,), np.uint32)
-    return jax.eval_shape(functools.partial(initialise, architecture), key)
+    return initialise.eval_shape(architecture, key)
 
 
 def architecture_for(

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import msda_jax
+from msda_jax.core.release import Release
+from msda_jax.engine.pure import fit_scaling, scaled
+from msda_jax.model.scaling import fit_scaler
 from tests import toy
 
 METHODS = {"smuda": "adapt.entropy", "cmda_ot": "transport.eta"}
@@ -106,3 +109,11 @@ def test_no_factorisation_is_batched_on_a_cpu(name):
     calls = [line for line in text.splitlines() if "custom_call @lapack" in line]
     assert calls
     assert all('num_batch_dims = "0"' in line for line in calls)
+
+
+@pytest.mark.parametrize("kind", ["robust", "standard", "none"])
+def test_the_device_scales_as_the_host_does_without_its_gate(kind):
+    x = np.random.default_rng(0).lognormal(size=(41, 5)) * [1, 100, 0.01, 0, 1] + 3
+    padded, mask = np.vstack([x, np.full((7, 5), np.nan)]).astype("f"), np.arange(48) < 41
+    found = scaled(fit_scaling(padded, mask, kind), x.astype("f"), kind)
+    np.testing.assert_allclose(found, fit_scaler(x, kind, Release(1))(x), atol=1e-3)

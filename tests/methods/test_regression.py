@@ -75,3 +75,11 @@ def test_a_source_is_weighted_by_its_nearness_to_the_target():
     nearness = np.array([1 / summary["sources"][name]["target_to_gmm_before"] for name in "ab"])
     assert abs(nearness[0] / nearness[1] - 1) > 0.01
     np.testing.assert_allclose(list(summary["weights"].values()), nearness / nearness.sum(), 1e-4)
+
+
+def test_smuda_takes_sources_with_different_counts_of_quantile_groups():
+    small, large = toy.amounts("small", 0, rows=100), toy.amounts("large", 1, rows=300)
+    target = toy.amounts("target", 2)
+    both = toy.adapt([small, large], target).summary["sources"]
+    alone = toy.adapt([small], target).summary["sources"]
+    assert both["small"]["target_to_gmm_after"] == alone["small"]["target_to_gmm_after"]

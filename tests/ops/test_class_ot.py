@@ -122,3 +122,10 @@ def test_memory_does_not_grow_with_classes():
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
     assert scratch_bytes(65) < 1.2 * scratch_bytes(2)
+
+
+def test_a_strong_penalty_takes_few_rounds():
+    cost, labels = problem(0, 60, 50)
+    found = class_regularized_ot(cost, labels, num_classes=2, epsilon=0.1, eta=10.0, tolerance=1e-5)
+    assert found.converged
+    assert found.iterations < 100  # Without momentum it takes 157.

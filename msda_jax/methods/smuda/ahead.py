@@ -24,7 +24,7 @@ def compile_tasks(problem: Problem, workspace: Workspace) -> list[Task]:
     # A user's code may not be safe to trace in two threads.
     if problem.encoder is not None or problem.discrepancy is not None or not is_lone_cpu():
         return []
-    if not sources or max(len(own.x) for own in (*sources, problem.target)) > SAMPLE_ROWS:
+    if not sources or max(len(problem.target.x), *(len(s.x) for s in sources)) > SAMPLE_ROWS:
         return []
     source = max(sources, key=lambda source: len(source.x))
     request = SiteRequest(source.own, problem.config, problem.seed)

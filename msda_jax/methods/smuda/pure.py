@@ -13,6 +13,7 @@ from msda_jax.core.arrays import Tree
 from msda_jax.core.config import ConfigLike
 from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Discrepancy
+from msda_jax.core.voting import are_confident
 from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.pure import (
     Fit,
@@ -76,9 +77,9 @@ def smuda(
         return jax.nn.softmax(outputs(shape, member["variables"], z)[1])
 
     votes, weights = jax.vmap(predicted)(start), jnp.ones(len(known))
-    if c.ensemble.weighting == "confidence":  # Eq. 5. A source is sure only of its own classes.
-        own_mass = 1 - ~known @ combine_predictions(votes, known, weights).T
-        weights = jnp.sum((votes.max(axis=2) * own_mass > c.ensemble.threshold) & mask, axis=1)
+    if c.ensemble.weighting == "confidence":
+        mean = combine_predictions(votes, known, weights)
+        weights = jnp.sum(are_confident(mean, votes, known, c.ensemble.threshold) & mask, axis=1)
     align = functools.partial(
         _align, c, shape, chosen_discrepancy(c.adapt, discrepancy, shape.embedding), x, mask
     )
