@@ -194,3 +194,18 @@ def test_auto_weighs_a_users_candidates(evidence):
     assert found["scores"]["candidate_accuracy"]["means"] > 0.95
     assert found["candidates"]["backwards"]["share"] == 0
     assert found["accuracy"] > 0.95
+
+
+@pytest.mark.parametrize("method", ["auto", "smuda", "cmda-ot"])
+def test_the_callers_arrays_are_never_written_to(method, tmp_path):
+    domains = []
+    for j, domain in enumerate([*toy.sources(), toy.target()]):
+        x = domain.x.copy()
+        x[:, j], x[::7, 4], x[3, 5] = np.nan, np.nan, 1e9
+        x.flags.writeable = False
+        domains.append(toy.changed(domain, x=x))
+    *sources, target = domains
+    result = toy.adapt(sources, target, method)
+    assert list(result.model.predict(target).labels) == list(result.predictions.labels)
+    msda_jax.export(sources[0], tmp_path / "site.msda", config="quick")
+    assert all(np.isnan(domain.x[:, j]).all() for j, domain in enumerate(domains))

@@ -7,6 +7,7 @@ import pytest
 import scipy.stats
 
 import msda_jax
+from msda_jax.methods import source_only
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.chunks import in_chunks
 from tests import toy
@@ -128,3 +129,19 @@ def test_compare_chooses_without_the_targets_labels(msda, tmp_path):
     spoilt = toy.changed(domains[0], y=[*domains[0].y[:3], *np.roll(domains[0].y[3:], 1)])
     again = msda_jax.compare([spoilt, *domains[1:]], seeds=[0], config="quick").runs
     assert [row["setting"] for row in again[::3]] == [row["setting"] for row in rows[::6]]
+
+
+def test_a_held_out_source_has_no_say_in_a_column_that_another_lacks():
+    first, second, target = toy.sources()
+    first = toy.changed(first, x=np.where(np.arange(6) == 2, np.nan, first.x))
+    target, seen = toy.changed(target, x=target.x + 2 * (np.arange(6) == 2)), []
+
+    def run(problems, workspace):
+        seen.append(problems[0].sources[0].x[:, 2])
+        return source_only.METHOD(problems, workspace)
+
+    spy = msda_jax.Method("spy", run)
+    msda_jax.sweep([first, second, target], [target], methods=[spy], config="quick")
+    toy.adapt([first, second], target, spy)
+    np.testing.assert_array_equal(*seen)
+    np.testing.assert_allclose(seen[0], second.x[:, 2].mean(), atol=0.1)

@@ -65,6 +65,19 @@ class Prepared:
     filled: Counter[str] = dataclasses.field(default_factory=Counter)
     unlabelled: dict[str, int] = dataclasses.field(default_factory=dict)
 
+    def without(self, name: str) -> "Prepared":
+        """Leaves out a source that is to be the target, and its say in what others lack."""
+        sources = tuple(source for source in self.sources if source.name != name)
+        if len(sources) == len(self.sources):
+            return self
+        # A backbone that was tuned on a domain's labels must not see it as the target.
+        extractors = {n: own for n, own in self.reading.extractors.items() if n != name}
+        if (typical := self.reading.typical) is not None:
+            sources = tuple(_unfilled(source, typical) for source in sources)
+            typical = _fill_absent_columns(sources, len(typical))
+        reading = dataclasses.replace(self.reading, extractors=extractors, typical=typical)
+        return dataclasses.replace(self, sources=sources, reading=reading)
+
 
 def expected_schema(entries: Mapping[str, Entry], *others: Domain | Images) -> Schema:
     """Returns the columns that most inputs have; images have none until they are embedded."""
@@ -159,6 +172,7 @@ def prepare(
         if own is None:
             x = imputer(safe)
         else:
+            x = x.copy() if np.may_share_memory(x, domain.x) else x  # That is the caller's array.
             x[:, own] = imputer(safe)
         source = as_source(name, domain, x, spelling)
         sources[name] = dataclasses.replace(
@@ -219,6 +233,14 @@ def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.nda
         if isinstance(source, Source) and source.columns is not None:
             np.copyto(source.x, typical, where=np.isnan(source.x))
     return typical
+
+
+def _unfilled(source: Source | Site, typical: np.ndarray) -> Source | Site:
+    if not isinstance(source, Source) or source.columns is None:
+        return source
+    filled = source.x == typical.astype(source.x.dtype)
+    filled[:, source.columns] = False
+    return dataclasses.replace(source, x=np.where(filled, np.nan, source.x))
 
 
 def _typical(source: Source) -> np.ndarray:

@@ -66,14 +66,11 @@ def set_up(
         held_out: The source that is the target here, if one is.
         given: The user's own parts of a `Problem`.
     """
-    # A backbone that was tuned on a domain's labels must not see it as the target.
-    extractors = {n: own for n, own in prepared.reading.extractors.items() if n != held_out}
-    reading = dataclasses.replace(
-        prepared.reading, extractors=extractors, per_source=None not in views
-    )
+    left = prepared.without(held_out)
+    reading = dataclasses.replace(left.reading, per_source=None not in views)
     reading = following_target(reading, views, workspace)
     rows = encode_views(reading, views, workspace, Release(config.gmm.min_rows))
-    target, others = rows.target, [s for s in prepared.sources if s.name != held_out]
+    target, others = rows.target, list(left.sources)
     if prepared.sources and not others:
         raise InputError(f"{target.name}: no other domain is left as a source.")
     if len(target.x) < 2:
