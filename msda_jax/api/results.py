@@ -18,7 +18,7 @@ from msda_jax.api.subgroups import subgroup_facts
 from msda_jax.core.arrays import by_weight
 from msda_jax.core.columns import NUMBER, Schema, plain_name
 from msda_jax.core.errors import InputError
-from msda_jax.core.labels import MISSING, class_indices, label_name, natural_order, some
+from msda_jax.core.labels import class_indices, label_name, natural_order, some
 from msda_jax.core.notices import UNGATED, Cause, Notice, as_notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given, Problem, Target
 from msda_jax.data.domain import Domain
@@ -232,7 +232,7 @@ def conclude(
         **_operating_facts(model, rows, predictions, p),
         "importance": importance(model, rows, shift),
         "subgroups": {
-            name: subgroup_facts(model, rows, p, _unseen_labels(setup, given), name)
+            name: subgroup_facts(model, rows, p, setup.unseen_labels(given), name)
             for name in wishes.subgroups
         },
         "group_column": next(
@@ -295,21 +295,10 @@ def _columns(schema: Schema, rows: Encoded, prepared: Prepared) -> dict[str, Any
     }
 
 
-def _unseen_labels(setup: Setup, given: Given | None) -> np.ndarray | None:
-    """Leaves out the rows that the model has trained on, and the rest of their groups."""
-    if setup.rows.domain.y is None:
-        return None
-    labels, units = setup.rows.domain.y.copy(), setup.rows.target.units
-    for trained_on in (given and given.rows, setup.seen):
-        if trained_on is not None:
-            labels[np.isin(units, units[trained_on])] = MISSING
-    return labels
-
-
 def _scores(
     setup: Setup, outcome: Outcome, predictions: Predictions, given: Given | None
 ) -> dict[str, Any] | None:
-    labels = _unseen_labels(setup, given)
+    labels = setup.unseen_labels(given)
     if labels is None or (scores := batch_scores(predictions, labels)) is None:
         return None
     metric = setup.problem.config.auto.metric

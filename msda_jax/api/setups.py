@@ -14,7 +14,7 @@ from msda_jax.core.columns import Forms, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.core.problem import Problem, Source
+from msda_jax.core.problem import Given, Problem, Source
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.keys import row_keys
@@ -48,6 +48,16 @@ class Setup:
     def under(self, config: ConfigDict, seed: int) -> "Setup":
         problem = dataclasses.replace(self.problem, config=config, seed=seed)
         return dataclasses.replace(self, problem=problem)
+
+    def unseen_labels(self, given: Given | None = None) -> np.ndarray | None:
+        """Leaves out the rows that the model has trained on, and the rest of their groups."""
+        if self.rows.domain.y is None:
+            return None
+        labels, units = self.rows.domain.y.copy(), self.rows.target.units
+        for trained_on in (given and given.rows, self.seen):
+            if trained_on is not None:
+                labels[np.isin(units, units[trained_on])] = MISSING
+        return labels
 
 
 def set_up(

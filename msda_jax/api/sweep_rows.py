@@ -10,7 +10,6 @@ from msda_jax.api.results import verdict_of
 from msda_jax.api.scores import known_labels, rival_scores
 from msda_jax.api.setups import Setup
 from msda_jax.core.config import flatten
-from msda_jax.core.labels import MISSING
 from msda_jax.core.notices import UNCONVERGED, as_notice
 from msda_jax.diagnostics.calibration import best_temperature
 from msda_jax.diagnostics.metrics import class_weights, measure, metric_for
@@ -42,10 +41,9 @@ def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
         p = best_temperature(outcome.rehearsal.scored())(p)
     model = Model(followed(outcome.model), setup.reading)
     found = model.decided(rows, p, Decision(weights=class_weights(metric, p)))
-    labels = np.full(len(p), MISSING, object) if rows.domain.y is None else rows.domain.y.copy()
-    labels[[] if setup.seen is None else setup.seen] = MISSING
+    labels = setup.unseen_labels()
     (known, truth), scores = known_labels(found, labels), {}
-    if len(known):
+    if labels is not None and len(known):
         w = None if found.weights is None else found.weights[known]
         values = found.probabilities if found.classes else found.labels[:, None]
         decided = (
