@@ -4,12 +4,16 @@ Ours is float32. `ratio` is against POT's faster precision, with both default st
 equal-accuracy ratio tightens our tolerance until our marginal error is no more than that of POT's
 float32, or down to 1e-5, which is about all that float32 holds.
 
+On a CPU the two take three turns, and each keeps its best, since other load comes in spells.
+
 On a GPU, POT runs on PyTorch on that GPU.
 """
 
 import functools
+import math
 import time
 import warnings
+from collections import defaultdict
 
 import jax
 import numpy as np
@@ -18,9 +22,10 @@ import pandas as pd
 from scipy.special import xlogy
 
 import msda_jax
-from common import Rows, Study, parser, race
+from common import Rows, Study, parser, race, seconds
 
 EPSILON, ETA = 0.01, 0.1  # On a cost whose maximum is 1.
+REPEATS = 9  # The first few calls also wait for fresh pages of memory.
 
 
 def objective(plan: np.ndarray, cost: np.ndarray, labels: np.ndarray) -> float:
@@ -40,7 +45,7 @@ def pot_plan(cost: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return ot.backend.to_numpy(ot.da.sinkhorn_l1l2_gl(*arrays, EPSILON, ETA))
 
 
-def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray) -> Rows:
+def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray, turns: int = 1) -> Rows:
     classes, labels = np.unique(names, return_inverse=True)
     cost = ot.dist(x.astype(float), target.astype(float))
     cost /= cost.max()
@@ -51,24 +56,28 @@ def measure(x: np.ndarray, names: np.ndarray, target: np.ndarray) -> Rows:
         epsilon=EPSILON,
         eta=ETA,
     )
-    (first,), (own,) = race([solve], 5)
-    solved, plans, seconds = solve(), {}, {}
-    for dtype in ("float64", "float32"):
-        start = time.perf_counter()
-        plans[dtype] = pot_plan(cost.astype(dtype), labels)
-        seconds[dtype] = time.perf_counter() - start
-    errors = {
-        dtype: sum(np.abs(plan.sum(axis) - 1 / cost.shape[1 - axis]).sum() for axis in (0, 1))
-        for dtype, plan in plans.items()
-    }
-    tolerance = float(np.clip(np.nan_to_num(errors["float32"], nan=1), 1e-5, 1e-3))
-    _, (exact,) = race([functools.partial(solve, tolerance=tolerance)], 3)
+    first, solved, plans = seconds(solve), solve(), {}
+    best: dict[str, float] = defaultdict(lambda: math.inf)
+    for _ in range(turns):
+        for dtype in ("float64", "float32"):
+            start = time.perf_counter()
+            plans[dtype] = pot_plan(cost.astype(dtype), labels)
+            best[dtype] = min(best[dtype], time.perf_counter() - start)
+        errors = {
+            dtype: sum(np.abs(plan.sum(axis) - 1 / cost.shape[1 - axis]).sum() for axis in (0, 1))
+            for dtype, plan in plans.items()
+        }
+        tolerance = float(np.clip(np.nan_to_num(errors["float32"], nan=1), 1e-5, 1e-3))
+        medians = race([solve, functools.partial(solve, tolerance=tolerance)], REPEATS)[1]
+        for name, median in zip(("own", "exact"), medians, strict=True):
+            best[name] = min(best[name], median)
+    own, exact = best.pop("own"), best.pop("exact")
     row = {
         "size": f"{len(x)} x {len(target)}",
         "ours s": own,
-        **{f"POT {dtype} s": value for dtype, value in seconds.items()},
-        "ratio": min(seconds.values()) / own,
-        "equal-accuracy ratio": min(seconds.values()) / exact,
+        **{f"POT {dtype} s": value for dtype, value in best.items()},
+        "ratio": min(best.values()) / own,
+        "equal-accuracy ratio": min(best.values()) / exact,
         "compile s": max(first - own, 0),
         **{
             f"objective, ours - POT {dtype}": objective(solved.plan, cost, labels)
@@ -94,7 +103,10 @@ def main() -> None:
     for data, domains in (study.data_sets() if study.args.data else {}).items():
         source, target = sorted(domains, key=lambda domain: -len(domain.x))[:2]
         cases[data] = (source.x[:4000], source.y[:4000], target.x[:4000])
-    rows = {name: study.part(name, functools.partial(measure, *c)) for name, c in cases.items()}
+    turns = 3 if jax.default_backend() == "cpu" and not study.quick else 1
+    rows = {
+        name: study.part(name, functools.partial(measure, *c, turns)) for name, c in cases.items()
+    }
     table = pd.concat(rows).droplevel(1).rename_axis("cost")
     study.table("transport", f"Epsilon {EPSILON}, eta {ETA}", table, ".3g")
 
