@@ -17,6 +17,6 @@ def hasty(function: Callable[..., Any], **options: Any) -> Any:
             "xla_cpu_parallel_codegen_split_count": 1,
             "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # Too little work to share.
         }
-        if jax.__version_info__ < (0, 11):  # Later versions have only the slower emitters.
+        if jax.__version_info__ < (0, 11):  # JAX 0.12 no longer has this option.
             flags["xla_cpu_use_fusion_emitters"] = False
     return jax.jit(function, compiler_options=flags, **options)

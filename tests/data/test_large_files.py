@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from msda_jax import InputError, read_domain
+from msda_jax import InputError, ReadOptions, read_domain
 
 ROWS = 300_000
 TOP = 'Exported table\nsize,"depth\nin m",place,label\n'
@@ -47,3 +47,9 @@ def test_lines_are_counted_through_quoted_breaks_and_empty_rows(tmp_path):
 def test_a_late_fault_names_its_line(tmp_path, top, last, fault):
     with pytest.raises(InputError, match=f"row {FIRST_LINE + ROWS} {fault}"):
         read_domain(write(tmp_path / "a.csv", last, top=top))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "shift_jis", "cp1251"])
+def test_a_named_encoding_needs_no_byte_order_mark(tmp_path, encoding):
+    path = write(tmp_path / "a.csv", "1,2,Пермь,§\n", encoding)
+    assert read_domain(path, ReadOptions(encoding=encoding)).y[-1] == "§"

@@ -1,6 +1,7 @@
 """Opens a text file, packed or not."""
 
 import io
+import json
 import re
 import zipfile
 from collections.abc import Iterator
@@ -29,8 +30,8 @@ def read_text(path: Path, encoding: str | None = None) -> io.TextIOWrapper:
     found = UnicodeDammit(telling or b" ", user_encodings=["utf-8", encoding or "cp1252"])
     if "\0" in (found.unicode_markup or ""):
         raise InputError(f"{path}: not a text file. Save it as CSV in UTF-8.")
-    # These codecs leave out the byte-order mark.
-    codec = re.sub("[lb]e$", "", (found.original_encoding or "utf-8").replace("f-8", "f-8-sig"))
+    marked = found.detector.sniffed_encoding  # Then the codec must be one that drops the mark.
+    codec = json.detect_encoding(telling) if marked else found.original_encoding
     return io.TextIOWrapper(_opened(path), codec)
 
 
