@@ -162,7 +162,8 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
     ]
     with workspace.progress(label, sum(job.steps for job in jobs) - sum(starts)) as bar:
         for lanes in group(shapes):
-            job, (rows, chunks) = jobs[lanes[0]], _arranged(jobs, lanes, workspace.layout)
+            job = jobs[lanes[0]]
+            rows, chunks = _arranged(jobs, lanes, workspace.layout)
             run = functools.partial(_train_chunk, jobs, saved, rows, workspace, bar)
             # A lane is too small to fill a CPU, and the next chunk's arrays take time to build.
             alone = workspace.callback or job.steps > workspace.checkpoint_every
@@ -173,10 +174,8 @@ def train(jobs: Sequence[Job], workspace: Workspace, label: str) -> Iterator[tup
 def compile_job(job: Job, layout: Layout) -> None:
     """Compiles the program of a job and of its like, by running it for no steps."""
     rows, (chunk,) = _arranged([job], [0], layout)
-    state, data = (
-        chunk.stack(lambda _: initial_state(job)),
-        chunk.stack(lambda _: lane_data(job), rows),
-    )
+    state = chunk.stack(lambda _: initial_state(job))
+    data = chunk.stack(lambda _: lane_data(job), rows)
     program(job)(state, data, np.int32(0), np.int32(0))
 
 

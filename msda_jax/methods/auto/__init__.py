@@ -15,9 +15,9 @@
 from collections.abc import Sequence
 
 from msda_jax.core.problem import TASKS, Problem
-from msda_jax.core.settings import SETTINGS
 from msda_jax.engine.compilation import Task
 from msda_jax.engine.phases import Workspace
+from msda_jax.methods.auto.candidates import asked_methods
 from msda_jax.methods.auto.contest import Contest
 from msda_jax.methods.auto.networks import run_methods
 from msda_jax.methods.protocol import Method, Outcome
@@ -35,9 +35,7 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
 
 def ahead(problem: Problem, workspace: Workspace) -> list[Task]:
     """Only for methods that were asked for: the default ones may turn out not to join."""
-    names = problem.config.auto.methods
-    asked = (*(() if names == SETTINGS["auto.methods"].default else names), *problem.candidates)
-    methods = dict.fromkeys(map(get_method, asked))
+    methods = dict.fromkeys(map(get_method, (*asked_methods(problem), *problem.candidates)))
     return [task for method in methods if method.ahead for task in method.ahead(problem, workspace)]
 
 

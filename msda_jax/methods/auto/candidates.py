@@ -75,6 +75,12 @@ def _pooled(space: str) -> Iterator[Candidate]:
 POOLED = tuple(candidate for space in NORMALISATIONS for candidate in _pooled(space))
 
 
+def asked_methods(problem: Problem) -> tuple[str, ...]:
+    """Returns `auto.methods` if the user set it. The default ones must earn their time."""
+    names = problem.config.auto.methods
+    return () if names == SETTINGS["auto.methods"].default else names
+
+
 def pools_network(problem: Problem) -> bool:
     """Whether the rows are pictures or signals for our own encoder, and may be pooled."""
     raw = len(problem.raw_sources) == len(problem.sources) and problem.config.auto.pooling
@@ -104,7 +110,7 @@ def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]
                 f"network {stage}", "method", stage != "unadapted", "method", own, method=METHOD
             )
         # A network for each source would take far longer, and each would learn from less.
-        methods = () if methods == SETTINGS["auto.methods"].default else methods
+        methods = asked_methods(problem)
     for method in map(get_method, (*dict.fromkeys(methods), *problem.candidates)):
         fit = functools.partial(networks.of_method, method.name)
         yield Candidate(method.name, "method", True, "method", fit, method=method)

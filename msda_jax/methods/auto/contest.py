@@ -10,11 +10,10 @@ import numpy as np
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import UNCONVERGED, Cause, Notice, as_notice
 from msda_jax.core.problem import Problem, Source, Target, truth_of
-from msda_jax.core.settings import SETTINGS
 from msda_jax.diagnostics.metrics import SKILL, metric_for
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.auto.blend import Assessment, Choice, Evidence, Labels, mixed, smooth
-from msda_jax.methods.auto.candidates import POOLED, network_candidates
+from msda_jax.methods.auto.candidates import POOLED, asked_methods, network_candidates
 from msda_jax.methods.auto.folds import Folds, families, rehearse
 from msda_jax.methods.auto.record import Record
 from msda_jax.methods.auto.signs import Signs
@@ -76,7 +75,7 @@ class Contest:
             return False
         if all(getattr(source, "private", None) for source in problem.sources) and self.rehearses:
             return False  # Networks find nothing more in rows that were drawn from class means.
-        if not self.rehearses or settings.methods != SETTINGS["auto.methods"].default:
+        if not self.rehearses or asked_methods(problem):
             return True
         record, _, (*_, rehearsal) = self._decide()
         assert isinstance(record, Record)

@@ -89,7 +89,7 @@ def adapt_sites(
             problem.target,
             problem.config,
             problem.seed,
-            _rows_if_shared(source, problem),
+            rows_if_shared(source, problem),
             problem.discrepancy,
         )
         for problem, own in zip(problems, sites, strict=True)
@@ -130,7 +130,7 @@ def adapted_outcome(
     )
 
 
-def _rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | None:
+def rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | None:
     if problem.config.adapt.source_use == "none":
         return None
     if problem.task == REGRESSION:

@@ -10,7 +10,7 @@ from msda_jax.engine.compilation import Task
 from msda_jax.engine.devices import is_lone_cpu
 from msda_jax.engine.loop import compile_job
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job
+from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job, rows_if_shared
 from msda_jax.model.member import Member
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.network import expected_shapes
@@ -38,7 +38,7 @@ def compile_tasks(problem: Problem, workspace: Workspace) -> list[Task]:
         label = None if own.classes else (0.0, 1.0)
         member = Member(own.name, own.classes, shape, scaler(), zeros, label)
         site = placed(Site(member, curves={}, **summarise(request, member)), source, problem)
-        shared = None if problem.config.adapt.source_use == "none" else source
+        shared = rows_if_shared(source, problem)
         wanted = AdaptRequest(site, problem.target, problem.config, problem.seed, shared)
         compile_job(adapt_job(wanted), workspace.layout)
 
