@@ -1,12 +1,10 @@
-"""Each method once, with no use of anything that a library has deprecated."""
+"""Each method once, for the stage of CI in which a library's deprecation is an error."""
 
 import pytest
 
 from tests import toy
 
 
-# scikit-learn blames its own lines for our arguments.
-@pytest.mark.filterwarnings("error::FutureWarning")
 @pytest.mark.parametrize("method", ["auto", "smuda", "cmda-ot", "decision"])
 def test_a_whole_run(method, msda, tmp_path):
     assert (

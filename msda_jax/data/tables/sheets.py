@@ -154,7 +154,7 @@ def workbook_tables(path: Path) -> dict[str, Any]:
 
     book = CalamineWorkbook.from_path(path)
     shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-    sheets = {name: book.get_sheet_by_name(name) for name in shown}
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in shown}
     return {name: s for name, s in sheets.items() if s.height > 1 and s.width > 1} or sheets
 
 
