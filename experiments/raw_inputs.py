@@ -16,7 +16,7 @@ from common import Rows, Study, parser
 from msda_jax.core.columns import DEFAULT_TEXT_MODEL
 from msda_jax.data import rasters
 from msda_jax.engine.sentences import embed_texts
-from msda_jax.methods.auto.pooled_network import METHOD
+from msda_jax.methods.pooled_network import METHOD
 
 
 def ours(study: Study, paths: list[Path], target: Path) -> Rows:

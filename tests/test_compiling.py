@@ -71,7 +71,9 @@ def test_a_candidate_compiles_during_the_rehearsal_and_its_failure_there_is_harm
     assert result.summary["accuracy"] > 0.95
 
 
-@pytest.mark.parametrize(("methods", "tasks"), [(("smuda",), 0), (("smuda", "decision"), 2)])
+@pytest.mark.parametrize(
+    ("methods", "tasks"), [(("default",), 0), (("smuda",), 2), (("smuda", "decision"), 2)]
+)
 def test_a_method_that_may_not_join_is_not_compiled(methods, tasks):
     def run(problems, workspace):
         assert len(auto.METHOD.ahead(problems[0], workspace)) == tasks

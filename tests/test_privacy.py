@@ -22,7 +22,6 @@ from msda_jax.core.release import Release
 from msda_jax.methods.auto.learners import Effort, KernelFitter, Labelled, fit_forest
 from msda_jax.model.correction import Correction
 from msda_jax.model.ensemble import networks_in
-from msda_jax.model.smoothing import Smoother
 from msda_jax.storage import trees
 from tests import toy
 
@@ -101,7 +100,7 @@ def test_a_row_that_a_sum_of_columns_sets_apart_is_replaced():
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """A run with smoothing, 20 labels, a category that one row has and an outlier."""
+    """A run with 20 labels, a category that one row has and an outlier."""
     folder = tmp_path_factory.mktemp("private")
     frames = {name: site(i, 130 + 9 * i, shift=i) for i, name in enumerate("abc")}
     frames["t"] = target = site(9, 120, rare=True, shift=3).assign(
@@ -135,14 +134,6 @@ def test_no_array_has_an_entry_for_each_row(run, msda, tmp_path):
     assert not [a.shape for a in arrays if a.ndim > 1 and len(a) in counts]
     again = msda_jax.load_model(folder).predict(folder.parent / "t.csv")
     np.testing.assert_array_equal(again.probabilities, result.predictions.probabilities)
-
-
-def test_a_smoother_holds_only_centres_of_several_rows():
-    target, config = toy.target(shift=3, rows=120), toy.config(auto__evidence="label-free")
-    model = toy.adapt(toy.sources(), target, "auto", config=config).model
-    (around,) = [part.neighbourhood for part in model.parts if isinstance(part, Smoother)]
-    assert len(around.anchors) == 120 // 5
-    assert (around.points(target.x) @ around.anchors.T).max() < 1 - 1e-5
 
 
 def test_no_stored_quantile_is_a_cell(run):

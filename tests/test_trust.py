@@ -63,8 +63,8 @@ def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
         p = 1 / (1 + np.exp(-2 * gap * (rng.normal(size=4000) + gap * (2 * y - 1))))
         return np.c_[1 - p, p], y
 
-    folds = tuple(Fold(name, y, p, p, 1.0) for name in "abc" for p, y in [calibrated(2)])
-    rehearsal = Rehearsal("accuracy", folds, 0.0, 1.0, 0.0, 1.0, "pooled", False)
+    folds = tuple(Fold(Target(name, p), y, p, p) for name in "abc" for p, y in [calibrated(2)])
+    rehearsal = Rehearsal("accuracy", folds, 0.0, 1.0, 0.0, "pooled")
     target, widths = Target("t", rng.normal(size=(4000, 2))), []
     for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):
         p, y = calibrated(gap)

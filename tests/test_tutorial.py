@@ -41,7 +41,7 @@ def test_the_second_tutorial_lists_most_malignant_tumours(follow):
 def test_the_tutorial_runs(follow):
     names = follow("tutorial.md")
     demo, labelled = toy.results("runs/demo"), toy.results("runs/gentoo")
-    assert demo["accuracy"] > demo["unadapted_accuracy"] + 0.2
+    assert demo["accuracy"] > 0.93 > demo["unadapted_accuracy"] + 0.08
     assert demo["verdict"]["outcome"] == "helped"
     assert demo["columns"]["unlabelled_rows"]
     assert len(names["sheet"]) == 20

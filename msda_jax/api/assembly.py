@@ -15,6 +15,7 @@ from msda_jax.api.tasks import (
     as_source,
     choose_task,
     classes_of,
+    far_labels_are_real,
     labelled_rows,
     without_label_codes,
 )
@@ -27,7 +28,7 @@ from msda_jax.core.problem import CLASSIFICATION, REGRESSION, SAMPLE_ROWS, Sourc
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
-from msda_jax.data.keys import group_keys, row_keys
+from msda_jax.data.keys import group_keys, recurrence, row_keys
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import check_columns_found
@@ -116,8 +117,9 @@ def prepare(
     tables = {name: labelled_rows(domain) for name, domain in whole.items()}
     unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
     task, notices = choose_task(task, list(tables.values()), bundles)
-    for name, domain in tables.items() if task == REGRESSION else ():
-        tables[name] = without_label_codes(domain, notices, leaving * config.gmm.min_rows)
+    if task == REGRESSION:
+        least, real = leaving * config.gmm.min_rows, far_labels_are_real(list(tables.values()))
+        tables = {n: without_label_codes(d, notices, least, real) for n, d in tables.items()}
     notices += taken
     notices += [note for domain in tables.values() for note in domain.notes]
     notices += [Cause.UNLABELLED_ROWS(source=name, count=n) for name, n in unlabelled.items()]
@@ -179,7 +181,8 @@ def prepare(
             source,
             columns=own,
             release=release,
-            keys=row_keys(domain),
+            keys=(keys := row_keys(domain)),
+            recurrence=recurrence(domain, keys),
             missing=missing,
             groups=groups[name],
             weights=domain.weights,

@@ -14,27 +14,25 @@ from msda_jax import __version__
 from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.peers import peer_predictions
-from msda_jax.api.results import verdict_of
+from msda_jax.api.results import calibrated, verdict_of
+from msda_jax.api.scores import Truth, known_labels, run_scores
 from msda_jax.api.setups import Setup, run_method, set_up
 from msda_jax.api.standings import standings
 from msda_jax.api.tasks import labelled_rows, values_of
 from msda_jax.api.trust_scores import LABELLED, few_label_scores, trust_scores
 from msda_jax.api.workspaces import open_workspace
-from msda_jax.core.arrays import widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.labels import class_indices
 from msda_jax.core.notices import warn
 from msda_jax.core.paths import exists, fetched
-from msda_jax.core.problem import Problem
+from msda_jax.core.problem import Problem, truth_of
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.tables.text import PACKED
-from msda_jax.diagnostics.metrics import as_decided, measure, metric_for
-from msda_jax.methods.protocol import Outcome
+from msda_jax.diagnostics.metrics import metric_for
 from msda_jax.methods.registry import get_method
 from msda_jax.model.encoding import encoded
-from msda_jax.model.parts import Predictor
 from msda_jax.storage.files import write_bytes, write_csv, write_json
 from msda_jax.storage.guard import Output
 from msda_jax.storage.remote import uploaded
@@ -122,49 +120,47 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
         x = {name: encoded(domain, prepared.reading.schema) for name, domain in domains.items()}
 
         def pooled(problem: Problem) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-            others = [source.name for source in problem.sources]
-            y = np.concatenate([_truth(domains[other], problem) for other in others])
-            return [x[other] for other in others], y, x[problem.target.name]
+            each = [_examples(domains[s.name], x[s.name], problem) for s in problem.sources]
+            sources, labels = zip(*each, strict=True)
+            return list(sources), np.concatenate(labels), x[problem.target.name]
 
-        for method in map(get_method, methods or _METHODS):
-            outcomes = (
-                run_method(method, setups, workspace) if problems[0].task in method.tasks else ()
-            )
-            for setup, outcome in zip(setups, outcomes, strict=False):
-                problem = setup.problem
-                truth = _truth(domains[problem.target.name], problem)
-                row = _scored(method.name, metric, setup, outcome, truth)
+        truths: dict[Setup, Truth] = {}
+        able = [m for m in map(get_method, methods or _METHODS) if problems[0].task in m.tasks]
+        if not able:
+            raise InputError(f"{files[0].parent}: none of these methods does {problems[0].task}.")
+        for method in able:
+            for setup, outcome in zip(setups, run_method(method, setups, workspace), strict=True):
+                found = calibrated(setup, outcome)[1]
+                if (scores := run_scores(setup, outcome, found)) is None:
+                    raise InputError(f"{setup.problem.target.name}: it holds only others' rows.")
+                truths[setup] = truth = known_labels(found, setup.unseen_labels())
+                blend = outcome.alternatives.get("adapted blend", outcome.model)
+                row = {
+                    "target": setup.problem.target.name,
+                    "method": method.name,
+                    "metric": metric,
+                    "score": scores["score"],
+                    "unadapted": scores["unadapted_score"],
+                    "verdict": verdict_of(setup.problem, outcome).outcome,
+                    "adapted": truth.score(metric, blend(setup.rows.target), blend.classes),
+                }
                 if outcome.rehearsal:
-                    row |= trust_scores(setup, outcome, truth)
-                if outcome.rehearsal and 0 < 2 * labels < len(truth) and truth.dtype.kind == "i":
-                    row |= few_label_scores(setup, outcome, truth, labels, pooled(problem))
+                    row |= trust_scores(setup, outcome, found, scores)
+                if outcome.rehearsal and found.classes and 0 < 2 * labels < len(truth.rows):
+                    row |= few_label_scores(setup, outcome, truth, labels, pooled(setup.problem))
                 yield row
-    for name, problem in zip(names, problems, strict=True):
+    for setup, truth in truths.items():
+        problem = setup.problem
         for peer, p in peer_predictions(*pooled(problem), len(problem.classes)):
-            score = None if p is None else measure(metric, p, _truth(domains[name], problem))
-            yield {"target": name, "method": peer, "metric": metric, "score": score}
+            score = None if p is None else truth.score(metric, p, problem.classes)
+            yield {"target": problem.target.name, "method": peer, "metric": metric, "score": score}
 
 
-def _truth(domain: Domain, problem: Problem) -> np.ndarray:
-    return class_indices(domain.y, problem.classes) if problem.classes else values_of(domain)
-
-
-def _scored(
-    method: str, metric: str, setup: Setup, outcome: Outcome, truth: np.ndarray
-) -> dict[str, Any]:
-    problem = setup.problem
-
-    def score(model: Predictor) -> float:
-        p = model(setup.rows.target)
-        p = widened(p, model.classes, problem.classes) if model.classes else p
-        return measure(metric, as_decided(metric, p), truth)
-
-    return {
-        "target": problem.target.name,
-        "method": method,
-        "metric": metric,
-        "score": score(outcome.model),
-        "unadapted": score(outcome.unadapted),
-        "verdict": verdict_of(problem, outcome).outcome,
-        "adapted": score(outcome.alternatives.get("adapted blend", outcome.model)),
-    }
+def _examples(domain: Domain, x: np.ndarray, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a source as the peers get it: without the rows whose label is a code."""
+    if problem.classes:
+        return x, class_indices(domain.y, problem.classes)
+    values = values_of(domain)
+    (source,) = (own for own in problem.raw_sources if own.name == domain.name)
+    kept = np.isin(values, truth_of(source, ()))
+    return x[kept], values[kept]

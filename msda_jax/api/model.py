@@ -36,6 +36,7 @@ from msda_jax.storage.models import read_model
 from msda_jax.storage.predictions import Predictions
 
 _TRIAL_ROWS = 7
+_PLAINLY_RARE = 0.4
 _NO_EVIDENCE = "there was no rehearsal and no target label."
 
 
@@ -89,6 +90,9 @@ class Model:
         if (recall, cost, prevalence) != (None,) * 3:
             if decision.point is None:
                 raise InputError("This model has no class to detect. Adapt again, with --positive.")
+            if prevalence is not None and (share := self.notes.get("guessed_positive")):
+                guess = self.predictor.classes[decision.point.positive]
+                check_prevalence_is_of(guess, max(share, decision.point.risks.mean()), prevalence)
             decision = dataclasses.replace(
                 decision, point=decision.point.asking(recall, cost, prevalence)
             )
@@ -187,6 +191,15 @@ class Model:
         """
         with Output(path, ("model", self.notes.get("target")), (), overwrite).opened() as local:
             container.write(local, "model", vars(self))
+
+
+def check_prevalence_is_of(guess: str, share: float, prevalence: float) -> None:
+    """Refuses to give a rate to a class that the user did not name, unless it is plainly rare."""
+    if share > _PLAINLY_RARE:
+        raise InputError(
+            f"Which class has a prevalence of {prevalence:g}? {guess!r} is not plainly the rare "
+            "one. Adapt with --positive to name it."
+        )
 
 
 def checked_outputs(predictor: Predictor, rows: Encoded) -> np.ndarray:

@@ -9,9 +9,9 @@ import numpy as np
 
 from msda_jax.api.assembly import Prepared
 from msda_jax.api.intake import input_line
-from msda_jax.api.model import Model, checked_outputs
+from msda_jax.api.model import Model, check_prevalence_is_of, checked_outputs
 from msda_jax.api.reasons import average_row, has_columns, importance
-from msda_jax.api.scores import batch_scores, rival_scores
+from msda_jax.api.scores import run_scores
 from msda_jax.api.setups import Setup
 from msda_jax.api.shifts import shift_facts
 from msda_jax.api.subgroups import subgroup_facts
@@ -23,13 +23,14 @@ from msda_jax.core.notices import UNGATED, Cause, Notice, as_notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given, Problem, Target
 from msda_jax.data.domain import Domain
 from msda_jax.diagnostics.calibration import Aim, fit_calibration
-from msda_jax.diagnostics.cautions import source_shares, target_cautions
+from msda_jax.diagnostics.cautions import out_of_range, source_shares, target_cautions
 from msda_jax.diagnostics.detection import positive_class
 from msda_jax.diagnostics.drift import fit_profile
 from msda_jax.diagnostics.few_labels import suggested_rows
 from msda_jax.diagnostics.graph import graph_of
 from msda_jax.diagnostics.metrics import metric_for
-from msda_jax.diagnostics.verdict import Verdict, judge, judge_values
+from msda_jax.diagnostics.rehearsal import FAR
+from msda_jax.diagnostics.verdict import KEPT, Verdict, judge, judge_values
 from msda_jax.engine.phases import Workspace
 from msda_jax.engine.processes import is_writer
 from msda_jax.methods.protocol import Outcome
@@ -51,7 +52,6 @@ from msda_jax.storage.report.words import class_facts
 from msda_jax.storage.run_folder import RunFolder
 
 RESULT_FILES = (MODEL, PREDICTIONS, "report.html", RESULTS)
-_LEAST_COMPARED_ROWS = 20
 _HEADLINE_SCORES = ("accuracy", "unadapted_accuracy", "rmse", "unadapted_rmse")
 
 
@@ -99,15 +99,26 @@ def _finished(
     spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
     shares = source_shares(problem, classes)
     positive = class_to_detect(classes, p.mean(axis=0) if shares is None else shares, wishes)
+    guessed = positive is not None and wishes.positive is None
+    if guessed and wishes.prevalence is not None:
+        check_prevalence_is_of(classes[positive or 0], p[:, positive].mean(), wishes.prevalence)
+    notes = {"guessed_positive": float(shares[positive])} if guessed and shares is not None else {}
     metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
     aim = Aim(wishes.coverage, metric, positive, wishes.recall, wishes.cost, wishes.prevalence)
+    doubted = any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices)
     parts, decision, estimator = fit_calibration(
-        problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup)
+        problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup), doubted
     )
     profile, p = fit_profile(problem.target, *setup.rows.damage), applied(parts, p, target)
     baseline = average_row(target) if has_columns(setup.reading) else None
     model = Model(
-        followed(outcome.model, *parts), setup.reading, {}, decision, estimator, profile, baseline
+        followed(outcome.model, *parts),
+        setup.reading,
+        notes,
+        decision,
+        estimator,
+        profile,
+        baseline,
     )
     return model, model.decided(setup.rows, p, decision), p
 
@@ -124,7 +135,10 @@ def class_to_detect(classes: Sequence[str], shares: Any, wishes: Wishes) -> int 
         return index
     if asked and len(classes) > 2:
         raise InputError(f"Name the class to detect with --positive: one of {some(classes)}.")
-    return positive_class(shares)
+    positive = positive_class(shares)
+    if positive is not None and wishes.prevalence is not None:
+        check_prevalence_is_of(classes[positive], shares[positive], wishes.prevalence)
+    return positive
 
 
 def _operating_facts(
@@ -149,10 +163,6 @@ def _unrehearsed(setup: Setup) -> str | None:
     """Says why the sources cannot vouch for this target, if that was clear from the start."""
     if setup.seen is not None:
         return "the model has trained on these rows."
-    if len(setup.problem.target.x) < _LEAST_COMPARED_ROWS:
-        return "the target has too few rows to compare with the sources."
-    if any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices):
-        return "the model rests on a column that the target does not bear out."
     return None
 
 
@@ -171,7 +181,7 @@ def conclude(
     model.notes.update(method=method, weights=weights, target=problem.target.name)
     if any(as_notice(w).cause in UNGATED for w in outcome.warnings):
         model.notes["ungated"] = True
-    scores, sources = _scores(setup, outcome, predictions, given), _sources(problem, outcome)
+    scores, sources = run_scores(setup, outcome, predictions, given), _sources(problem, outcome)
     notices = [
         *setup.prepared.notices,
         *rows.domain.notes,
@@ -188,9 +198,14 @@ def conclude(
             outcome.rehearsal,
             predictions.threshold is not None,
         )
-    if outcome.rehearsal and outcome.rehearsal.outside:
-        names = reading.schema.encoded_names
-        notices.append(Cause.OUT_OF_RANGE(columns=[names[j] for j in outcome.rehearsal.outside]))
+    if (
+        outcome.rehearsal
+        and outcome.rehearsal.distance > FAR
+        and outcome.rehearsal.rows == "pooled"
+    ):
+        notices += (
+            out_of_range(problem, reading.schema.encoded_names) if problem.raw_sources else []
+        )
     for name, facts in sources.items():
         if lacking := facts.get("missing_classes"):
             counts: dict[str, Any] = {"count": len(lacking), "total": len(model.classes)}
@@ -224,7 +239,7 @@ def conclude(
         "weights": weights,
         **{name: scores and scores.pop(name, None) for name in _HEADLINE_SCORES},
         "columns": _columns(reading.schema, rows, setup.prepared),
-        "verdict": dataclasses.asdict(verdict_of(problem, outcome)),
+        "verdict": dataclasses.asdict(verdict_of(problem, outcome, given)),
         "estimate": predictions.estimate and dataclasses.asdict(predictions.estimate),
         "estimates": {name: dataclasses.asdict(own) for name, own in predictions.estimates.items()},
         "withheld": predictions.withheld,
@@ -232,7 +247,9 @@ def conclude(
         **_operating_facts(model, rows, predictions, p),
         "importance": importance(model, rows, shift),
         "subgroups": {
-            name: subgroup_facts(model, rows, p, setup.unseen_labels(given), name)
+            name: subgroup_facts(
+                model, rows, p, setup.unseen_labels(given), name, outcome.rehearsal, tables or {}
+            )
             for name in wishes.subgroups
         },
         "group_column": next(
@@ -275,9 +292,12 @@ def _sources(problem: Problem, outcome: Outcome) -> dict[str, dict[str, Any]]:
     return sources
 
 
-def verdict_of(problem: Problem, outcome: Outcome) -> Verdict:
-    if outcome.verdict:
-        return outcome.verdict
+def verdict_of(problem: Problem, outcome: Outcome, given: Given | None = None) -> Verdict:
+    if verdict := outcome.verdict:
+        kept = KEPT if given is None else f"{KEPT[:-1]}, and then corrected with the given labels."
+        return dataclasses.replace(verdict, reason=verdict.reason.replace(KEPT, kept))
+    if outcome.model is outcome.unadapted:
+        return Verdict("unclear", "This method does not adapt.")
     if outcome.model.classes:
         return judge(graph_of(problem.target), outcome.unadapted, outcome.model)
     return judge_values(problem.target, outcome.unadapted, outcome.model)
@@ -295,16 +315,6 @@ def _columns(schema: Schema, rows: Encoded, prepared: Prepared) -> dict[str, Any
     }
 
 
-def _scores(
-    setup: Setup, outcome: Outcome, predictions: Predictions, given: Given | None
-) -> dict[str, Any] | None:
-    labels = setup.unseen_labels(given)
-    if labels is None or (scores := batch_scores(predictions, labels)) is None:
-        return None
-    metric = setup.problem.config.auto.metric
-    return scores | rival_scores(predictions, labels, setup.rows.target, outcome, metric)
-
-
 def save_result(
     result: Result,
     target: Target,
@@ -319,7 +329,11 @@ def save_result(
 
     p = predictions.probabilities if predictions.classes else predictions.labels[:, None]
     chosen = suggested_rows(target, p, np.array(summary["target_labels"], int) - 1)
-    summary["suggested_rows"] = [row + 1 for row in chosen]
+    deciding = (summary["rehearsal"] or {}).get("deciding_rows", [])
+    wanted = dict.fromkeys([*deciding, *(row + 1 for row in chosen)])
+    summary["suggested_rows"] = [row for row in wanted if row not in summary["target_labels"]][
+        : len(chosen)
+    ]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
     with workspace.store.writing(RESULT_FILES) as (model, table, report, results):
         container.write(model, "model", vars(result.model))

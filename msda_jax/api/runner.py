@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.results import (
@@ -26,6 +24,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.label_sheets import read_labels
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
+from msda_jax.diagnostics.cautions import source_shares
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
@@ -92,7 +91,8 @@ def adapt(
         all_probabilities: Whether predictions.csv has probabilities even above 50 classes.
         candidates: Methods for `auto` to weigh beside its own candidates.
         overwrite: Whether to replace another target's run in `out`, or files changed in it.
-        positive: The class to detect; by default the rarer of two.
+        positive: The class to detect; by default the rarer of two. `prevalence` needs it
+            named, unless that class is under 40% of the sources and of the target.
         recall: Flag enough rows to find this share of that class.
         cost: Or flag a row as if a miss cost this many false alarms.
         prevalence: That class's known share of the target, to which its probabilities are moved.
@@ -128,7 +128,8 @@ def adapt(
         setup = set_up(prepared, views, config, seed, workspace, candidates=others, **own)
         classes, domain, given = setup.problem.classes, setup.rows.domain, None
         setup = with_validation(setup, validation, classes, workspace)
-        class_to_detect(classes, np.ones(len(classes)), wishes)  # A slip is found before training.
+        shares = source_shares(setup.problem, classes)
+        class_to_detect(classes, shares, wishes)  # A slip is found before training.
         for name in subgroups:
             levels_of(domain, name)
         keys_before = take_run(workspace, target, domain, RESULT_FILES)

@@ -1,14 +1,16 @@
-"""Scores finished predictions against the labels that came with their rows."""
+"""The one scorer: of finished predictions, against the labels that came with their rows."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from msda_jax.api.setups import Setup
 from msda_jax.api.tasks import label_codes
 from msda_jax.core.arrays import positions, widened
 from msda_jax.core.labels import MISSING, class_indices, label_values
-from msda_jax.core.problem import Target
-from msda_jax.diagnostics.metrics import as_decided, measure
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given
+from msda_jax.diagnostics.metrics import as_decided, measure, metric_for
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import networks_in
 from msda_jax.model.parts import Predictor, predicted_together
@@ -17,27 +19,43 @@ from msda_jax.storage.predictions import Predictions
 _CONFIDENCE_BINS = 10
 
 
-def known_labels(found: Predictions, labels: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the labelled rows, and their values or class indices. An unknown class is -1."""
-    if labels is None:
-        return np.zeros(0, int), np.zeros(0)
-    if found.weights is not None:
-        labels = np.where(found.weights > 0, labels, MISSING)
-    if not found.classes:
-        values = label_values(labels)
-        rows = np.flatnonzero(~np.isnan(values) & ~label_codes(values))
-        return rows, values[rows]
-    rows = np.flatnonzero(~np.isin(labels, [MISSING] + ["NA"] * ("NA" not in found.classes)))
-    return rows, class_indices(labels[rows], found.classes)
+class Truth(NamedTuple):
+    """The labelled `rows`, their weights, and their values or indices into `classes`.
+
+    A class that no source has is -1.
+    """
+
+    rows: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    classes: tuple[str, ...]
+
+    def score(self, metric: str, p: np.ndarray, classes: Sequence[str], aim: str = "") -> float:
+        """Scores any model's outputs for all rows, once they are decided for the metric `aim`."""
+        p = widened(p, classes, self.classes) if classes else p
+        p = p if metric == "auc" else as_decided(aim or metric, p)
+        return measure(metric, p[self.rows], self.y, self.weights)
+
+
+def known_labels(found: Predictions, labels: np.ndarray | None) -> Truth:
+    weights = np.ones(len(found.labels)) if found.weights is None else found.weights
+    labels = np.where(weights > 0, MISSING if labels is None else labels, MISSING)
+    if found.classes:
+        rows = np.flatnonzero(~np.isin(labels, [MISSING] + ["NA"] * ("NA" not in found.classes)))
+        return Truth(rows, class_indices(labels[rows], found.classes), weights[rows], found.classes)
+    values = label_values(labels)
+    # A label is no code if the model's own predictions reach that far.
+    codes = label_codes(values) & label_codes(np.r_[values, found.labels])[: len(values)]
+    rows = np.flatnonzero(~np.isnan(values) & ~codes)
+    return Truth(rows, values[rows], weights[rows], ())
 
 
 def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any] | None:
     """A row of a class that no source has counts as wrong."""
-    rows, truth = known_labels(found, labels)
-    if not len(rows):
+    if labels is None or not len((known := known_labels(found, labels)).rows):
         return None
+    rows, truth, w = known.rows, known.y, known.weights
     scores: dict[str, Any] = {"labelled_rows": len(rows)}
-    w = np.ones(len(rows)) if found.weights is None else found.weights[rows]
 
     def mean(values: np.ndarray, among: Any = True) -> Any:
         return float(np.average(values, weights=w * among)) if np.any(among) else None
@@ -50,10 +68,10 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
             low, high = found.intervals[rows].T
             scores["coverage"] = mean((low <= truth) & (truth <= high))
         return scores
-    p, known, count = found.probabilities[rows], truth >= 0, len(found.classes)
+    p, named, count = found.probabilities[rows], truth >= 0, len(found.classes)
     chosen, confidence = positions(found.labels[rows], found.classes), found.confidence[rows]
     correct, confusion = chosen == truth, np.zeros((count, count), int)
-    np.add.at(confusion, (truth[known], chosen[known]), 1)
+    np.add.at(confusion, (truth[named], chosen[named]), 1)
     bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
     scores |= {
         "accuracy": mean(correct),
@@ -63,7 +81,7 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
         "calibration_error": float(
             abs(np.bincount(bins, w * (correct - confidence))).sum() / w.sum()
         ),
-        "unknown_classes": sorted(set(np.asarray(labels)[rows[~known]]))[:100],
+        "unknown_classes": sorted(set(np.asarray(labels)[rows[~named]]))[:100],
         "confusion": confusion.tolist(),
         "by_confidence": [
             {
@@ -79,37 +97,46 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
         scores["recall"] = mean(correct, truth == positive)
         scores["precision"] = mean(correct, chosen == positive)
     if found.sets is not None:
-        covered = found.sets[rows, truth] & known
+        covered = found.sets[rows, truth] & named
         scores["coverage"] = mean(covered)
         scores["class_coverage"] = {
-            found.classes[c]: mean(covered, truth == c) for c in np.unique(truth[known])
+            found.classes[c]: mean(covered, truth == c) for c in np.unique(truth[named])
         }
     return scores
 
 
-def rival_scores(
-    found: Predictions, labels: np.ndarray, target: Target, outcome: Outcome, metric: str
-) -> dict[str, Any]:
-    """Scores the unadapted model, each source's alone, and any candidates."""
-    rows, truth = known_labels(found, labels)
-    networks = networks_in(outcome.model)
-    alone = (
-        {m.source: m for m in networks}
-        if [m.source for m in networks] == list(outcome.weights)
-        else {}
-    )
-    models = [outcome.unadapted, *alone.values(), *outcome.alternatives.values()]
-    each = [np.concatenate(own) for own in zip(*predicted_together(models, target), strict=True)]
+def run_scores(
+    setup: Setup, outcome: Outcome, found: Predictions, given: Given | None = None
+) -> dict[str, Any] | None:
+    """Scores a run's predictions, the unadapted model, each source's alone, and any candidates.
+
+    `score` and `unadapted_score` are by the metric that the user asked for.
+    """
+    labels = setup.unseen_labels(given)
+    if (scores := batch_scores(found, labels)) is None:
+        return None
+    truth, problem = known_labels(found, labels), setup.problem
     name = "accuracy" if found.classes else "rmse"
+    metric = metric_for(CLASSIFICATION if found.classes else REGRESSION, problem.config.auto.metric)
+    networks = networks_in(outcome.model)
+    one_each = [member.source for member in networks] == list(outcome.weights)
+    alone = {member.source: member for member in networks if one_each}
+    models = [outcome.unadapted, *alone.values(), *outcome.alternatives.values()]
+    batches = zip(*predicted_together(models, setup.rows.target), strict=True)
+    outputs = dict(zip(models, map(np.concatenate, batches), strict=True))
 
-    def score(model: Predictor, p: np.ndarray, name: str = name) -> float:
-        p = as_decided(metric, widened(p, model.classes, found.classes)) if model.classes else p
-        return measure(name, p[rows], truth, None if found.weights is None else found.weights[rows])
+    def score(model: Predictor, by: str = name) -> float:
+        return truth.score(by, outputs[model], model.classes, metric)
 
-    before, *others = map(score, models, each)
-    scores = {
-        f"unadapted_{name}": before,
-        f"source_{name}": dict(zip(alone, others, strict=False)),
-        f"candidate_{name}": dict(zip(outcome.alternatives, others[len(alone) :], strict=True)),
+    def unadapted(by: str) -> float:
+        same = outcome.model is outcome.unadapted and given is None
+        own = scores.get(by.replace("-", "_")) if same else None
+        return score(outcome.unadapted, by) if own is None else own
+
+    return scores | {
+        **{f"unadapted_{by}": unadapted(by) for by in (name, *["mae"] * (not found.classes))},
+        "score": scores[metric.replace("-", "_")],
+        "unadapted_score": unadapted(metric),
+        f"source_{name}": {source: score(member) for source, member in alone.items()},
+        f"candidate_{name}": {key: score(model) for key, model in outcome.alternatives.items()},
     }
-    return scores if found.classes else scores | {"unadapted_mae": score(models[0], each[0], "mae")}

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from msda_jax.api.assembly import Prepared
 from msda_jax.api.rows import encode_views, following_target
 from msda_jax.api.tasks import as_source, labelled_rows
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Forms, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
@@ -130,7 +131,9 @@ def _drawn(problem: Problem) -> list[Source]:
     """Stands in for the rows of bundles that have moments."""
     sites = [site for site in problem.sources if isinstance(site, Site) and site.moments]
     fill = problem.target.x.mean(axis=0)
-    return [drawn_source(site, site.moments, fill, problem.seed) for site in sites if site.moments]
+    drawn = [(s, drawn_source(s, s.moments, fill, problem.seed)) for s in sites if s.moments]
+    # More rows than the site has would make its chance correlations look sure.
+    return [rows.subset(sample_rows(len(rows.x), site.counts.sum())) for site, rows in drawn]
 
 
 def _without_target_rows(
@@ -140,8 +143,8 @@ def _without_target_rows(
     keys, kept = row_keys(target), []
     found = []
     for source in sources:
-        own = getattr(source, "keys", None)
-        if own is None or not (shared := copied_rows(own, keys)).any():
+        raw = isinstance(source, Source)
+        if not raw or not (shared := copied_rows(source, keys, target.weights)).any():
             kept.append(source)
             continue
         found.append(Cause.TARGET_IN_SOURCE(source=source.name, count=int(shared.sum())))

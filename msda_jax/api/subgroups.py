@@ -1,6 +1,8 @@
 """What is predicted, expected and scored within each level of a column."""
 
+import contextlib
 import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,18 @@ from msda_jax.core.columns import plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, natural_order
 from msda_jax.data.domain import Domain
+from msda_jax.data.keys import row_keys
+from msda_jax.diagnostics.detection import Detection, fit_detection
+from msda_jax.diagnostics.estimate import Estimator, fit_estimator
+from msda_jax.diagnostics.metrics import Scored
+from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.model.columns import as_categories
 from msda_jax.model.reading import Encoded
+from msda_jax.model.refinement import Temperature
 from msda_jax.storage.report.words import class_facts
 
 _MOST_LEVELS = 30
+_LEAST_FOLD_ROWS = 10
 _SCORES = ("labelled_rows", "accuracy", "auc", "recall", "precision", "rmse", "mae")
 
 
@@ -39,10 +48,64 @@ def levels_of(domain: Domain, name: str) -> np.ndarray:
     return cells
 
 
+def _fold_levels(rehearsal: Rehearsal, tables: Mapping[str, Domain], name: str) -> list[np.ndarray]:
+    """Returns each fold's rows' levels in lower case, or None for a row whose level is unknown."""
+    known: dict[int, str] = {}
+    for table in tables.values():
+        with contextlib.suppress(InputError):  # A source need not have the column.
+            known.update(zip(row_keys(table).tolist(), levels_of(table, name), strict=True))
+    keys = (np.zeros(len(f.truth), int) if f.keys is None else f.keys for f in rehearsal.folds)
+    folded = {key: level.casefold() for key, level in known.items()}
+    return [np.array([folded.get(key) for key in own.tolist()], object) for own in keys]
+
+
+def _within(
+    model: Any, folds: Sequence[Scored], chosen: Sequence[np.ndarray], p: np.ndarray
+) -> Any:
+    """Returns the model with the estimator of one level, whose rows in the folds are `chosen`."""
+    if not model.estimator or not folds:
+        return model
+    for part in model.predictor.parts:
+        folds = [(part(own), y) for own, y in folds] if isinstance(part, Temperature) else folds
+    each = zip(folds, chosen, strict=True)
+    level = [(own[rows], y[rows]) for (own, y), rows in each if rows.sum() >= _LEAST_FOLD_ROWS]
+    return dataclasses.replace(model, estimator=_moved(model.estimator, folds, level, p))
+
+
+def _moved(
+    overall: Estimator, folds: Sequence[Scored], level: Sequence[Scored], p: np.ndarray
+) -> Estimator | None:
+    """Moves an estimator as far as one level's rows differ from all rows in the folds."""
+    usual, own = fit_estimator(folds, p), fit_estimator(level, p)
+    if usual is None or own is None:
+        return None
+    detection = overall.detection
+    if detection:
+        before, after = (fit_detection(rows, p, detection.positive) for rows in (folds, level))
+        change = after.mean - before.mean
+        covariance = after.covariance + np.outer(change, change) / (len(level) + 1)
+        detection = Detection(after.positive, after.pivot, detection.mean + change, covariance)
+    return dataclasses.replace(
+        overall,
+        offset=overall.offset + (own.offset - usual.offset) * bool(level),
+        spread=max(overall.spread, own.spread),
+        levels=own.levels,
+        detection=detection,
+    )
+
+
 def subgroup_facts(
-    model: Any, rows: Encoded, p: np.ndarray, labels: np.ndarray | None, name: str
+    model: Any,
+    rows: Encoded,
+    p: np.ndarray,
+    labels: np.ndarray | None,
+    name: str,
+    rehearsal: Rehearsal | None,
+    tables: Mapping[str, Domain],
 ) -> list[dict[str, Any]]:
     """A level of too few rows, or of too few groups, is left out."""
+    folds = rehearsal.scored() if rehearsal else []
+    fold_levels = _fold_levels(rehearsal, tables, name) if rehearsal else []
     cells, target, found = levels_of(rows.domain, name), rows.target, []
     for own in sorted(
         map(np.array, group(cells.tolist())), key=lambda own: natural_order(cells[own[0]])
@@ -55,7 +118,10 @@ def subgroup_facts(
         part = dataclasses.replace(
             target, x=target.x[own], groups=target.units[own], weights=weights
         )
-        predicted = model.decided(Encoded(part, rows.domain.subset(own)), p[own], model.decision)
+        chosen = [levels == cells[own[0]].casefold() for levels in fold_levels]
+        predicted = _within(model, folds, chosen, p[own]).decided(
+            Encoded(part, rows.domain.subset(own)), p[own], model.decision
+        )
         facts, scores = (
             class_facts(predicted),
             batch_scores(predicted, None if labels is None else labels[own]),

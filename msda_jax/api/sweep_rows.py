@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from msda_jax.api.model import Model, checked_outputs
 from msda_jax.api.results import verdict_of
-from msda_jax.api.scores import known_labels, rival_scores
+from msda_jax.api.scores import run_scores
 from msda_jax.api.setups import Setup
 from msda_jax.core.config import flatten
 from msda_jax.core.notices import UNCONVERGED, as_notice
 from msda_jax.diagnostics.calibration import best_temperature
-from msda_jax.diagnostics.metrics import class_weights, measure, metric_for
+from msda_jax.diagnostics.metrics import class_weights, metric_for
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.decision import Decision
 from msda_jax.model.parts import followed
@@ -41,19 +39,7 @@ def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
         p = best_temperature(outcome.rehearsal.scored())(p)
     model = Model(followed(outcome.model), setup.reading)
     found = model.decided(rows, p, Decision(weights=class_weights(metric, p)))
-    labels = setup.unseen_labels()
-    (known, truth), scores = known_labels(found, labels), {}
-    if labels is not None and len(known):
-        w = None if found.weights is None else found.weights[known]
-        values = found.probabilities if found.classes else found.labels[:, None]
-        decided = (
-            np.array(found.classes, object) == found.labels[:, None] if found.classes else values
-        )
-        scores = rival_scores(found, labels, rows.target, outcome, problem.config.auto.metric)
-        scores["accuracy" if found.classes else "rmse"] = measure(
-            "accuracy" if found.classes else "rmse", decided[known], truth, w
-        )
-        scores["score"] = measure(metric, (values if metric == "auc" else decided)[known], truth, w)
+    scores = run_scores(setup, outcome, found) or {}
     verdict, notices = (
         verdict_of(problem, outcome),
         list(map(as_notice, [*setup.notices, *outcome.warnings])),

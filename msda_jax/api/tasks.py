@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _likeness(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
 
 
 def label_codes(values: np.ndarray) -> np.ndarray:
-    """Says which labels, such as -9999, are far beyond all the others and so stand for none."""
+    """Says which labels, such as -9999, are far beyond all the others and so may stand for none."""
     if np.isnan(values).all():
         return np.zeros(len(values), bool)
     distance, nines = abs(values - np.nanmedian(values)), np.isin(abs(values), _NINES)
@@ -94,10 +95,28 @@ def label_codes(values: np.ndarray) -> np.ndarray:
     return beyond | (distance > outlier_limits(values[:, None], Release())[0])
 
 
-def without_label_codes(domain: Domain, notices: list[Notice], least: int) -> Domain:
-    """Fewer than `least` are left for the gate, since dropping their rows would show."""
+def far_labels_are_real(domains: Sequence[Domain]) -> bool:
+    """Says if the rows with far labels stand apart in some column, as those with a slip do not."""
+    scores: dict[str, list[float]] = defaultdict(list)
+    for domain in domains:
+        values = values_of(domain)
+        if (far := label_codes(values) & ~np.isin(abs(values), _NINES)).any():
+            with warnings.catch_warnings(action="ignore"):
+                z = (domain.x[far] - np.nanmean(domain.x, axis=0)) / np.nanstd(domain.x, axis=0)
+            for name, column in zip(domain.schema.names, np.nan_to_num(z).T, strict=True):
+                scores[name] += column.clip(-_CLEAR, _CLEAR).tolist()
+    # The more columns, the further one of them strays by chance.
+    least = -NormalDist().inv_cdf(0.005 / max(len(scores), 1))
+    return any(abs(sum(own)) > least * math.sqrt(len(own)) for own in scores.values())
+
+
+def without_label_codes(domain: Domain, notices: list[Notice], least: int, real: bool) -> Domain:
+    """Fewer than `least` are left for the gate, since dropping their rows would show.
+
+    If far labels are `real`, only runs of nines are codes.
+    """
     values = values_of(domain)
-    codes = label_codes(values)
+    codes = label_codes(values) & (np.isin(abs(values), _NINES) | (not real))
     if (codes := codes & (codes.sum() >= least)).any():
         row, count = int(codes.argmax()), int(codes.sum())
         first = f"The first is at {domain.place(row)}: {values[row]:g}."

@@ -9,6 +9,7 @@ import numpy as np
 
 Tree = Any
 
+BLOCK_CELLS = 2**22  # How many to work on at once.
 _SMALLEST_BUCKET = 256
 
 

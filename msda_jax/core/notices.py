@@ -79,7 +79,8 @@ class Cause(enum.Enum):
         "{domain} has {count} row(s), too few to scale by itself. It takes the sources' scale."
     )
     CONSTANT_COLUMN = (
-        "Left out: {columns}, which tells the label in the sources but is constant in the target."
+        "Left out: {columns}, which tells the label in the sources but is constant or all but "
+        "empty in the target."
     )
     DOUBTFUL_COLUMN = (
         "The model rests on {columns}, and the target's other columns do not bear that out. If it "
@@ -94,9 +95,10 @@ class Cause(enum.Enum):
     SHARED_ROWS = "{sources} share rows, so they count as one source."
     NO_SKILL = "No model beats a constant guess: these columns say nothing of the label."
     ONE_CLASS = "Every row is predicted as {label!r}."
-    OTHER_CASES = (
-        "The target is narrower than the sources, as a subgroup or a few classes would be. The "
-        "rehearsal was played on such rows."
+    OTHER_CASES = "The target seems to hold other cases than the sources, such as a few classes."
+    TWO_READINGS = (
+        "The target may be an offset site or may hold other cases. Both fit its rows, and their "
+        "answers differ. The labels of rows {rows} would decide: see msda suggest."
     )
     OUT_OF_RANGE = "In {columns}, the target lies outside all that the sources show."
     NEWLY_MISSING = "{columns}: far more cells are empty than in the target that the model knows."
@@ -129,7 +131,7 @@ class Cause(enum.Enum):
         "a class that no source covers, or of one that has shifted far."
     )
     FAR_TARGET = (
-        "The target lies {ratio:.1f} times as far from the sources as any rehearsed source did, so "
+        "The target lies {ratio:.1f} times as far from the sources as they do from each other, so "
         "the rehearsal may not hold for it."
     )
 

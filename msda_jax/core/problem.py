@@ -35,6 +35,7 @@ class Source:
         groups: [n] a hash of each row's group, such as its patient, if rows come in groups.
         weights: [n] how many rows each counts for, if not one.
         private: The private bundle that these rows were drawn from, if they only stand in for one.
+        recurrence: The chance that a stranger's row equals one of its own.
     """
 
     name: str
@@ -49,11 +50,16 @@ class Source:
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
     private: Any = None
+    recurrence: float = 0.0
 
     @property
     def units(self) -> np.ndarray:
         """Each row's group, or else its own number."""
         return np.arange(len(self.x)) if self.groups is None else self.groups
+
+    def outside(self, groups: Any) -> np.ndarray:
+        """Marks the rows that are of none of these groups."""
+        return np.ones(len(self.x), bool) if self.groups is None else ~np.isin(self.groups, groups)
 
     def weighted(self, rows: np.ndarray) -> np.ndarray:
         """Returns as many rows, in which each of these occurs in proportion to its weight."""

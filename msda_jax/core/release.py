@@ -9,10 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
+from msda_jax.core.arrays import BLOCK_CELLS, sample_rows
 
 LEAST_ROWS = 5
-_BLOCK_CELLS = 2**22
 _MOST_SOLVABLE = 64  # Stored variances fix the covariance of far fewer columns than this.
 _ORDINARY_LEVERAGE = 3  # Times the mean.
 _OFF_CENTRE = 0.381966  # An irrational share, so that evenly spaced cells give no cell back.
@@ -62,7 +61,7 @@ class Release:
         found = np.empty(
             x.shape, x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, "f")
         )
-        step = _BLOCK_CELLS // max(len(x), 1) + 1
+        step = BLOCK_CELLS // max(len(x), 1) + 1
         for start in range(0, x.shape[1], step):
             block = x[:, start : start + step].T.astype(np.promote_types(found.dtype, "f"), "C")
             found[:, start : start + step] = self._censored_columns(block).T

@@ -128,10 +128,12 @@ SETTINGS: dict[str, Setting] = {
     "auto.folds": Setting(6, "The most sources that play the target", above=0),
     "auto.trees": Setting(100, "In a forest", above=0),
     "auto.methods": Setting(
-        ("smuda",), "Whole methods as candidates: ours, or installed ones", empty=True
+        ("default",),
+        "Whole methods as candidates: ours, or installed ones. Default is SMUDA where it may gain",
+        empty=True,
     ),
     "auto.temperature": Setting(0.02, "The blend's softness", above=0),
-    "auto.smoothing": Setting(0.4, "The neighbours' weight in a prediction"),
+    "auto.smoothing": Setting(1.5, "The weight of a row's neighbours, against its own of 1"),
     "auto.transport_rows": Setting(20_000, "The largest target for a method that needs rows"),
     **_training("raw", "training one network on all sources' pictures or signals", 700, 64, 4e-3),
     "raw.adapt_steps": Setting(240, "Steps of adapting that network", above=0),

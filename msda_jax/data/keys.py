@@ -1,7 +1,10 @@
 """A hash of each row's cells, by which the row is known again in another file or order."""
 
+import dataclasses
+
 import numpy as np
 
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import level_key, plain_name
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.domain import Domain
@@ -31,6 +34,16 @@ def row_keys(domain: Domain) -> np.ndarray:
         bits = np.where(np.isnan(block), 1, block.view(np.uint32)).astype(np.uint64) * odd
         found.append((bits ^ (bits >> np.uint64(29))) @ odd)
     return np.concatenate(found)
+
+
+def recurrence(domain: Domain, keys: np.ndarray) -> float:
+    """Returns how often a row put together from different rows' cells is one of these `keys`.
+
+    That is high in a table of a few codes, where rows recur by chance.
+    """
+    sample = domain.subset(sample_rows(len(keys), _BLOCK_CELLS // 8 // domain.schema.width + 1))
+    x = np.random.default_rng(0).permuted(sample.x, axis=0)
+    return float(np.isin(row_keys(dataclasses.replace(sample, x=x)), keys).mean())
 
 
 def check_text(key: np.uint64) -> str:

@@ -6,26 +6,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
-from msda_jax.core.arrays import by_weight, sample_rows
+from msda_jax.core.arrays import by_weight
 from msda_jax.core.problem import Given, Target
 from msda_jax.diagnostics.conformal import fit_cutoffs
 from msda_jax.diagnostics.detection import fit_detection
-from msda_jax.diagnostics.estimate import (
-    Estimator,
-    fit_estimator,
-    narrowed,
-)
-from msda_jax.diagnostics.few_labels import fit_correction, standing_for
+from msda_jax.diagnostics.estimate import Estimator, fit_estimator, narrowed
+from msda_jax.diagnostics.few_labels import fit_correction, locality, standing_for
 from msda_jax.diagnostics.metrics import Scored, class_weights
-from msda_jax.diagnostics.novelty import allowing_for_novelty
 from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.model.decision import DEFAULT_COVERAGE, Decision, operating_point
 from msda_jax.model.parts import Part, applied
 from msda_jax.model.refinement import Temperature
-
-_INVERSES = np.exp(np.linspace(-2.5, 2, 46))
-_FIT_CELLS = 2**13
 
 
 class Calibration(NamedTuple):
@@ -37,13 +30,12 @@ class Calibration(NamedTuple):
 
 
 def best_temperature(folds: Sequence[Scored]) -> Temperature:
-    def loss(p: np.ndarray, y: np.ndarray) -> np.ndarray:
-        rows = sample_rows(len(y), max(_FIT_CELLS // p.shape[1], 300))
-        found = [Temperature(k)(p[rows])[np.arange(len(rows)), y[rows]] for k in _INVERSES]
-        return -np.log(np.array(found) + 1e-3).mean(axis=1)
+    def loss(log_inverse: float) -> float:
+        scaling = Temperature(math.exp(log_inverse))
+        return -sum(np.log(scaling(p)[np.arange(len(y)), y] + 1e-3).mean() for p, y in folds)
 
-    losses = np.sum([loss(*fold) for fold in folds], axis=0)
-    return Temperature(float(_INVERSES[losses.argmin()]))
+    best = minimize_scalar(loss, bounds=(-2.5, 2), options={"xatol": 0.02})
+    return Temperature(math.exp(best.x))
 
 
 class Aim(NamedTuple):
@@ -65,26 +57,28 @@ def fit_calibration(
     aim: Aim,
     label_spread: float,
     withheld: str | None = None,
+    doubted: bool = False,
 ) -> Calibration:
     """Calibrates the model whose predictions for the target are `p`.
 
     The evidence is the rehearsal's folds, and each given row as predicted without its own label.
-    `withheld` is a known reason not to believe the folds.
+    `withheld` is a known reason not to believe the folds. If the model rests on a column that is
+    `doubted`, all its skill is.
     """
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
     if folds and p.shape[1] > 1:
         parts.append(scaling := best_temperature(folds))
         folds, p = [(scaling(own), y) for own, y in folds], scaling(p)
-    estimator, labelled = fit_estimator(folds, p, rehearsal.support if rehearsal else None), None
+    own = rehearsal
+    doubts = (own.forgone, own.dissent, max(own.unexplained, doubted)) if own else ()
+    estimator, labelled = fit_estimator(folds, p, *doubts), None
     if estimator and aim.positive is not None:
         estimator = dataclasses.replace(estimator, detection=fit_detection(folds, p, aim.positive))
     estimator = estimator and dataclasses.replace(estimator, withheld=withheld)
-    if estimator and rehearsal:
-        estimator = allowing_for_novelty(estimator, p, rehearsal)
     if given is not None:
         correction, held_out = fit_correction(
-            target, p, given, rehearsal.locality if rehearsal else 1.0
+            target, p, given, locality(rehearsal) if rehearsal else 1.0
         )
         parts.append(correction)
         before, p, labelled = p, applied([correction], p, target), (held_out, given.truth)

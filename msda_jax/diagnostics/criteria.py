@@ -7,8 +7,6 @@ import numpy as np
 from msda_jax.model.smoothing import Links
 
 TRUSTED = 0.5  # The least trust of a source that counts as sound.
-_MOST_FREE_MOVE = 0.15
-_UNCHECKED_MOVE = 0.05
 
 
 def neighbour_consistency(p: np.ndarray, links: Links) -> float:
@@ -47,23 +45,3 @@ def source_agreement(votes: np.ndarray, known: np.ndarray) -> float | None:
     """Returns the mean agreement of all pairs of models, or None if no two can be compared."""
     pairs = pair_agreement(votes, known)
     return float(pairs.mean()) if pairs.count() else None
-
-
-def moved_share(before: np.ndarray, after: np.ndarray) -> float:
-    """Returns how far the predicted class shares differ: the share of rows that must have moved."""
-    first, second = (np.bincount(p.argmax(axis=1), minlength=p.shape[1]) for p in (before, after))
-    return float(np.abs(first - second).sum() / (2 * len(before)))
-
-
-def label_shift_penalty(
-    before: np.ndarray, after: np.ndarray, agreement: tuple[float, float] | None
-) -> float:
-    """Aligning domains evens out the class shares, which is wrong if the target's truly differ.
-
-    So shares may move freely only as far as the sources' `agreement` rose, from before adaptation
-    to after it. A model that moves them further has to earn that in neighbour consistency.
-    """
-    # Agreement and consistency are in units of what guessing leaves, which is least for 2 classes.
-    unit = 1 - 1 / before.shape[1]
-    support = _UNCHECKED_MOVE if agreement is None else unit * (agreement[1] - agreement[0])
-    return 0.5 * max(moved_share(before, after) - min(max(support, 0), _MOST_FREE_MOVE), 0) / unit

@@ -11,14 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from msda_jax.core.arrays import sample_rows
+from msda_jax.core.problem import SAMPLE_ROWS
 from msda_jax.core.records import stored
-from msda_jax.diagnostics.metrics import Scored
+from msda_jax.diagnostics.metrics import MATERIAL, Scored
 from msda_jax.model.learners import probabilities_of
 
 _USUAL_SPREAD = np.array([0.45, 0.2])  # Of offset and slope. They count as two more folds.
-_UNREHEARSED = 2.0  # Times that.
-_DRAWS, _ROWS = 400, 2000
-_RARE, _KNOWN_SPREAD = 0.2, 0.1
+_DRAWS = 400
 
 
 def positive_class(shares: np.ndarray) -> int | None:
@@ -28,7 +27,7 @@ def positive_class(shares: np.ndarray) -> int | None:
 
 
 def is_rare(share: float, classes: int) -> bool:
-    return bool(share < 2 * _RARE / classes)
+    return bool(share < 2 * MATERIAL / classes)
 
 
 def log_odds(p: np.ndarray) -> np.ndarray:
@@ -58,26 +57,27 @@ class Detection:
 
     def at_prevalence(self, prevalence: float) -> "Detection":
         """For probabilities that have been moved to it. Their offset is then all but known."""
-        covariance = np.diag([_KNOWN_SPREAD**2, self.covariance[1, 1]])
+        covariance = np.diag([(_USUAL_SPREAD[0] / 4) ** 2, self.covariance[1, 1]])
         return Detection(
             self.positive, float(log_odds(np.array(prevalence))), self.mean * (0, 1), covariance
         )
 
-    def outcomes(self, p: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Returns [draws, n]: which rows are positive, in each of many plausible worlds.
+    def _worlds(self, p: np.ndarray, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Returns rows by falling risk, and [draws, rows] which are positive in plausible worlds.
 
         The rows of a group share their luck.
         """
-        rng = np.random.default_rng(0)
-        changes = self.mean + rng.normal(size=(_DRAWS, 2)) @ np.linalg.cholesky(self.covariance).T
-        codes = np.unique(groups, return_inverse=True)[1]
-        return rng.random((_DRAWS, codes.max() + 1), np.float32)[:, codes] < self.risks(p, changes)
+        rng, rows = np.random.default_rng(0), sample_rows(len(p), SAMPLE_ROWS // 2)
+        rows = rows[np.argsort(-p[rows, self.positive], kind="stable")]
+        changes = rng.multivariate_normal(self.mean, self.covariance, _DRAWS)
+        codes = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+        luck = rng.random((_DRAWS, codes.max() + 1), np.float32)[:, codes]
+        return rows, luck < self.risks(p[rows], changes)
 
     def trade_off(self, p: np.ndarray, groups: np.ndarray | None) -> list[dict[str, float]]:
         """Returns the recall to expect, and its range, as ever more of the rows are flagged."""
-        rows = sample_rows(len(p), _ROWS)
-        rows = rows[np.argsort(-p[rows, self.positive], kind="stable")]
-        found = np.cumsum(self.outcomes(p[rows], rows if groups is None else groups[rows]), axis=1)
+        rows, truth = self._worlds(p, groups)
+        found = np.cumsum(truth, axis=1)
         if not len(found := found[found[:, -1] > 0]):
             return []
         counts = np.unique(np.ceil(np.linspace(0, 1, 41)[1:] * len(rows)).astype(int))
@@ -92,20 +92,15 @@ class Detection:
         self, p: np.ndarray, flagged: np.ndarray, groups: np.ndarray | None
     ) -> dict[str, np.ndarray]:
         """Returns each score in each world. Those that a world leaves undefined are NaN."""
-        rows = sample_rows(len(p), _ROWS)
-        rows = rows[np.argsort(p[rows, self.positive], kind="stable")]
-        truth, flagged = (
-            self.outcomes(p[rows], rows if groups is None else groups[rows]),
-            flagged[rows],
-        )
-        count, found = truth.sum(axis=1), truth @ flagged.astype("f")
-        ranks = truth @ np.arange(len(rows), dtype="f") - count * (count - 1) / 2
+        rows, truth = self._worlds(p, groups)
+        count, found = truth.sum(axis=1), truth @ flagged[rows].astype("f")
+        ranks = truth @ np.arange(len(rows), dtype="f")[::-1] - count * (count - 1) / 2
         with np.errstate(all="ignore"):
             return {
                 "share": count / len(rows),
                 "auc": ranks / (count * (len(rows) - count)),
                 "recall": found / count,
-                "precision": found / flagged.sum(),
+                "precision": found / flagged[rows].sum(),
             }
 
     def given(self, p: np.ndarray, truth: np.ndarray) -> "Detection":
@@ -123,7 +118,7 @@ class Detection:
 def fit_detection(folds: Sequence[Scored], p: np.ndarray, positive: int) -> Detection:
     pivot, usual = float(log_odds(p[:, positive].mean(keepdims=True))[0]), np.diag(_USUAL_SPREAD**2)
     if not folds:
-        return Detection(positive, pivot, np.zeros(2), _UNREHEARSED**2 * usual)
+        return Detection(positive, pivot, np.zeros(2), 4 * usual)
     changes = np.array([_change(log_odds(own[:, positive]), y == positive) for own, y in folds])
     count, mean = len(folds), changes.mean(axis=0)
     scatter = (changes - mean).T @ (changes - mean) * (1 + 1 / count)

@@ -8,7 +8,7 @@ import numpy as np
 
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.core.problem import Target
+from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.core.records import stored
 from msda_jax.model.scaling import Scaler, fit_scaler
 
@@ -16,7 +16,6 @@ _CLEAR = 0.5  # Standard deviations of one column.
 _CLEAR_OVERALL = 0.3
 _CHANCE = 5.0  # Standard errors, enough for thousands of columns.
 _CLEAR_DAMAGE = 0.12
-_ROWS = 4096
 
 
 @stored("Profile", "scaler spread rows", optional="missing unknown")
@@ -52,7 +51,7 @@ class Profile:
         return found
 
     def notices(self, x: np.ndarray, names: Sequence[str]) -> list[Notice]:
-        z, varies = self.scaler(x, sample_rows(len(x), _ROWS)), self.spread > 0
+        z, varies = self.scaler(x, sample_rows(len(x), SAMPLE_ROWS)), self.spread > 0
         if not varies.any():
             return []
         z, luck = z / np.where(varies, self.spread, np.inf), 1 / len(z) + 1 / self.rows
@@ -68,7 +67,7 @@ class Profile:
 
 
 def fit_profile(target: Target, missing: np.ndarray, unknown: np.ndarray) -> Profile:
-    sample = target.release.sample(target.x, _ROWS)
+    sample = target.release.sample(target.x, SAMPLE_ROWS)
     scaler = fit_scaler(sample, "robust", target.release)
     if target.too_few:
         return Profile(scaler, scaler.offset, len(sample), missing, unknown)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from statistics import NormalDist
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from msda_jax.diagnostics.detection import Detection, log_odds
 from msda_jax.diagnostics.metrics import Scored, measure
 from msda_jax.model.learners import probabilities_of
 
-_EIGHTY = 1.2816  # Standard deviations.
-_USUAL_SPREAD, _USUAL_LOG_SPREAD = 0.1, 0.15  # A few folds show little, so these count as two more.
-_UNREHEARSED_SPREAD = 0.15
-_ENOUGH_LABELS, _PRIOR_MAY_FAIL = 10, 0.1
-_LEVELS, _LEVEL_ROWS = 6, 100
+_EIGHTY = NormalDist().inv_cdf(0.9)
+_USUAL_SPREAD = 0.15  # Of accuracy with no rehearsal, and of the log RMSE beyond the folds'.
+_STEP_SPREAD = 0.6  # The doubt in a step of confidence, away from the folds', as a share of it.
+_EXPECTED_SHORTFALL = 0.2  # The share of all that may go wrong which is taken off the value.
+_ENOUGH_LABELS = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +40,8 @@ class Estimate:
 class Estimator:
     """For classes, `offset` is added to the confidence. For values it is the RMSE's logarithm.
 
-    The confidence is the mean of two: the average one (Guillory et al. 2021), and the share of
-    rows above `threshold` (Garg et al. 2022).
-
     Attributes:
+        threshold: If given, the share of rows above it is half of the confidence.
         constant: For values, the logarithm of a constant guess's RMSE.
         withheld: Why no score can be expected, if none can.
         downside: How much further the range reaches on its worse side.
@@ -116,74 +114,58 @@ class Estimator:
         return Estimate("accuracy", value, low, high, self.basis)
 
 
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: Any) -> np.ndarray:
-    order = np.argsort(values)
-    at = np.searchsorted(np.cumsum(weights[order]) / weights.sum(), levels)
-    return values[order][np.minimum(at, len(values) - 1)]
-
-
-def fold_weights(folds: Sequence[Scored]) -> np.ndarray:
-    """Each source counts alike, whatever its size."""
-    return np.concatenate([np.full(len(y), 1 / len(y) / len(folds)) for _, y in folds])
-
-
 def _log_rmse(p: np.ndarray, truth: np.ndarray) -> float:
     return math.log(measure("rmse", p, truth) + 1e-30)
 
 
-def _spread(gaps: np.ndarray, usual: float) -> float:
-    count = len(gaps)
-    return math.sqrt((gaps.var() * (count + 1) + 2 * usual**2) / (count + 1))
-
-
-def _levels(folds: Sequence[Scored]) -> np.ndarray | None:
-    """Errors often grow with the prediction. Each fold's count relative to its own mean."""
+def _levels(folds: Sequence[Scored], target: np.ndarray) -> np.ndarray:
+    """Errors often grow with the prediction. Returns their squares, as shares of the target's."""
     p = np.concatenate([own[:, 0] for own, _ in folds], dtype=float)
     squares = [(own[:, 0] - y) ** 2 for own, y in folds]
     sizes = np.concatenate([own / (own.mean() + 1e-30) for own in squares])
-    if (count := min(len(p) // _LEVEL_ROWS, _LEVELS)) < 2:
-        return None
-    bins = np.array_split(np.argsort(p, kind="stable"), count)
-    return np.array([[own[rows].mean() for rows in bins] for own in (p, sizes)])
+    bins = np.array_split(np.argsort(p, kind="stable"), round(len(p) ** (1 / 4)))
+    knots, sizes = (np.array([own[rows].mean() for rows in bins]) for own in (p, sizes))
+    return np.array([knots, (sizes + 1e-30) / np.interp(target[:, 0], knots, sizes + 1e-30).mean()])
 
 
 def fit_estimator(
-    folds: Sequence[Scored], target: np.ndarray, support: float | None = None
+    folds: Sequence[Scored],
+    target: np.ndarray,
+    forgone: float = 0,
+    dissent: float = 0,
+    unexplained: float = 0,
 ) -> Estimator | None:
     """Fits the estimator of the model whose predictions for the target are `target`.
 
-    Args:
-        support: How much more the plain learners believe its choices there than in the folds.
-            Clustering makes a model sure of itself anywhere, so this stands in for its confidence.
+    The last three arguments are a `Rehearsal`'s.
     """
-    outputs = target.shape[1]
     if not folds:
         basis = "the model's own confidence; the range is wide, as there was no rehearsal"
-        return Estimator(0.0, _UNREHEARSED_SPREAD, None, basis) if outputs > 1 else None
+        return Estimator(0.0, _USUAL_SPREAD, None, basis) if target.shape[1] > 1 else None
     basis = f"rehearsal on {len(folds)} sources"
-    if outputs == 1:
-        errors = np.array([_log_rmse(*fold) for fold in folds])
+    if target.shape[1] == 1:
         centre = np.concatenate([y for _, y in folds]).mean()
-        constant = np.mean([_log_rmse(0 * p + centre, y) for p, y in folds])
-        spread = _spread(errors, _USUAL_LOG_SPREAD)
-        fitted = Estimator(
-            errors.mean().item(), spread, None, basis, constant.item(), levels=_levels(folds)
-        )
-        return dataclasses.replace(
-            fitted, spread=math.hypot(spread, (fitted.centre(target) - fitted.offset) / 2)
-        )
-    scores = np.array([measure("accuracy", *fold) for fold in folds])
-    tops, mean = [p.max(axis=1) for p, _ in folds], float(scores.mean())
-    threshold = float(weighted_quantiles(np.concatenate(tops), fold_weights(folds), 1 - mean))
-    gaps = scores - [top.mean() for top in tops]
-    spread = _spread(gaps, _USUAL_SPREAD * math.sqrt(mean * (1 - mean)))
-    usual = gaps.mean() if support is None else mean + support - target.max(axis=1).mean()
-    fitted = Estimator(float(usual) / 2, spread, threshold * (mean < 1), basis)
-    # The folds vouch for accuracies near their own. A step away from those is mostly in doubt,
-    # and more so if the two signs of it differ.
-    step = fitted.centre(target) - mean
-    discord = 0.0 if support is None else support - step
-    return dataclasses.replace(fitted, spread=math.hypot(spread, 0.7 * step, discord))
+        constant = np.mean([_log_rmse(0 * p + centre, y) for p, y in folds]).item()
+        offsets, worse = np.array([_log_rmse(*fold) for fold in folds]), 1
+        skill, doubts = max(constant - offsets.mean(), 0), [_USUAL_SPREAD / math.sqrt(2)]
+        fitted = Estimator(0, 0, None, basis, constant, levels=_levels(folds, target))
+    else:
+        # Accuracy follows confidence (Guillory et al. 2021), as far as it did in the folds.
+        tops, top = np.array([p.max(axis=1).mean() for p, _ in folds]), target.max(axis=1).mean()
+        scores = np.array([measure("accuracy", *fold) for fold in folds])
+        offsets, worse = scores - tops, -1
+        skill = max(top + offsets.mean() - 1 / target.shape[1], 0)
+        # Where a constant guess wins, the score depends on the class mix and little else.
+        beaten = np.maximum([np.bincount(y).max() / len(y) for _, y in folds] - scores, 0)
+        doubts = [_STEP_SPREAD * (top - tops.mean()), math.sqrt(np.mean(beaten**2))]
+        fitted = Estimator(0, 0, None, basis)
+    shortfall = float(dissent + unexplained * skill)
+    return dataclasses.replace(
+        fitted,
+        offset=offsets.mean().item() + worse * (_EXPECTED_SHORTFALL * shortfall - forgone / 2),
+        spread=math.hypot(offsets.std() * math.sqrt(1 + 1 / len(folds)), forgone / 2, *doubts),
+        downside=(1 - _EXPECTED_SHORTFALL) * shortfall,
+    )
 
 
 def narrowed(
@@ -223,7 +205,7 @@ def narrowed(
             held_out.argmax(axis=1) == truth,
         )
         own = chances(held_out)
-        worth = count / (len(shares) * shares @ shares) / (1 + moved)
+        worth = count / (len(shares) * shares @ shares) / (1 + moved) ** 2
         fit = np.log(np.where(right, own, 1 - own)) @ shares * worth
         density = np.gradient(outcomes, axis=1) * np.exp(-((slopes - 0.8) ** 2) / 0.5) + 1e-12
     centre, spread = (
@@ -231,7 +213,7 @@ def narrowed(
         prior.spread * (3 if prior.withheld else 1) + (prior.downside or 0),
     )
     belief = np.exp(-(((outcomes - centre) / spread) ** 2) / 2) / (2.5 * spread + 1e-9)
-    fit = fit + np.log(density) + np.log(belief + _PRIOR_MAY_FAIL)
+    fit = fit + np.log(density) + np.log(belief + 1 / _ENOUGH_LABELS)
     weights, outcomes = probabilities_of(fit.reshape(1, -1))[0], outcomes.ravel()
     mean, rehearsed = float(weights @ outcomes), prior.basis.startswith("rehearsal")
     return dataclasses.replace(

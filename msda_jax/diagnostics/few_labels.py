@@ -8,6 +8,7 @@ from msda_jax.core.arrays import group, sample_rows
 from msda_jax.core.problem import Given, Target
 from msda_jax.core.release import centres
 from msda_jax.diagnostics.graph import graph_of
+from msda_jax.diagnostics.rehearsal import Rehearsal
 from msda_jax.model.correction import (
     ALIKE,
     Correction,
@@ -49,6 +50,22 @@ class _Process:
         features, classes = self.features(rows), p.shape[1] > 1
         near = local * features @ features.T + common_error(p.shape[1]) + classes * ALIKE * p @ p.T
         return doubt(p)[:, None] * near * doubt(p), doubt(p) ** 2 * (1 if classes else 2)
+
+
+def locality(rehearsal: Rehearsal) -> float:
+    """Correlates errors two links apart. Nearer rows are often repeats, which teach nothing."""
+    found = []
+    for fold, (p, truth) in zip(rehearsal.folds, rehearsal.scored(), strict=True):
+        links, units = graph_of(fold.target).links, fold.target.units
+        links = 1.0 * (links + links.T > 0)
+        rows, others = (1.0 * (links @ links > 0) > links).nonzero()
+        apart = units[rows] != units[others]
+        if p.shape[1] > 1 and apart.any():
+            errors = np.eye(p.shape[1])[truth] - p
+            errors -= errors.mean(axis=0)
+            first, second = errors[rows[apart]], errors[others[apart]]
+            found.append(np.sum(first * second) / (np.sum(first**2) + 1e-12))
+    return float(np.mean(found or [1.0]))
 
 
 def fit_correction(

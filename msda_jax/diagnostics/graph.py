@@ -7,10 +7,10 @@ import weakref
 import numpy as np
 
 from msda_jax.core.problem import SAMPLE_ROWS, Target
-from msda_jax.core.release import centres
 from msda_jax.diagnostics.criteria import neighbour_consistency
 from msda_jax.model.ensemble import Ensemble
-from msda_jax.model.smoothing import Links, Neighbourhood, Smoother, fit_neighbourhood
+from msda_jax.model.learners import normalised
+from msda_jax.model.smoothing import Links, Neighbourhood, fit_neighbourhood
 
 _SWEEPS = 10
 
@@ -34,21 +34,12 @@ class NeighbourGraph:
         whole = self.neighbourhood.basis
         return whole[:, : self.sample.release.rank(self.sample.x.shape, whole.shape[1])]
 
-    def smoother(self, p: np.ndarray, strength: float) -> Smoother | None:
-        """Spreads `p` along the links, and keeps the result at the centres of groups of rows."""
-        spread = Smoother(self.neighbourhood, p, strength)
+    def spread(self, p: np.ndarray, weight: float) -> np.ndarray:
+        """Propagates `p` along the links, where a row's neighbours together have this `weight`."""
+        found, degrees = p, np.maximum(self.links.sum(axis=1), 1)[:, None]
         for _ in range(_SWEEPS):
-            spread = dataclasses.replace(spread, probabilities=spread.mix(self.links, p))
-        p, around = spread.probabilities, self.neighbourhood
-        groups = self.sample.release.groups(around.anchors, len(p), p.argmax(axis=1))
-        if len(groups) < 2:
-            return None
-        around = dataclasses.replace(around, basis=self.basis)
-        anchors = centres(around.points(self.sample.x), groups)
-        anchors /= np.linalg.norm(anchors, axis=1, keepdims=True)
-        # No anchor reaches out, so a row links to its own nearest alone.
-        around = dataclasses.replace(around, anchors=anchors, reach=np.ones(len(anchors), "f"))
-        return Smoother(around, centres(p, groups), strength)
+            found = normalised(p + weight * (self.links @ found) / degrees)
+        return found
 
     def votes(self, model: Ensemble) -> np.ndarray:
         return np.concatenate(list(model.votes(self.sample)), axis=1)

@@ -8,9 +8,8 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 
 METRICS = {CLASSIFICATION: ("accuracy", "balanced-accuracy", "auc"), REGRESSION: ("rmse", "mae")}
-
-
-SKILL = "skill"  # What candidates are chosen by.
+CLEAR = 3.0  # Standard errors or deviations, beyond which nothing is put down to chance.
+MATERIAL = 0.2  # A share of the rows, or a probability, that is worth a warning.
 
 
 def metric_for(task: str, chosen: str) -> str:
@@ -51,10 +50,14 @@ def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = N
     return float(own @ (np.cumsum(others) - others / 2) / pairs) if pairs else 0.5
 
 
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two [n, k] arrays, with each column centred."""
+    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+
+
 def points(metric: str, p: np.ndarray, truth: np.ndarray) -> float:
     """Puts every metric on one scale, where more is better: points, or percent of the error."""
-    if metric == SKILL:
-        return 100 * measure("accuracy", p, truth)
     value = measure(metric, as_decided(metric, p), truth)
     if metric in METRICS[CLASSIFICATION]:
         return 100 * value

@@ -1,31 +1,36 @@
 """Rows that two domains share because one was copied from the other."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from msda_jax.core.arrays import group
-from msda_jax.core.problem import Source
+from msda_jax.core.problem import Source, truth_of
+from msda_jax.diagnostics.metrics import CLEAR
 
-_CLEAR = 4.0
 
-
-def copied_rows(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Says which rows of `keys` are also among `others`, if more are than chance would give.
+def copied_rows(source: Source, keys: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Says which of a source's rows are also among `keys`, if more are than chance would give.
 
     Rows of a few codes repeat by chance, and as often within a domain as between two.
     """
-    shared = np.isin(keys, others)
-    if not shared.any():
-        return shared
-    counts, theirs = (np.unique(own, return_counts=True)[1] for own in (keys, others))
+    if source.keys is None or not (shared := np.isin(source.keys, keys)).any():
+        return np.zeros(len(source.x), bool)
     # A stranger meets one of the others about as often as they meet each other (Good-Turing).
-    chance = max(1 - np.sum(own == 1) / own.sum() for own in (counts, theirs))
-    if chance > 0.5:  # Then only a copy has each row exactly as often.
-        return shared & np.array_equal(np.sort(keys), np.sort(others))
-    expected = chance * len(keys)
-    return shared & bool(shared.sum() > expected + _CLEAR * math.sqrt(expected))
+    repeats = (1 - np.sum(_tally(own, None) == 1) / len(own) for own in (source.keys, keys))
+    if (chance := max(source.recurrence, *repeats)) > 0.5:
+        # Then only a copy has each row exactly as often, unless all are on one full grid.
+        own, theirs = _tally(source.keys, source.weights), _tally(keys, weights)
+        return shared & (shared.all() and np.array_equal(own, theirs) and np.ptp(own) > 0)
+    expected = chance * len(shared)
+    return shared & bool(shared.sum() > expected + CLEAR * math.sqrt(expected))
+
+
+def _tally(keys: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    return np.bincount(np.unique(keys, return_inverse=True)[1], weights)
 
 
 def kin(sources: Sequence[Source]) -> list[list[int]]:
@@ -34,8 +39,30 @@ def kin(sources: Sequence[Source]) -> list[list[int]]:
     for i, source in enumerate(sources):
         if source.keys is None:
             continue
-        for j in range(i if np.isin(source.keys, seen).any() else 0):
-            if (other := sources[j].keys) is not None and copied_rows(source.keys, other).any():
+        for j, other in enumerate(sources[: i if np.isin(source.keys, seen).any() else 0]):
+            copies = (
+                0 if other.keys is None else copied_rows(source, other.keys, other.weights).sum()
+            )
+            # So few would move a fold's score by less than its own luck.
+            if copies**2 > min(len(source.x), len(other.x)):
                 family = [family[j] if own == family[i] else own for own in family]
         seen = np.union1d(seen, source.keys)
     return group(family)
+
+
+def merged(sources: Sequence[Source], classes: tuple[str, ...]) -> Source:
+    """Joins sources that share rows, and keeps each row once."""
+    if len(sources) == 1:
+        return sources[0]
+    fresh = [sources[0]]
+    for source in sources[1:]:
+        seen = np.concatenate([np.asarray(own.keys) for own in fresh])
+        fresh.append(source.subset(~np.isin(np.asarray(source.keys), seen)))
+    truth = np.concatenate([truth_of(source, classes) for source in fresh])
+    y, values = (truth, None) if classes else (np.concatenate([s.y for s in fresh]), truth)
+    x = np.vstack([source.x for source in fresh])
+    more: dict[str, Any] = {"keys": None, "groups": None, "weights": None}
+    for name in ("groups", "weights"):
+        if all(getattr(source, name) is not None for source in fresh):
+            more[name] = np.concatenate([getattr(source, name) for source in fresh])
+    return dataclasses.replace(sources[0], x=x, y=y, classes=classes, values=values, **more)

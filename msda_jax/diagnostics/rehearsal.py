@@ -10,31 +10,26 @@ import numpy as np
 
 from msda_jax.core.arrays import one_hot
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.core.problem import REGRESSION
-from msda_jax.diagnostics.metrics import METRICS, as_decided, measure, points
-from msda_jax.diagnostics.verdict import Verdict
+from msda_jax.core.problem import REGRESSION, Target
+from msda_jax.diagnostics.metrics import CLEAR, METRICS, Scored, as_decided, measure, points
+from msda_jax.diagnostics.verdict import KEPT, Verdict
 
-_ERRORS = 0.8  # A gain of this many standard errors has odds of about four to one.
-_LEAST_GAIN = 0.5  # In points: a smaller gain is not worth leaving the baseline for.
-_FEWEST_CHANGES = 0.005
-_FARTHER = 1.25
-_DOUBT = 0.1
-_CHANCE = 2.8  # Standard errors. The candidates were chosen on these folds.
+NOTABLE = 1.0  # Points. A smaller gain is worth neither a claim nor a wait.
+FAR = 2 * CLEAR
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fold:
-    """One source played as the target: its labels, and the other sources' predictions for it.
+    """A source's rows as a `target`: their labels, and the other sources' predictions for them.
 
-    The blend's weights came from the other folds, so that `adapted` is not flattered.
+    `keys` holds the hashes of the rows as they were read, if they were.
     """
 
-    source: str
+    target: Target
     truth: np.ndarray
     unadapted: np.ndarray
     adapted: np.ndarray
-    distance: float
-    rows_per_group: float = 1.0
+    keys: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,15 +39,14 @@ class Rehearsal:
     Attributes:
         gain, error: The gain in points to expect on the target, and its standard error.
         changed: The share of the target's predictions that adapting changes.
-        distance: How far the target's rows lie from the nearest source rows.
         rows: "pooled" if the sources' own rows were used, or "sampled" if their Gaussians were.
-        resampled: Whether the folds were given the target's kind of cases.
         adapts: Whether the adapted model was kept.
-        other_cases: The probability that the target holds other cases than the sources.
-        outside: The columns in which it lies outside all that they show.
-        support: How much more the plain learners believe the model's choices on it than on folds.
-        readings: Class shares or mean labels that it may have, each after its probability.
-        locality: The correlation between the errors of neighbouring rows in the folds.
+        dissent: How much more than on the folds it differs from the candidates that are borne out,
+            and the unadapted model is unsure.
+        unexplained: The share of the model's skill that the target's residuals put in doubt.
+        other_mix: The probability that the target's class shares are far from the sources'.
+        distance: The target's offset from the sources, in units of the folds' offsets.
+        deciding_rows: Rows whose labels would decide between two readings that both fit.
     """
 
     metric: str
@@ -60,28 +54,13 @@ class Rehearsal:
     gain: float
     error: float
     changed: float
-    distance: float
     rows: str
-    resampled: bool
     adapts: bool = False
-    other_cases: float = 0.0
-    outside: tuple[int, ...] = ()
-    support: float | None = None
-    readings: Sequence[tuple[float, np.ndarray]] = ()
-    locality: float = 1.0
-
-    @property
-    def _clear(self) -> float:
-        return max(_ERRORS * self.error, _LEAST_GAIN)
-
-    @property
-    def _clearly_gains(self) -> bool:
-        # No sign in the target checks values, so every fold must bear the gain out.
-        borne_out = self.metric not in METRICS[REGRESSION] or (
-            min(self.gains()) > 0 and self.other_cases < _DOUBT
-        )
-        clear = self.gain > self._clear and self.changed >= _FEWEST_CHANGES
-        return clear and borne_out and self.has_skill
+    dissent: float = 0.0
+    unexplained: float = 0.0
+    other_mix: float = 0.0
+    distance: float = 0.0
+    deciding_rows: tuple[int, ...] = ()
 
     @functools.cached_property
     def has_skill(self) -> bool:
@@ -92,83 +71,85 @@ class Rehearsal:
             if not np.ptp(wanted, axis=0).any():  # A fold of one class can show none.
                 return True
             products = np.sum((p - p.mean(axis=0)) * (wanted - wanted.mean(axis=0)), axis=1)
-            scores.append(
-                products.sum() / (np.linalg.norm(products) + 1e-30) / fold.rows_per_group**0.5
-            )
-        return bool(np.sum(scores) / math.sqrt(len(scores)) > _CHANCE)
+            sums = np.bincount(np.unique(fold.target.units, return_inverse=True)[1], products)
+            scores.append(sums.sum() / (np.linalg.norm(sums) + 1e-30))
+        return bool(np.sum(scores) / math.sqrt(len(scores)) > CLEAR)
 
-    @property
-    def farther(self) -> float:
-        return self.distance / (max(fold.distance for fold in self.folds) or math.inf)
-
-    def scored(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def scored(self) -> list[Scored]:
         """Each fold's predictions by the kind of model that was kept, and its labels."""
         return [(f.adapted if self.adapts else f.unadapted, f.truth) for f in self.folds]
 
-    def gains(self) -> list[float]:
-        score = functools.partial(points, self.metric)
+    @property
+    def forgone(self) -> float:
+        """What adapting gained in the folds, if the target was found not to need it."""
+        metric = "rmse" if self.metric in METRICS[REGRESSION] else "accuracy"
+        return 0.0 if self.adapts else max(float(np.mean(self._gains(metric))), 0) / 100
+
+    def _gains(self, metric: str) -> list[float]:
+        score = functools.partial(points, metric)
         return [score(f.adapted, f.truth) - score(f.unadapted, f.truth) for f in self.folds]
 
     def verdict(self) -> Verdict:
-        gains = self.gains()
-        unit = f"points of {self.metric}"
+        """Its reason gives the figure that the outcome rests on, and none that says otherwise."""
+        gains, unit = self._gains(self.metric), f"points of {self.metric}"
         if self.metric in METRICS[REGRESSION]:
-            unit, gains = (
-                f"percent of {self.metric.upper()}",
-                [100 - 100 * math.exp(-g / 100) for g in gains],
-            )
-        parts = [
-            f"{verb} {_span(own)} {unit} on {len(own)} of {len(gains)} sources"
-            for verb, sign in (("gained", 1), ("lost", -1))
-            if (own := [sign * gain for gain in gains if sign * gain >= 0.05])
-        ]
-        reason = (
-            f"In rehearsal it {', and '.join(parts) or f'changed nothing on {len(gains)} sources'}."
-        )
-        if self.changed < _FEWEST_CHANGES:
-            reason += " On the target it changes almost nothing."
-        reason += "" if self.adapts else " The unadapted model was kept."
-        harms = (
-            self.has_skill
-            and not self.adapts
-            and self.gain < -self._clear
-            and self.changed >= _FEWEST_CHANGES
-        )
+            unit = f"percent of {self.metric.upper()}"
+            gains = [100 - 100 * math.exp(-gain / 100) for gain in gains]
+        clear, rehearsed = max(self.error, NOTABLE), float(np.mean(gains))
+        outcome, reason = "unclear", _in_rehearsal(gains, unit)
+        if self.has_skill and self.adapts and self.gain > clear and not self.deciding_rows:
+            outcome = "helped"
+            if rehearsed < NOTABLE:
+                reason = (
+                    "The target's rows bear out the adapted model, and refute the unadapted one."
+                )
+        elif rehearsed > clear > self.gain:
+            reason += " The target's rows give no reason to expect the same."
         evidence = {"gains": gains, "gain": self.gain, "error": self.error, "changed": self.changed}
-        return Verdict(
-            "helped" if self.adapts and self._clearly_gains else "hurt" if harms else "unclear",
-            reason,
-            evidence,
-        )
+        return Verdict(outcome, reason if self.adapts else f"{reason} {KEPT}", evidence)
 
     def notices(self) -> list[Notice]:
-        far = [Cause.FAR_TARGET(ratio=self.farther)] * (self.farther > _FARTHER)
-        return (
-            far + [Cause.OTHER_CASES()] * self.resampled + [Cause.NO_SKILL()] * (not self.has_skill)
-        )
+        found = {
+            Cause.FAR_TARGET: self.distance > FAR,
+            Cause.OTHER_CASES: self.other_mix > 0.5 and not self.deciding_rows,
+            Cause.TWO_READINGS: bool(self.deciding_rows),
+            Cause.NO_SKILL: not self.has_skill,
+        }
+        rows = [str(row + 1) for row in self.deciding_rows]
+        return [cause(ratio=self.distance, rows=rows) for cause, holds in found.items() if holds]
 
     def facts(self) -> dict[str, Any]:
+        def score(p: np.ndarray, fold: Fold) -> float:
+            return measure(self.metric, as_decided(self.metric, p), fold.truth)
+
         folds = [
             {
-                "source": fold.source,
+                "source": fold.target.name,
                 "rows": len(fold.truth),
-                "unadapted": measure(
-                    self.metric, as_decided(self.metric, fold.unadapted), fold.truth
-                ),
-                "adapted": measure(self.metric, as_decided(self.metric, fold.adapted), fold.truth),
-                "distance": fold.distance,
+                "unadapted": score(fold.unadapted, fold),
+                "adapted": score(fold.adapted, fold),
             }
             for fold in self.folds
         ]
         return {
             "metric": self.metric,
             "rows": self.rows,
-            "resampled": self.resampled,
-            "other_cases": self.other_cases,
             "adapted": self.adapts,
+            "other_cases": self.other_mix,
             "target_distance": self.distance,
+            "unexplained": self.unexplained,
+            "deciding_rows": [row + 1 for row in self.deciding_rows],
             "folds": folds,
         }
+
+
+def _in_rehearsal(gains: Sequence[float], unit: str) -> str:
+    parts = [
+        f"{verb} {_span(own)} {unit} on {len(own)} of {len(gains)} sources"
+        for verb, sign in (("gained", 1), ("lost", -1))
+        if (own := [sign * gain for gain in gains if round(sign * gain, 1) > 0])
+    ]
+    return f"In rehearsal it {', and '.join(parts) or f'changed nothing on {len(gains)} sources'}."
 
 
 def _span(values: Sequence[float]) -> str:

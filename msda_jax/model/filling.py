@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 
+from msda_jax.core.arrays import BLOCK_CELLS
 from msda_jax.core.columns import Schema
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.records import stored
@@ -23,7 +24,6 @@ _FIT_ROUNDS = 3
 FILL_STEPS = 12
 FARTHEST = 3.0  # In asinh units; about ten standard deviations.
 _CODE_SHARE, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE = 0.05, 50, 2000
-_BLOCK_CELLS = 2**22
 
 
 @stored("Imputer", "centre spread offset left right limit")
@@ -48,7 +48,7 @@ class Imputer(Part):
         if not len(rows := np.flatnonzero(missing.any(axis=1))):
             return x
         x = x.astype(np.promote_types(x.dtype, np.float32))
-        for block in np.array_split(rows, len(rows) * x.shape[1] // _BLOCK_CELLS + 1):
+        for block in np.array_split(rows, len(rows) * x.shape[1] // BLOCK_CELLS + 1):
             z = self.completed(self.scaled(x[block]), missing[block]) + self.offset
             guess = np.sinh(z.clip(-FARTHEST, FARTHEST)) * self.spread + self.centre
             x[block] = np.where(missing[block], guess, x[block])
@@ -121,7 +121,7 @@ def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
     too, unless they repeat one code, such as 999999.
     """
     limits, count = np.full(x.shape[1], np.inf), math.ceil(_CODE_SHARE * len(x)) + release.least
-    step = _BLOCK_CELLS // len(x) + 1
+    step = BLOCK_CELLS // len(x) + 1
     for start in range(0, x.shape[1] if len(x) >= max(2 * count, 20) else 0, step):
         block = x[:, start : start + step].astype(float)
         distance = np.nan_to_num(abs(block - release.quantiles(block, [0.5])))

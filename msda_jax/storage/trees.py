@@ -7,6 +7,7 @@ import numpy as np
 
 from msda_jax.core.notices import Notice
 from msda_jax.core.records import fields_of, form_of, rebuilt
+from msda_jax.diagnostics.class_mix import Residuals
 from msda_jax.diagnostics.drift import Profile
 from msda_jax.diagnostics.estimate import Estimator
 from msda_jax.model.correction import Correction
@@ -21,7 +22,7 @@ from msda_jax.sites.site import Site
 # Importing a record is what declares its stored form.
 RECORDS = (
     *(Correction, Decision, Ensemble, Estimator, Notice, Profile, Reading, Refinement, Site),
-    Smoother,
+    *(Residuals, Smoother),
 )
 
 Builder = Callable[[str, Mapping[str, Any]], Any]

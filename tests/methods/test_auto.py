@@ -4,10 +4,7 @@ import scipy.sparse
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import msda_jax
-from msda_jax.core.problem import Source, Target
 from msda_jax.diagnostics import criteria
-from msda_jax.diagnostics.graph import graph_of
-from msda_jax.methods.auto.discriminant import fit_discriminant
 from tests import toy
 
 TEN = tuple("0123456789")
@@ -64,7 +61,7 @@ def test_a_class_that_every_source_splits_alike_is_kept_whole(config):
         assert toy.adapt(others, target, "auto", config=config).summary["accuracy"] == 1
         verdict = toy.adapt(others, target, "smuda").summary["verdict"]
         assert verdict["outcome"] == "hurt"
-        assert verdict["evidence"]["overruled"] > 0.25
+        assert verdict["evidence"]["penalty"] > 0.25
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -79,7 +76,7 @@ def test_an_uneven_target_of_two_overlapping_classes_is_not_evened_out(seed, con
 
     sources, target = [domain(name, 0.5) for name in "abc"], domain("target", 0.08)
     summary = toy.adapt(sources, target, "auto", config=config).summary
-    evened = "shared balanced clusters" if summary["rehearsal"] else "normalised"
+    evened = "balanced clusters" if summary["rehearsal"] else "normalised"
     assert summary["scores"]["candidate_accuracy"][evened] < 0.75
     assert summary["accuracy"] > summary["unadapted_accuracy"] - 0.02
     assert toy.adapt(sources, target, "smuda").summary["verdict"]["outcome"] != "helped"
@@ -94,19 +91,18 @@ def test_a_far_target_is_adapted_though_the_sources_agree_on_one_class(seed, con
     far = toy.changed(near, x=near.x + 4 * (dog - cat) + rng.normal(size=6))
     summary = toy.adapt(toy.sources(spread=1.5), far, "auto", config=config).summary
     assert summary["accuracy"] > 0.85 > 0.5 > summary["unadapted_accuracy"]
-    assert summary["scores"]["candidate_accuracy"]["discriminant"] > 0.85
     assert summary["verdict"]["outcome"] == "helped"
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_discriminant_beats_the_sources_own_under_a_new_nuisance(seed):
+def test_clusters_beat_the_sources_own_discriminant_under_a_new_nuisance(seed):
     rng, y = np.random.default_rng(seed), np.arange(600) % 3
     centres, nuisance = rng.normal(size=(3, 20)), rng.normal(size=20)
     x, target = centres[y] + 0.5 * rng.normal(size=(2, 600, 20))
     target += 0.3 * rng.normal(size=(600, 1)) * (nuisance + centres[0] - centres[1])
-    source, graph = Source("a", x, y, toy.CLASSES), graph_of(Target("t", target))
-    member = fit_discriminant([source], np.ones(1), source.classes, np.full(3, 1 / 3), graph)
-    accuracy = np.mean(member.outputs(target)[1].argmax(axis=1) == y)
+    sources = {"a": (x[:300], y[:300]), "b": (x[300:], y[300:])}
+    summary = toy.adapt(sources, msda_jax.Domain("t", target, y), "auto").summary
+    accuracy = summary["scores"]["candidate_accuracy"]["balanced clusters"]
     assert accuracy > LinearDiscriminantAnalysis().fit(x, y).score(target, y) + 0.03
 
 

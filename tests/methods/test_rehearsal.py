@@ -46,7 +46,7 @@ def test_it_adapts_where_the_rehearsal_gains_and_says_by_how_much():
     assert summary["verdict"]["outcome"] == "helped"
     assert "gained" in summary["verdict"]["reason"]
     assert {fold["source"] for fold in summary["rehearsal"]["folds"]} == {"site0", "site1", "site2"}
-    assert {"smuda", "discriminant"} <= set(summary["candidates"])
+    assert {"smuda", "smuda clusters"} <= set(summary["candidates"])
 
 
 def test_it_keeps_the_printed_baseline_where_sites_differ_in_class_shares():
@@ -91,7 +91,7 @@ def test_a_target_with_few_of_ten_classes_is_not_harmed(classes):
     sources = toy.sources(classes=TEN, among=TEN, rows=200, shift=0.8)
     summary = toy.adapt(sources, toy.target(classes=classes, among=TEN), "auto").summary
     assert summary["accuracy"] >= summary["unadapted_accuracy"] > 0.9
-    assert summary["rehearsal"]["resampled"]
+    assert summary["rehearsal"]["other_cases"] > 0.5
 
 
 def test_three_of_ten_classes_on_real_data(real_data):
@@ -209,4 +209,4 @@ def test_candidates_share_their_parts_even_after_loading(monkeypatch, tmp_path):
     monkeypatch.setattr(Forest, "__call__", lambda f, z: applied.append(f) or apply(f, z))
     model(toy.target().x)
     uses = [leaf for _, leaf in model.leaves() if isinstance(leaf.parts[-1], Forest)]
-    assert len(applied) == len(set(applied)) == 3 < len(uses)
+    assert len(applied) == len(set(applied)) == 2 < len(uses)

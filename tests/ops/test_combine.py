@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from msda_jax import fedavg
-from msda_jax.diagnostics.class_shares import even_shares
+from msda_jax.ops.class_shares import even_shares
 from msda_jax.ops.combine import combine_predictions
 
 

@@ -5,7 +5,6 @@ import onnxruntime
 import pytest
 
 import msda_jax
-from msda_jax.model.smoothing import Smoother
 from tests import toy
 from tests.cases import run, three, ward
 
@@ -41,15 +40,6 @@ def test_every_part_of_a_classifier(method, converted):
     x = toy.domain("new", 50, shift=3, spread=2).x
     x[::7, 2], x[3, 0] = np.nan, 1e4
     assert_alike(converted(model), model, x)
-
-
-def test_rounding_decides_no_link_between_copies_of_a_row(converted):
-    target = toy.target(shift=3, spread=2.5)
-    copies = target.subset(np.random.default_rng(0).integers(len(target.x), size=300))
-    config = toy.config(auto__evidence="label-free")
-    model = toy.adapt(toy.sources(shift=3, spread=2.5), copies, "auto", config=config).model
-    assert any(isinstance(part, Smoother) for part in model.parts)
-    assert_alike(converted(model), model, copies.x)
 
 
 def test_a_regressor(converted):

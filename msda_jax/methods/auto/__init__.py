@@ -4,9 +4,10 @@
 | --- | --- |
 | The table of candidates | `candidates`, each fitted in a `trial` |
 | Those that pool rows | `portfolio`, of `normalisation` and `learners` |
-| Those that start from networks | `networks`, `discriminant` |
+| Those that start from networks | `networks` |
 | Leaving out a mislabelled source | `suspects` |
 | Evidence from a rehearsal | `folds`, `record` |
+| Whether the target bears a candidate out | `readings` |
 | Evidence without one | `signs` |
 | Labelled rows, and the shares | `blend` |
 | All of those in turn | `contest` |
@@ -24,13 +25,18 @@ from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.registry import get_method
 
 
-def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
-    contests = [Contest(problem, workspace) for problem in problems]
-    entries = [entry for contest in contests for entry in contest.later_entries(workspace)]
+def contests(problems: Sequence[Problem], workspace: Workspace) -> list[Contest]:
+    """Enters every candidate that is worth its time."""
+    found = [Contest(problem, workspace) for problem in problems]
+    entries = [entry for contest in found for entry in contest.later_entries(workspace)]
     run_methods(entries, workspace)
     for trial, candidate in entries:
         trial.enter([candidate])
-    return [contest.outcome() for contest in contests]
+    return found
+
+
+def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+    return [contest.outcome() for contest in contests(problems, workspace)]
 
 
 def ahead(problem: Problem, workspace: Workspace) -> list[Task]:

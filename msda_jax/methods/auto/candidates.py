@@ -1,120 +1,111 @@
 """The table of all that `auto` weighs."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from msda_jax.core.problem import Problem
-from msda_jax.core.settings import SETTINGS
-from msda_jax.diagnostics.refinements import clustered, label_shifted
+from msda_jax.diagnostics.class_mix import label_shifted
+from msda_jax.diagnostics.refinements import clustered
 from msda_jax.methods.auto import networks
-from msda_jax.methods.auto.normalisation import COMMON, LINEAR, NORMALISATIONS
 from msda_jax.methods.auto.private import private_discriminant
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.methods.registry import get_method
 from msda_jax.model.ensemble import Ensemble
-from msda_jax.model.parts import Pipeline, followed
-from msda_jax.model.scaling import LabelScale
+from msda_jax.model.parts import Predictor, followed
 
 _LEARNERS = ("linear", "kernel", "trees")
+_METHOD_SECONDS = 30  # Mostly for compiling. A network for raw inputs takes twice that.
 
 
 def _learner(space: str, name: str, trial: Trial) -> Fitted | None:
-    assert trial.pool
-    if (learner := trial.pool.learner(space, name)) is None:
-        return None
-    label = trial.pool.portfolio.label
-    narrowed = () if name == "linear" else trial.pool.portfolio.spaces[space].projection
-    parts = (
-        *trial.normalisation(space),
-        *narrowed,
-        learner,
-        *([LabelScale(*label)] if label else []),
-    )
-    return Fitted(Pipeline(f"pooled/{space}", trial.classes, parts))
+    model = trial.pool.predictor(space, name, trial.normalisation(space))
+    return Fitted(model) if model else None
 
 
-def _mean(space: str, trial: Trial) -> Fitted:
-    members = [own.model for name in _LEARNERS if (own := trial.fitted.get(f"{space} {name}"))]
-    return Fitted(Ensemble(trial.classes, tuple(members), np.ones(len(members))))
+def _even(trial: Trial, members: Sequence[Predictor]) -> Ensemble:
+    return Ensemble(trial.classes, tuple(members), np.ones(len(members)))
 
 
-def _refined(space: str, how: str, trial: Trial) -> Fitted | None:
-    assert trial.pool
+def _mean(space: str, trial: Trial, learners: Sequence[str] = _LEARNERS) -> Fitted:
+    fitted = [trial.fitted.get(f"{space} {name}") for name in learners]
+    return Fitted(_even(trial, [own.model for own in fitted if own]))
+
+
+def _clusters(spaces: Sequence[str], balanced: bool, trial: Trial) -> Fitted | None:
+    """Starts without the linear learner, which is sure of itself where a shift has misled it."""
+    members = []
+    for space in spaces if trial.classes else ():
+        start = _mean(space, trial, _LEARNERS[1:]).model
+        shares = trial.pool.prior if balanced else None
+        members.append(followed(start, clustered(trial.graph, trial.spread(start), shares)))
+    return Fitted(_even(trial, members)) if members else None
+
+
+def _label_shift(trial: Trial) -> Fitted | None:
     if not trial.classes:
         return None
-    p, prior = trial.p[f"{space} mean"], trial.pool.prior
-    if how == "label shift":
-        refinement = label_shifted(p, prior)
-    else:
-        refinement = clustered(trial.graph, p, prior if how == "balanced clusters" else None)
-    return Fitted(followed(trial.fitted[f"{space} mean"].model, refinement))
+    refinement = label_shifted(trial.p["shared mean"], trial.pool.prior)
+    return Fitted(followed(trial.fitted["shared mean"].model, refinement))
 
 
-def _pooled(space: str) -> Iterator[Candidate]:
-    def row(name: str, family: str, adapts: bool, fit: Any, *how: str) -> Candidate:
-        fit = functools.partial(fit, space, *how)
-        return Candidate(f"{space} {name}", family, adapts, "rows", fit, space)
+def _pooled() -> Iterator[Candidate]:
+    for space, assumes in (
+        ("plain", "same"),
+        ("shared", "same"),
+        ("centred", "offset"),
+        ("own", "offset"),
+    ):
+        names = _LEARNERS if space in ("shared", "own") else _LEARNERS[:1]
+        fits: dict[str, Any] = {name: functools.partial(_learner, space, name) for name in names}
+        fits |= {"mean": functools.partial(_mean, space)} if names[1:] else {}
+        for name, fit in fits.items():
+            yield Candidate(f"{space} {name}", assumes, assumes == "offset", fit)
+    yield Candidate("clusters", "same", True, functools.partial(_clusters, ["shared"], False))
+    balanced = functools.partial(_clusters, ["shared", "own"], True)
+    yield Candidate("balanced clusters", "offset", True, balanced)
+    yield Candidate("label shift", "mix", True, _label_shift)
+    yield Candidate("private discriminant", "same", False, private_discriminant)
 
-    own = space not in COMMON
-    for name in _LEARNERS[: 1 if space in LINEAR else None]:
-        yield row(name, "learner", own, _learner, name)
-    if space not in LINEAR:
-        yield row("mean", "learner", own, _mean)
-        for how in ("clusters", "balanced clusters"):
-            yield row(how, "clusters", True, _refined, how)
-    if space == "shared":
-        yield row("label shift", "learner", True, _refined, "label shift")
-        yield Candidate(
-            "private discriminant", "method", False, "rows", private_discriminant, space
-        )
+
+POOLED = tuple(_pooled())
 
 
-POOLED = tuple(candidate for space in NORMALISATIONS for candidate in _pooled(space))
+def affords(problem: Problem, spent: float, cost: float) -> bool:
+    """The one rule for the budget: work is begun only if it should end in time."""
+    return not 0 < problem.config.auto.budget < spent + cost
 
 
 def asked_methods(problem: Problem) -> tuple[str, ...]:
-    """Returns `auto.methods` if the user set it. The default ones must earn their time."""
-    names = problem.config.auto.methods
-    return () if names == SETTINGS["auto.methods"].default else names
-
-
-def pools_network(problem: Problem) -> bool:
-    """Whether the rows are pictures or signals for our own encoder, and may be pooled."""
-    raw = len(problem.raw_sources) == len(problem.sources) and problem.config.auto.pooling
-    return raw and getattr(problem.encoder, "ours", False)
-
-
-def _network(stage: str, trial: Trial) -> Fitted | None:
-    outcome = trial.outcomes.get("network")
-    return Fitted(outcome.alternatives[stage], outcome.weights) if outcome else None
+    """Returns `auto.methods` if the user set it. The default must earn its time."""
+    return tuple(name for name in problem.config.auto.methods if name != "default")
 
 
 def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]:
     """Yields those that need JAX. Without a rehearsal, the sources' networks stand in for rows."""
-    start = get_method("source-only")
+    names = ["smuda" if name == "default" else name for name in problem.config.auto.methods]
+    raw = len(problem.raw_sources) == len(problem.sources) and problem.config.auto.pooling
     if not rehearses:
-        yield Candidate("unadapted", "method", False, "networks", networks.unadapted, method=start)
-        yield Candidate(
-            "normalised", "method", True, "networks", networks.renormalised, method=start
-        )
-    methods = problem.config.auto.methods
-    if rehearses and pools_network(problem):
-        from msda_jax.methods.auto.pooled_network import METHOD
+        start = get_method("source-only")
+        yield Candidate("unadapted", "same", False, networks.unadapted, start)
+        yield Candidate("normalised", "offset", True, networks.renormalised, start)
+    elif raw and getattr(problem.encoder, "ours", False):
+        from msda_jax.methods.pooled_network import METHOD
 
-        for stage in ("unadapted", "normalised", "adapted"):
-            own = functools.partial(_network, stage)
-            yield Candidate(
-                f"network {stage}", "method", stage != "unadapted", "method", own, method=METHOD
-            )
+        for stage, assumes in (
+            ("unadapted", "same"),
+            ("normalised", "offset"),
+            ("adapted", "offset"),
+        ):
+            fit, cost = functools.partial(networks.of_stage, stage), 2 * _METHOD_SECONDS
+            yield Candidate(f"network {stage}", assumes, assumes == "offset", fit, METHOD, cost)
         # A network for each source would take far longer, and each would learn from less.
-        methods = asked_methods(problem)
-    for method in map(get_method, (*dict.fromkeys(methods), *problem.candidates)):
-        fit = functools.partial(networks.of_method, method.name)
-        yield Candidate(method.name, "method", True, "method", fit, method=method)
-        if method.name == "smuda":
-            yield Candidate(
-                "discriminant", "method", True, "method", networks.discriminant, "", method
-            )
+        names = list(asked_methods(problem))
+    for method in map(get_method, (*dict.fromkeys(names), *problem.candidates)):
+        fits = {method.name: functools.partial(networks.of_method, method.name)}
+        if method.name == "smuda" and rehearses:
+            fits["smuda clusters"] = functools.partial(networks.smuda_clusters)
+        for name, fit in fits.items():
+            yield Candidate(name, "offset", True, fit, method, _METHOD_SECONDS)

@@ -10,32 +10,29 @@ import numpy as np
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import UNCONVERGED, Cause, Notice, as_notice
 from msda_jax.core.problem import Problem, Source, Target, truth_of
-from msda_jax.diagnostics.metrics import SKILL, metric_for
+from msda_jax.diagnostics.metrics import metric_for
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.auto.blend import Assessment, Choice, Evidence, Labels, mixed, smooth
-from msda_jax.methods.auto.candidates import POOLED, asked_methods, network_candidates
-from msda_jax.methods.auto.folds import Folds, families, rehearse
+from msda_jax.methods.auto.blend import Assessment, Choice
+from msda_jax.methods.auto.candidates import POOLED, affords, asked_methods, network_candidates
+from msda_jax.methods.auto.folds import LEAST_FOLDS, Folds, families, rehearse
 from msda_jax.methods.auto.record import Record
 from msda_jax.methods.auto.signs import Signs
 from msda_jax.methods.auto.trial import Candidate, Trial
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
-from msda_jax.model.parts import followed, predicted_together
+from msda_jax.model.parts import predicted_together
 
-_PROMISING = 1.0  # Points that the simple candidates must gain for more to be worth the wait.
-_CLUSTERED = 0.25  # How far accuracy must have followed neighbour consistency in the folds.
-_METHOD_SECONDS = 30  # About what compiling their programs takes.
-_METHOD_FOLDS = 2
+Evidence = Record | Signs  # Each has a `blend`, `scores`, and a `worth` in labelled rows.
 
 
 class Contest:
     def __init__(self, problem: Problem, workspace: Workspace) -> None:
         self.problem, self.rehearses = problem, _rehearses(problem)
         asked = metric_for(problem.task, problem.config.auto.metric)
-        # For classes the metric moves the decision alone, so it has no say in the probabilities.
-        self.metric = SKILL if problem.classes else asked
+        # Balanced accuracy is reached by moving the decision, so it has no say in the blend.
+        self.metric = "accuracy" if asked == "balanced-accuracy" else asked
         if self.rehearses:
-            self.folds = rehearse(problem, self.metric, workspace)
+            self.folds = rehearse(problem, workspace)
         else:
             self.folds = Folds(Trial(problem, problem.classes))
         self.real, self.table = self.folds.real, list(POOLED)
@@ -43,14 +40,16 @@ class Contest:
 
     def later_entries(self, workspace: Workspace) -> list[tuple[Trial, Candidate]]:
         """Returns the candidates that need JAX and are worth their time, each with its trials."""
-        joining = self._methods_join()
-        if self.rehearses and not joining:
+
+        def joins(candidate: Candidate) -> bool:
+            affordable = affords(self.problem, self.folds.seconds, candidate.cost)
+            return not candidate.cost or (affordable and self._methods_join())
+
+        later = list(filter(joins, network_candidates(self.problem, self.rehearses)))
+        if not later:
             return []
-        found = network_candidates(self.problem, self.rehearses)
-        later = [c for c in found if joining or c.needs == "networks"]
         self.table, self._decided = [*self.table, *later], None
-        firsts = {fold.name: fold for fold in self.folds.folds[::-1]}
-        trials = [self.real, *list(firsts.values())[::-1][:_METHOD_FOLDS]]
+        trials = [self.real, *self.folds.folds[:LEAST_FOLDS]]
         if self.folds.rows == "sampled":
             from msda_jax.sites.training import sites_of
 
@@ -62,25 +61,19 @@ class Contest:
         return list(itertools.product(trials, later))
 
     def _methods_join(self) -> bool:
-        """Whole methods take most of the time, and they need classes that form clusters."""
-        problem, settings = self.problem, self.problem.config.auto
-        if problem.target.too_few or (
-            self.rehearses and len({f.name for f in self.folds.folds}) < 2
-        ):
+        """Whole methods take most of the time, and assume that the target is an offset site."""
+        problem = self.problem
+        if problem.target.too_few or (self.rehearses and len(self.folds.folds) < LEAST_FOLDS):
             return False
-        if problem.candidates or problem.encoder is not None or problem.discrepancy is not None:
+        own = problem.encoder is not None or problem.discrepancy is not None
+        if own or problem.candidates or asked_methods(problem) or not self.rehearses:
             return True
-        late = 0 < settings.budget < 3 * self.folds.seconds + _METHOD_SECONDS
-        if late or not settings.methods:
+        # Networks find nothing more in rows that were drawn from class means.
+        if not problem.classes or all(getattr(s, "private", None) for s in problem.sources):
             return False
-        if all(getattr(source, "private", None) for source in problem.sources) and self.rehearses:
-            return False  # Networks find nothing more in rows that were drawn from class means.
-        if not self.rehearses or asked_methods(problem):
-            return True
-        record, _, (*_, rehearsal) = self._decide()
-        assert isinstance(record, Record)
-        assert rehearsal
-        return rehearsal.gain > _PROMISING and rehearsal.changed > 0 and record.slope > _CLUSTERED
+        evidence, choice, assessment = self._decide()
+        offset = np.isin(evidence.blend.names, [c.name for c in POOLED if c.assumes == "offset"])
+        return assessment.adapts and choice.shares @ offset > 0.5
 
     def _decide(self) -> tuple[Evidence, Choice, Assessment]:
         if self._decided is None:
@@ -91,18 +84,18 @@ class Contest:
                 if self.rehearses
                 else Signs(self.real, entered)
             )
-            choice = evidence.blend.choose(evidence.scores, self._labels(evidence))
+            choice = self._choose(evidence)
             self._decided = evidence, choice, evidence.assess(choice)
         return self._decided
 
-    def _labels(self, evidence: Evidence) -> Labels | None:
+    def _choose(self, evidence: Evidence) -> Choice:
         if (given := self.problem.validation) is None:
-            return None
-        names, count = [c.name for c in evidence.blend.candidates], len(given.x)
-        models = [self._model({name: 1}) for name in names]
+            return evidence.blend.choose(evidence.scores)
+        models = [self._model({name: 1}) for name in evidence.blend.names]
         p = np.concatenate(list(predicted_together(models, Target(given.name, given.x))), axis=1)
-        truth, belief = truth_of(given, self.problem.classes), count / (count + evidence.worth)
-        return Labels(dict(zip(names, p, strict=True)), truth, self.metric, belief)
+        truth = truth_of(given, self.problem.classes)
+        belief = len(truth) / (len(truth) + evidence.worth)
+        return evidence.blend.choose_with_labels(evidence.scores, self.metric, p, truth, belief)
 
     def _model(self, shares: Mapping[str, float]) -> Ensemble:
         kept = {name: share for name, share in shares.items() if share}
@@ -110,19 +103,15 @@ class Contest:
         return Ensemble(self.problem.classes, members, np.array(list(kept.values())))
 
     def outcome(self) -> Outcome:
-        evidence, choice, (adapts, smoothing, verdict, rehearsal) = self._decide()
-        real, unadapted = self.real, self._model(choice.baseline)
-        smoother = smooth(real, mixed(real.p, choice.shares), smoothing)[1]
-        adapted = followed(self._model(choice.shares), smoother)
-        shares = choice.shares if adapts else choice.baseline
-        scores = (choice.labels.joined(evidence.scores) if choice.labels else evidence.scores)[0]
+        evidence, choice, (adapts, verdict, rehearsal) = self._decide()
+        real, names = self.real, evidence.blend.names
+        after, before = (dict(zip(names, own.tolist(), strict=True)) for own in choice[:2])
+        adapted, unadapted = self._model(after), self._model(before)
+        shares, consistency = after if adapts else before, real.consistencies()
+        scores = np.maximum((evidence.scores - evidence.scores.max()) / 100, -1).tolist()
         candidates = {
-            name: {
-                "score": max(float(score - scores.max()) / 100, -1.0),
-                "share": share,
-                "consistency": real.graph.consistency(real.p[name]) if real.classes else 0.0,
-            }
-            for (name, share), score in zip(shares.items(), scores, strict=True)
+            name: {"score": score, "share": shares[name], "consistency": consistency[name] / 100}
+            for name, score in zip(names, scores, strict=True)
         }
         return Outcome(
             adapted if adapts else unadapted,

@@ -1,9 +1,8 @@
 """Fits the simple learners to any subset of the sources, in one space."""
 
-import functools
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
@@ -22,8 +21,6 @@ _MOST_TREE_CLASSES = 100  # Each node of a tree holds every class.
 _THREADED_ROWS = 1000  # Below this, a tree is built sooner than it is handed over.
 _UNSEEN = -30.0
 
-Sums = tuple[np.ndarray, np.ndarray]
-
 
 class Labelled(NamedTuple):
     """Rows in a space, their class indices or scaled values, and their weights."""
@@ -31,6 +28,10 @@ class Labelled(NamedTuple):
     z: np.ndarray
     y: np.ndarray
     weight: np.ndarray
+
+    def subset(self, rows: np.ndarray) -> "Labelled":
+        whole = rows.dtype == bool and rows.all()
+        return self if whole else Labelled(self.z[rows], self.y[rows], self.weight[rows])
 
 
 class Effort(NamedTuple):
@@ -49,17 +50,11 @@ def _joined(parts: Sequence[Labelled], most: int) -> Labelled:
 
 def fit_linear(parts: Sequence[Labelled], classes: int, effort: Effort) -> Linear:
     z, y, weight = _joined(parts, effort.rows)
+    if not classes and len(z) == 1:
+        return Linear(0 * z.T, y)
     if not classes:
-        ridge = (
-            RidgeCV(np.logspace(-3, 4, 8)).fit(z.astype(float), y, sample_weight=weight)
-            if len(z) > 1
-            else None
-        )
-        return (
-            Linear(ridge.coef_[:, None], np.array([ridge.intercept_]))
-            if ridge
-            else Linear(0 * z.T, y)
-        )
+        ridge = RidgeCV(np.logspace(-3, 4, 8)).fit(z.astype(float), y, sample_weight=weight)
+        return Linear(ridge.coef_[:, None], np.array([ridge.intercept_]))
     kernel, bias, seen = np.zeros((z.shape[1], classes)), np.full(classes, _UNSEEN), np.unique(y)
     bias[seen] = 0
     if len(seen) > 1:
@@ -80,30 +75,20 @@ def fit_forest(
     if classes > _MOST_TREE_CLASSES:
         return None
     z, y, weight = _joined(parts, effort.tree_rows)
-    if classes:
-        model = ExtraTreesClassifier(
-            effort.trees, min_samples_leaf=max(release.least, 2), random_state=seed
-        )
-    else:
-        tried = min(z.shape[1], 16)
-        model = ExtraTreesRegressor(
-            effort.trees,
-            min_samples_leaf=max(release.least, 3),
-            max_features=tried,
-            random_state=seed,
-        )
+    model = (
+        ExtraTreesClassifier() if classes else ExtraTreesRegressor(max_features=min(z.shape[1], 16))
+    )
+    model.set_params(
+        n_estimators=effort.trees, min_samples_leaf=max(release.least, 2), random_state=seed
+    )
     model.set_params(n_jobs=-1 if len(z) > _THREADED_ROWS else 1)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of many classes.
         trees = [tree.tree_ for tree in model.fit(z, y, sample_weight=weight).estimators_]
     starts = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
     leaf = np.concatenate([tree.children_left < 0 for tree in trees])
     names = np.where(leaf, ~(np.cumsum(leaf) - 1), np.cumsum(~leaf) - 1).astype(np.int32)
-    children = np.vstack(
-        [
-            np.c_[t.children_left, t.children_right] + start
-            for t, start in zip(trees, starts, strict=True)
-        ]
-    )
+    pairs = [np.c_[tree.children_left, tree.children_right] for tree in trees]
+    children = np.vstack([own + start for own, start in zip(pairs, starts, strict=True)])
     values = np.zeros((leaf.sum(), classes or 1), np.float32)
     values[:, model.classes_ if classes else [0]] = np.vstack(
         [t.value[t.children_left < 0, 0] for t in trees]
@@ -126,28 +111,27 @@ class KernelFitter:
         groups = release.groups(pool, _LANDMARKS)
         self.landmarks = centres(pool, groups) if groups else 0 * pool[:1]
         self.whitening = nystrom_whitening(self.landmarks, self.gamma)
-        self.classes, self.parts = classes, parts
-        self.total = functools.reduce(_added, map(self.sums_of, parts))
+        self.classes = classes
+        self.total = sum(map(self._sums, parts))
 
-    def sums_of(self, part: Labelled) -> Sums:
+    def _sums(self, part: Labelled) -> np.ndarray:
+        """Returns the features' products with themselves and, to the right, with the labels."""
         features = similarities(part.z, self.landmarks, self.gamma) @ self.whitening
         features = np.c_[features, np.full(len(features), _FREE_BIAS)]
-        weighted = features.T * part.weight
-        return weighted @ features, weighted @ one_hot(part.y, self.classes)
+        return features.T * part.weight @ np.c_[features, one_hot(part.y, self.classes)]
 
-    def without(self, left_out: Iterable[int]) -> KernelRidge:
-        own = ((-gram, -cross) for gram, cross in (self.sums_of(self.parts[i]) for i in left_out))
-        return self.fit(*functools.reduce(_added, own, self.total))
+    def fit(self, parts: Iterable[Labelled]) -> KernelRidge:
+        return self._solved(sum(map(self._sums, parts)))
 
-    def fit(self, gram: np.ndarray, cross: np.ndarray) -> KernelRidge:
+    def without(self, left_out: Iterable[Labelled]) -> KernelRidge:
+        return self._solved(self.total - sum(map(self._sums, left_out)))
+
+    def _solved(self, sums: Any) -> KernelRidge:
+        gram, cross = np.hsplit(sums, [len(sums)])
         solved = np.linalg.solve(gram + _RIDGE * np.eye(len(gram)), cross)
         return KernelRidge(
             self.landmarks, self.gamma, self.whitening @ solved[:-1], _FREE_BIAS * solved[-1]
         )
-
-
-def _added(first: Sums, second: Sums) -> Sums:
-    return first[0] + second[0], first[1] + second[1]
 
 
 def _variance(z: np.ndarray, weight: np.ndarray) -> float:

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from msda_jax.core.arrays import positions
 from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.diagnostics.criteria import TRUSTED, source_agreement
-from msda_jax.diagnostics.position import lies_beyond
+from msda_jax.diagnostics.refinements import clustered
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.auto.discriminant import fit_discriminant
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.model.member import rescaled
+from msda_jax.model.parts import followed
 
 _SOURCE_TEMPERATURE = 0.25
 
@@ -70,23 +68,18 @@ def of_method(name: str, trial: Trial) -> Fitted | None:
     return Fitted(outcome.model, outcome.weights, aligned_agreement(trial))
 
 
-def discriminant(trial: Trial) -> Fitted | None:
-    problem, sample = trial.problem, trial.graph.sample
-    raw, classes = problem.raw_sources, problem.classes
-    pooling = len(raw) == len(problem.sources) and problem.config.auto.pooling
-    complete = [s for s in raw if len(s.classes) == len(classes)]
-    if not (classes and complete and pooling and "smuda" in trial.outcomes) or sample.views:
+def of_stage(stage: str, trial: Trial) -> Fitted | None:
+    outcome = trial.outcomes.get("network")
+    return Fitted(outcome.alternatives[stage], outcome.weights) if outcome else None
+
+
+def smuda_clusters(trial: Trial) -> Fitted | None:
+    if not trial.classes or "smuda" not in trial.fitted:
         return None
-    start: Any = _start(trial).unadapted
-    start = dataclasses.replace(start, weights=start.weights * _trust(trial))
-    weights = start.weights[positions([s.name for s in complete], list(_start(trial).weights))]
-    weights = weights / start.weights.sum() + 1e-6
-    weights /= weights.sum()
-    rescaled_start = lies_beyond(sample, start) and renormalised(trial)
-    shares = class_shares((rescaled_start.model if rescaled_start else start)(sample), "estimated")
-    member = fit_discriminant(complete, weights, classes, shares, trial.graph)
-    named = {s.name: weight for s, weight in zip(complete, weights, strict=True)}
-    return Fitted(member, named, aligned_agreement(trial))
+    start = trial.fitted["smuda"]
+    p = trial.spread(start.model)
+    refinement = clustered(trial.graph, p, p.mean(axis=0, dtype=float))
+    return start._replace(model=followed(start.model, refinement))
 
 
 def run_methods(wanted: Sequence[tuple[Trial, Candidate]], workspace: Workspace) -> None:

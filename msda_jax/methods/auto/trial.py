@@ -1,17 +1,18 @@
 """One domain in the target's role, and the candidates that have been fitted for it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msda_jax.core.arrays import widened
-from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.graph import NeighbourGraph, graph_of
+from msda_jax.core.problem import SAMPLE_ROWS, Problem
+from msda_jax.diagnostics.graph import graph_of
 from msda_jax.methods.auto.portfolio import Pool
 from msda_jax.methods.protocol import Method, Outcome
-from msda_jax.model.parts import Batch, Part, Predictor
+from msda_jax.model.parts import Batch, Predictor
 
 
 class Fitted(NamedTuple):
@@ -27,63 +28,64 @@ class Candidate:
     """A way to predict that `auto` weighs.
 
     Attributes:
-        family: Near copies share one, and together get no more say than a single candidate.
+        assumes: That the target is the "same" as the sources, an "offset" site, or another "mix".
         adapts: Whether it learns anything from the target.
-        needs: "rows" for the sources' pooled rows, "networks" for their unadapted networks in
-            place of rows, or "method" for the outcome of its `method`.
         fit: Returns None where it does not apply. It may build on earlier candidates.
-        space: The normalisation in which it pools rows.
+        method: The method whose outcome it needs, unless it pools the sources' rows.
+        cost: About how many seconds that takes on two cores.
     """
 
     name: str
-    family: str
+    assumes: str
     adapts: bool
-    needs: Literal["rows", "networks", "method"]
     fit: Callable[["Trial"], Fitted | None]
-    space: str = ""
     method: Method | None = None
+    cost: float = 0.0
 
 
-@dataclasses.dataclass(eq=False)
 class Trial:
-    """The real target, or a fold, which also has the labels `truth`.
+    """The real target, or a fold, which also has the labels `truth` and its rows' hashes `keys`.
 
     Attributes:
         classes: Those of the whole problem, in which `p` is given.
-        distance: How far its rows lie from the nearest rows of its sources.
-        p: Each candidate's predictions for the rows of its graph.
+        p: Each candidate's predictions for the `sample` of its rows.
         outcomes: Each whole method's, by name.
     """
 
-    problem: Problem
-    classes: tuple[str, ...]
-    truth: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
-    distance: float = 0.0
-    pool: Pool | None = None
-    p: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    fitted: dict[str, Fitted] = dataclasses.field(default_factory=dict)
-    outcomes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
-    _normalisations: dict[str, tuple[Part, ...]] = dataclasses.field(default_factory=dict)
+    pool: Pool
+    residuals: Any
+
+    def __init__(
+        self, problem: Problem, classes: tuple[str, ...], truth: Any = None, keys: Any = None
+    ) -> None:
+        self.problem, self.classes, self.truth, self.keys = problem, classes, truth, keys
+        self.sample = problem.target.sample(SAMPLE_ROWS)
+        self.p: dict[str, np.ndarray] = {}
+        self.fitted: dict[str, Fitted] = {}
+        self.outcomes: dict[str, Outcome] = {}
+        # Candidates share these parts, which are then stored and applied once.
+        self.normalisation = functools.cache(
+            lambda kind: self.pool.portfolio.spaces[kind].normalisation(self.sample.x)
+        )
 
     @property
-    def name(self) -> str:
-        return self.problem.target.name
-
-    @property
-    def graph(self) -> NeighbourGraph:
+    def graph(self) -> Any:
         return graph_of(self.problem.target)
 
-    def normalisation(self, kind: str) -> tuple[Part, ...]:
-        assert self.pool
-        if kind not in self._normalisations:
-            space = self.pool.portfolio.spaces[kind]
-            self._normalisations[kind] = space.normalisation(self.graph.sample.x)
-        return self._normalisations[kind]
+    def consistencies(self) -> dict[str, float]:
+        """Returns each candidate's neighbour consistency, in points. Values have none."""
+        return {
+            n: 100 * self.graph.consistency(p) if self.classes else 0 for n, p in self.p.items()
+        }
+
+    def spread(self, model: Predictor) -> np.ndarray:
+        return self.graph.spread(self._batch.through(model), self.problem.config.auto.smoothing)
 
     def enter(self, candidates: Iterable[Candidate]) -> None:
-        batch = Batch(self.graph.sample)
+        self._batch = Batch(self.sample)
         for candidate in candidates:
             if candidate.name not in self.p and (fitted := candidate.fit(self)):
-                p, own = batch.through(fitted.model), fitted.model.classes
+                p, own = self._batch.through(fitted.model), fitted.model.classes
                 self.p[candidate.name] = widened(p, own, self.classes) if own else p
                 self.fitted[candidate.name] = fitted
+        del self._batch

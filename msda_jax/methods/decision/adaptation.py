@@ -9,7 +9,6 @@ import numpy as np
 from msda_jax.core.arrays import positions, shuffled
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
-from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.decision.objective import Joint, source_weights
@@ -17,6 +16,7 @@ from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.weighting import unadapted_outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.nn.network import Network, lane_bytes
+from msda_jax.ops.class_shares import class_shares
 from msda_jax.sites.site import Site
 from msda_jax.sites.training import sites_of
 

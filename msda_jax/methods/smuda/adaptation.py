@@ -22,7 +22,6 @@ from msda_jax.core.problem import (
     Summarised,
     Target,
 )
-from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.methods.protocol import Outcome
@@ -32,6 +31,7 @@ from msda_jax.methods.weighting import target_distance
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member, rescaled
 from msda_jax.nn.network import Network, lane_bytes
+from msda_jax.ops.class_shares import class_shares
 from msda_jax.ops.compiling import hasty
 from msda_jax.ops.gmm import sample_each_class
 from msda_jax.sites.site import Site

@@ -14,7 +14,6 @@ from msda_jax.core.config import ConfigLike
 from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Discrepancy
 from msda_jax.core.voting import are_confident
-from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.pure import (
     Fit,
     Sources,
@@ -31,6 +30,7 @@ from msda_jax.methods.smuda.discrepancies import chosen_discrepancy
 from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
 from msda_jax.nn.network import Network, initialise
 from msda_jax.nn.own_encoder import outputs, own_statistics
+from msda_jax.ops.class_shares import class_shares
 from msda_jax.ops.combine import combine_predictions, shares
 from msda_jax.ops.gmm import fit_gmm, sample_each_class
 

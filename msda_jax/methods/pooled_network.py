@@ -16,7 +16,6 @@ from jax import Array
 from msda_jax.core.arrays import Tree, sample_rows
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, TASKS, Problem, truth_of
-from msda_jax.diagnostics.class_shares import class_shares
 from msda_jax.engine.loop import SCAN_STEPS, Job, Recipe, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import Supervised
@@ -33,6 +32,7 @@ from msda_jax.nn.network import (
 )
 from msda_jax.nn.steps import Step, descent_step
 from msda_jax.ops import information
+from msda_jax.ops.class_shares import class_shares
 
 _ADAPTING_RATE = 0.25  # Of the rate of training.
 

@@ -1,0 +1,1 @@
+"""The yardstick for `auto`: natural and spoilt tasks on many data sets, and their scores."""

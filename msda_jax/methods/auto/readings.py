@@ -1,0 +1,86 @@
+"""What each candidate assumes of a domain, and how far that domain bears it out.
+
+Either the domain is as rehearsed, and the candidates with the best record are right. Or it is not,
+and any other may be. A candidate's answers imply class shares, whose residuals weigh the two.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from msda_jax.core.arrays import by_weight, sample_rows
+from msda_jax.core.problem import SAMPLE_ROWS
+from msda_jax.diagnostics.class_mix import log_likelihood, surprise, unexplained
+from msda_jax.diagnostics.metrics import MATERIAL
+from msda_jax.methods.auto.trial import Candidate, Trial
+
+# Each class is a free share with which to fit a shift, so with more than so many it takes more
+# evidence to leave the rehearsal.
+_EVEN_ODDS_CLASSES = 3
+_DECIDING_ROWS = 5
+
+
+def labels_of(p: np.ndarray) -> np.ndarray:
+    return p.argmax(axis=1) if p.shape[1] > 1 else p[:, 0]
+
+
+class Readings:
+    """Weighs the candidates' [K, n, outputs] predictions `p` for a trial, given their `record`.
+
+    Attributes:
+        fit: [K] the log likelihood of each one's residuals.
+        doubt: [K] the probability that the trial is not as rehearsed, and that this one is right.
+        belief: [K] the probability that it is right, whether as rehearsed or not.
+        unexplained: The share of the telling spread that even the believed leave unexplained.
+        other_mix: [K] the belief in each, if its class shares are far from the sources'.
+    """
+
+    def __init__(
+        self,
+        trial: Trial,
+        candidates: Sequence[Candidate],
+        p: np.ndarray,
+        record: np.ndarray,
+        folds: Sequence[Trial],
+    ) -> None:
+        self.trial, self.labels = trial, np.array([labels_of(own) for own in p])
+        self.rows = by_weight(trial.sample.weights, len(trial.sample.x))
+        self.assumes = np.array([c.assumes for c in candidates])
+        shares = np.array([trial.residuals.shares_of(own[self.rows]) for own in self.labels])
+        for i in np.flatnonzero(self.assumes == "mix"):
+            shares[i] = p[i, self.rows].mean(axis=0)
+        usual = [(fold.residuals, fold.truth) for fold in folds]
+        self.surprises = surprise(trial.residuals, shares, usual)
+        self.fit = log_likelihood(self.surprises)
+        sizes, likelihood = Counter(self.assumes), np.exp(self.fit - self.fit.max())
+        odds = (_EVEN_ODDS_CLASSES / shares.shape[1]) ** 3
+        prior = np.array([odds / len(sizes) / sizes[own] for own in self.assumes])
+        total = (record + prior) @ likelihood
+        self.doubt, self.belief = prior * likelihood / total, (record + prior) * likelihood / total
+        self.unexplained = float(self.belief @ unexplained(trial.residuals, shares, usual))
+        self.other_mix = self.belief * (self.surprises.move**2 > 2 * MATERIAL)
+        if not trial.classes:
+            errors = [
+                min(np.mean((own[:, 0] - f.truth) ** 2) for own in f.p.values()) for f in folds
+            ]
+            self.usual_error = float(np.mean(errors)) + 1e-30
+
+    def losses(self, p: np.ndarray) -> np.ndarray:
+        """Returns the points that predictions would lose, were each candidate's answers right."""
+        found, answers = labels_of(p)[self.rows], self.labels[:, self.rows]
+        if self.trial.classes:
+            return 100 * np.mean(found != answers, axis=1)
+        return 100 * np.log1p(np.mean((found - answers) ** 2, axis=1) / self.usual_error) / 2
+
+    def deciding_rows(self) -> tuple[int, ...]:
+        """If two readings both fit and answer very differently, returns rows that would decide."""
+        beliefs = [self.belief * (self.assumes == reading) for reading in np.unique(self.assumes)]
+        leaders = [own.argmax() for own in beliefs if own.sum() > MATERIAL and self.trial.classes]
+        for first, second in itertools.combinations(leaders, 2):
+            if (differ := self.labels[first] != self.labels[second]).mean() > 2 * MATERIAL:
+                target = self.trial.problem.target
+                rows = target.release.sample(np.arange(len(target.x)), SAMPLE_ROWS)[differ]
+                return tuple(rows[sample_rows(len(rows), _DECIDING_ROWS)].tolist())
+        return ()
