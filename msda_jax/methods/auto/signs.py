@@ -43,10 +43,9 @@ class Signs:
             p = [real.p[name] for name in blend.names]
             adapted = np.tensordot(blend.shares(self.scores, blend.adapts), p, 1)
             verdict = self._change(adapted, aligned_agreement(real)).verdict("")
-            adapts = verdict.outcome != "hurt"
         else:
             verdict = self._judged(blend.names[np.where(blend.adapts, choice.shares, -1).argmax()])
-            adapts = verdict.outcome == "helped"
+        adapts = verdict.outcome == "helped"
         if choice.lead and adapts != (choice.lead > 0):
             verdict = Verdict("unclear", f"{verdict.reason} The labelled rows say otherwise.")
             adapts = not adapts
