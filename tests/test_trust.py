@@ -54,7 +54,7 @@ def test_sets_cover_as_asked(coverage):
     assert sets[np.arange(3000), new.y.astype(int)].mean() == pytest.approx(coverage, abs=0.02)
 
 
-def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
+def test_a_target_harder_than_every_source_gets_larger_sets():
     rng = np.random.default_rng(0)
 
     def calibrated(gap):
@@ -65,7 +65,7 @@ def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
 
     folds = tuple(Fold(Target(name, p), y, p, p) for name in "abc" for p, y in [calibrated(2)])
     rehearsal = Rehearsal("accuracy", folds, 0.0, 1.0, 0.0, "pooled")
-    target, widths = Target("t", rng.normal(size=(4000, 2))), []
+    target = Target("t", rng.normal(size=(4000, 2)))
     for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):
         p, y = calibrated(gap)
         found = fit_calibration(target, p, rehearsal, None, Aim(), 0)
@@ -73,7 +73,15 @@ def test_a_target_harder_than_every_source_gets_larger_sets_and_a_wider_range():
         assert found.decision.sets(p)[range(4000), y].mean() == pytest.approx(covered, abs=0.03)
         estimate = found.estimator(p)
         assert estimate.low < norm.cdf(gap) < estimate.high
-        widths.append(estimate.high - estimate.low)
+
+
+def test_a_target_harder_than_every_source_gets_a_wider_range():
+    sources, widths = [overlapping(name, i, gap=2) for i, name in enumerate("abc")], []
+    for gap in (2, 0.6):
+        summary = toy.adapt(sources, overlapping("t", 9, gap=gap), "auto", config=ALONE).summary
+        estimate = summary["estimate"]
+        assert estimate["low"] < summary["accuracy"] < estimate["high"]
+        widths.append(estimate["high"] - estimate["low"])
     assert widths[1] > 3 * widths[0]
 
 

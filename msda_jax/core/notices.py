@@ -79,9 +79,9 @@ class Cause(enum.Enum):
         "{domain} has {count} row(s), too few to scale by itself. It takes the sources' scale."
     )
     CONSTANT_COLUMN = (
-        "Left out: {columns}, which tells the label in the sources but is constant or all but "
-        "empty in the target."
+        "Left out: {columns}, which tells the label in the sources but is constant in the target."
     )
+    EMPTY_COLUMN = "{columns} tells the label in the sources, and is all but empty in the target."
     DOUBTFUL_COLUMN = (
         "The model rests on {columns}, and the target's other columns do not bear that out. If it "
         "is only known after the label, pass it to --drop-column."

@@ -155,10 +155,12 @@ def surprise(
 def unexplained(
     domain: Residuals, shares: np.ndarray, folds: Sequence[tuple[Residuals, np.ndarray]]
 ) -> np.ndarray:
-    """Returns, for [K, C] shares, the part of the telling spread that is of no class at all."""
+    """Returns, for [K, C] shares, the part of the telling spread that they do not explain."""
     usual = np.mean([own.misfit(own.shares_of(truth)).spread for own, truth in folds])
-    wider = max(domain.scale - np.mean([own.scale for own, _ in folds]), 0)
-    excess = np.maximum(domain.misfit(shares).spread - usual - wider, 0)
+    rescaled = domain.scale - np.mean([own.scale for own, _ in folds])
+    residual = domain.misfit(shares).spread - usual
+    # Too much spread is of no class. Too little may be classes that lie closer, or fewer of them.
+    excess = np.maximum(residual - max(rescaled, 0), (min(rescaled, 0) - residual) / 4).clip(0)
     sure = 1 - 1 / (1 + surprise(domain, shares, folds).spread ** 2)
     return np.minimum(sure * excess, 1)
 

@@ -118,14 +118,13 @@ def _log_rmse(p: np.ndarray, truth: np.ndarray) -> float:
     return math.log(measure("rmse", p, truth) + 1e-30)
 
 
-def _levels(folds: Sequence[Scored], target: np.ndarray) -> np.ndarray:
-    """Errors often grow with the prediction. Returns their squares, as shares of the target's."""
+def _levels(folds: Sequence[Scored]) -> np.ndarray:
+    """Errors often grow with the prediction. Each fold's count relative to its own mean."""
     p = np.concatenate([own[:, 0] for own, _ in folds], dtype=float)
     squares = [(own[:, 0] - y) ** 2 for own, y in folds]
     sizes = np.concatenate([own / (own.mean() + 1e-30) for own in squares])
     bins = np.array_split(np.argsort(p, kind="stable"), round(len(p) ** (1 / 4)))
-    knots, sizes = (np.array([own[rows].mean() for rows in bins]) for own in (p, sizes))
-    return np.array([knots, (sizes + 1e-30) / np.interp(target[:, 0], knots, sizes + 1e-30).mean()])
+    return np.array([[own[rows].mean() for rows in bins] for own in (p, sizes + 1e-30)])
 
 
 def fit_estimator(
@@ -148,7 +147,11 @@ def fit_estimator(
         constant = np.mean([_log_rmse(0 * p + centre, y) for p, y in folds]).item()
         offsets, worse = np.array([_log_rmse(*fold) for fold in folds]), 1
         skill, doubts = max(constant - offsets.mean(), 0), [_USUAL_SPREAD / math.sqrt(2)]
-        fitted = Estimator(0, 0, None, basis, constant, levels=_levels(folds, target))
+        # Sites differ in level, so only a rise in the error that it foretells counts, as a risk.
+        levels = _levels(folds)
+        levels[1] /= (size := np.interp(target[:, 0], *levels).mean())
+        dissent += max(math.log(size) / 2, 0)
+        fitted = Estimator(0, 0, None, basis, constant, levels=levels)
     else:
         # Accuracy follows confidence (Guillory et al. 2021), as far as it did in the folds.
         tops, top = np.array([p.max(axis=1).mean() for p, _ in folds]), target.max(axis=1).mean()

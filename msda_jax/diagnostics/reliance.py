@@ -36,7 +36,7 @@ def unreliable_columns(
     found = {}
     for name, span in spans.items():
         if empty[span[0]] > 0.9 and strength[span].sum() > _DOMINANT:
-            found[name] = Cause.CONSTANT_COLUMN, span
+            found[name] = Cause.EMPTY_COLUMN, range(0)
         elif constant[span].all() and telling[span].any():
             usual = max(np.all(own[:, span] == new[0, span], axis=1).mean() for own in x)
             if (1 - usual) * len(new) > CLEAR**2:

@@ -109,7 +109,7 @@ class Record:
             changed,
             self.rows,
             adapts,
-            dissent=float(_excess(dissent) / 100 + _excess(unsure)),
+            dissent=float(_excess(dissent) / 100 + _excess(unsure) / 2),
             unexplained=max(real.unexplained, adrift, MATERIAL * (distance > FAR)),
             other_mix=float(other_mix.sum()),
             distance=distance,
