@@ -81,7 +81,9 @@ def test_a_sweeps_target_is_not_seen_through_a_backbone_tuned_on_its_labels(tmp_
 
 def test_every_member_has_its_own_embeddings():
     config = toy.config(auto__evidence="label-free", auto__temperature=10)
-    model = toy.adapt(toy.sources(2), toy.target(), "auto", config=config).model
-    found = model.embeddings(toy.target())
+    # Only a target that needs adapting gets a blend of several networks for each source.
+    target = toy.changed(toy.target(), x=toy.target().x + np.resize([4, -4], 6))
+    model = toy.adapt(toy.sources(2), target, "auto", config=config).model
+    found = model.embeddings(target)
     assert len(found) == len(networks_in(model.predictor)) > 4
     assert {"site0", "site1"} <= set(found)
