@@ -198,14 +198,9 @@ def conclude(
             outcome.rehearsal,
             predictions.threshold is not None,
         )
-    if (
-        outcome.rehearsal
-        and outcome.rehearsal.distance > FAR
-        and outcome.rehearsal.rows == "pooled"
-    ):
-        notices += (
-            out_of_range(problem, reading.schema.encoded_names) if problem.raw_sources else []
-        )
+    rehearsal = outcome.rehearsal
+    if rehearsal and rehearsal.distance > FAR and rehearsal.rows == "pooled":
+        notices += out_of_range(problem, reading.schema.encoded_names)
     for name, facts in sources.items():
         if lacking := facts.get("missing_classes"):
             counts: dict[str, Any] = {"count": len(lacking), "total": len(model.classes)}

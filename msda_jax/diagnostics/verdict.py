@@ -69,7 +69,7 @@ class Change:
 
 def compare(
     graph: NeighbourGraph,
-    unadapted: Predictor,
+    by_mix: float,
     before: np.ndarray,
     after: np.ndarray,
     agreement: tuple[float | None, float | None],
@@ -82,7 +82,7 @@ def compare(
     moved = float(abs(new - old).sum()) / 2 / (1 - 1 / classes)
     return Change(
         float(np.mean(before.argmax(axis=1) != after.argmax(axis=1))),
-        moved / 2 * explained_by_mix(graph.sample, unadapted),
+        moved / 2 * by_mix,
         (graph.consistency(before), graph.consistency(after)),
         None if first is None or second is None else (first, second),
     )
@@ -95,7 +95,8 @@ def judge(graph: NeighbourGraph, unadapted: Predictor, model: Predictor) -> Verd
     before, after = (m.combine(own) for m, own in zip(models, votes, strict=True))
     first, second = map(source_agreement, votes, (m.known for m in models))
     advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
-    return compare(graph, unadapted, before, after, (first, second)).verdict(advice)
+    by_mix = explained_by_mix(graph.sample, unadapted)
+    return compare(graph, by_mix, before, after, (first, second)).verdict(advice)
 
 
 def judge_values(target: Target, unadapted: Predictor, model: Predictor) -> Verdict:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from msda_jax.diagnostics.class_mix import explained_by_mix
 from msda_jax.diagnostics.verdict import KEPT, Change, Verdict, compare, judge_values
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
 from msda_jax.methods.auto.networks import aligned_agreement
@@ -20,6 +21,7 @@ class Signs:
 
     def __init__(self, real: Trial, candidates: Sequence[Candidate]) -> None:
         self.real, self.start = real, real.fitted["unadapted"]
+        self.by_mix = explained_by_mix(real.graph.sample, self.start.model) if real.classes else 0
         self.blend = Blend(candidates, real.problem.config.auto.temperature)
         self.scores = 100 * np.array([self._gain(c.name) for c in candidates])
 
@@ -30,7 +32,7 @@ class Signs:
 
     def _change(self, p: np.ndarray, agreement: float | None) -> Change:
         both = self.start.agreement, agreement
-        return compare(self.real.graph, self.start.model, self.real.p["unadapted"], p, both)
+        return compare(self.real.graph, self.by_mix, self.real.p["unadapted"], p, both)
 
     def _judged(self, name: str) -> Verdict:
         return judge_values(self.real.sample, self.start.model, self.real.fitted[name].model)
