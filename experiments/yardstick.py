@@ -5,6 +5,7 @@ release, run this with that release first on PYTHONPATH and with --no-keep.
 """
 
 import argparse
+import functools
 import json
 import os
 import sys
@@ -14,9 +15,10 @@ from typing import Any
 
 import pandas as pd
 
+from corpus.bundles import as_bundles
 from corpus.scores import reference_score, scored, table
 from corpus.sets import data_sets
-from corpus.tasks import Task, run, score_of, tasks_of
+from corpus.tasks import NATURAL, Task, run, score_of, tasks_of
 
 
 def parser() -> argparse.ArgumentParser:
@@ -26,6 +28,9 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--sets", nargs="+", metavar="NAME", help="default: all")
     flags.add_argument("--version", default="current", help="this run's name in the table")
     flags.add_argument("--held-out", action="store_true", help="add the third that is not tuned on")
+    flags.add_argument("--natural", action="store_true", help="leave out the spoilt tasks")
+    flags.add_argument("--moments", action="store_true", help="adapt from bundles with moments")
+    flags.add_argument("--epsilon", type=float, help="adapt from private bundles")
     flags.add_argument("--no-keep", action="store_true", help="keep no candidate's predictions")
     flags.add_argument(
         "--replay", metavar="VERSION", help="try today's rules on the predictions kept by VERSION"
@@ -48,8 +53,11 @@ def cached(path: Path, compute: Any) -> Any:
     return json.loads(path.read_text())
 
 
-def fresh_run(task: Task, path: Path, keep: bool) -> dict[str, Any]:
-    if not keep:
+def fresh_run(task: Task, path: Path, args: argparse.Namespace) -> dict[str, Any]:
+    if args.moments or args.epsilon:
+        folder = path.parent / "bundles"
+        return run(task, functools.partial(as_bundles, folder=folder, epsilon=args.epsilon))
+    if args.no_keep:
         return run(task)
     from corpus.replay import keeping
 
@@ -78,7 +86,7 @@ def task_rows(task: Task, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         runs["replay"] = replayed(task, versions / args.replay / file, args.without)
     else:
         path = versions / args.version / file
-        runs[args.version] = cached(path, lambda: fresh_run(task, path, not args.no_keep))
+        runs[args.version] = cached(path, lambda: fresh_run(task, path, args))
     for version, found in sorted(runs.items()):
         if "refusal" in found:
             sys.exit(f"{version} refused {task.name}: {found['refusal']}")
@@ -94,7 +102,8 @@ def main() -> None:
     sets = [s for s in data_sets(args.data) if args.held_out or not s.held_out]
     if not (sets := [s for s in sets if s.name in (args.sets or [s.name])]):
         flags.error("no such data set, or it is held out")
-    tasks = (task for data in sets for task in tasks_of(data))
+    sets = [s for s in sets if s.task == "classification" or not args.epsilon]
+    tasks = (t for data in sets for t in tasks_of(data) if t.kind == NATURAL or not args.natural)
     rows = pd.DataFrame([row for task in tasks for row in task_rows(task, args)])
     rows.to_csv(args.out / "tasks.csv", index=False)
     print(table(rows).reset_index().to_markdown(index=False, floatfmt=".2f"))

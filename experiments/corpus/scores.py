@@ -33,6 +33,7 @@ def scored(run: Mapping[str, Any], reference: float, regression: bool) -> dict[s
 
     truth, lead = points(run["score"]), points(run["score"]) - points(reference)
     found = {"accuracy": truth, "lead": lead, "harm": lead < -_HARM}
+    found["recall miss"] = np.nan if run.get("recall miss") is None else run["recall miss"]
     if run["value"] is None:  # It counts as the range 0 to 100, with its middle as the value.
         return found | _WITHHELD | ({} if regression else {"error": abs(truth - 50)})
     low, high = sorted([points(run["low"]), points(run["high"])])
@@ -61,5 +62,5 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
     grouped = every.sort_values("task", kind="stable").groupby(
         ["task", "tasks", "version"], sort=False
     )
-    means = grouped[["accuracy", "lead", "harm", "error", "interval score", "misleading"]].mean()
-    return means.assign(count=grouped.size())
+    scores = ["accuracy", "lead", "harm", "error", "interval score", "misleading", "recall miss"]
+    return grouped[scores].mean().assign(count=grouped.size())

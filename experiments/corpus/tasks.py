@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ NATURAL = "natural"
 _SPOILT_TASKS = 3  # For each data set.
 _MOST_SPOILT_COLUMNS = 1000  # Wider sets would take most of the time.
 _LEAST_TARGET_ROWS = 12
+_RECALL = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,25 +85,42 @@ def arguments_of(task: Task) -> dict[str, Any]:
 
 def score_of(task: Task, predicted: np.ndarray) -> float:
     """Returns the accuracy or the RMSE. No release scores itself, since their scorers differ."""
-    truth = task.target.label.to_numpy()
     if task.data.task == "regression":
-        return float(np.sqrt(np.mean((predicted.astype(float) - truth) ** 2)))
+        errors = predicted.astype(float) - task.target.label.to_numpy()
+        return float(np.sqrt(np.mean(errors**2)))
+    return float(_are_right(task, predicted).mean())
+
+
+def _are_right(task: Task, predicted: np.ndarray) -> np.ndarray:
+    truth = task.target.label.to_numpy()
     if truth.dtype.kind in "iuf":
-        return float(np.mean(predicted.astype(float) == truth))
-    return float(np.mean(np.char.lower(predicted.astype(str)) == np.char.lower(truth.astype(str))))
+        return predicted.astype(float) == truth
+    return np.char.lower(predicted.astype(str)) == np.char.lower(truth.astype(str))
 
 
-def run(task: Task, **options: Any) -> dict[str, Any]:
+def _recall_miss(task: Task, result: Any, target: Any) -> float | None:
+    """Returns how far the recall is from that asked for, if there are two classes."""
+    positive = result.summary.get("positive")
+    if len(result.model.classes) != 2 or not positive:
+        return None
+    flagged = result.model.predict(target, recall=_RECALL).labels == positive
+    sought = _are_right(task, np.full(len(flagged), positive))
+    return abs(flagged[sought].mean() - _RECALL) if sought.any() else None
+
+
+def run(task: Task, given: Callable[[Task], Any] = arguments_of, **options: Any) -> dict[str, Any]:
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         try:
-            result = msda_jax.adapt(**arguments_of(task), **options)
+            result = msda_jax.adapt(**(arguments := given(task)), **options)
         except msda_jax.InputError as error:
             return {"refusal": str(error)}
+        miss = _recall_miss(task, result, arguments["target"])
     estimate = result.summary["estimate"] or {}
     return {
         "score": score_of(task, result.predictions.labels),
         **{name: estimate.get(name) for name in ("value", "low", "high")},
+        "recall miss": miss,
         "verdict": result.summary["verdict"]["outcome"],
         "warnings": result.summary.get("warning_kinds", []),
         "seconds": time.perf_counter() - start,
