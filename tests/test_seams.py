@@ -58,7 +58,9 @@ def test_an_encoders_batch_norm_takes_the_targets_statistics():
     target = toy.target(shift=3)
     (member,) = toy.adapt(toy.sources(1), target, encoder=Small()).model.ensemble.members
     dense = member.variables["params"]["encoder"]["Dense_0"]
-    hidden = member.scaler(Release().rows(target.x)) @ dense["kernel"] + dense["bias"]
+    hidden = (
+        member.scaler(Release().rows(target.x, only_far=True)) @ dense["kernel"] + dense["bias"]
+    )
     stats = member.variables["batch_stats"]["encoder"]["BatchNorm_0"]
     np.testing.assert_allclose(stats["mean"], hidden.mean(axis=0), atol=0.01)
     np.testing.assert_allclose(stats["var"], hidden.var(axis=0), rtol=0.01)

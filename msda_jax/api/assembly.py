@@ -25,7 +25,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, SAMPLE_ROWS, Source
-from msda_jax.core.release import Release
+from msda_jax.core.release import Release, strictest
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.keys import group_keys, recurrence, row_keys
@@ -149,7 +149,7 @@ def prepare(
     ]
     sources: dict[str, Source | Site] = {}
     filled: Counter[str] = Counter()
-    release = Release(max([config.gmm.min_rows, *(gate.least for gate in gates.values())]))
+    release = strictest([Release(config.gmm.min_rows), *gates.values()])
     for name, bundle in bundles.items():
         sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
     wanted = {name: schemas[name] if apart else schema for name in tables}
@@ -165,7 +165,7 @@ def prepare(
         x = without_rare_levels(wanted[name], x, release) if leaving else x
         slots = np.arange(x.shape[1]) if own is None else own
         home = x if own is None else np.take(x, own, axis=1)
-        safe = release.rows(home) if leaving else home
+        safe = release.rows(home, groups=groups[name]) if leaving else home
         limit = reach[slots] if isinstance(reach, np.ndarray) else reach
         imputer = fit_imputer(safe, np.zeros(len(slots)), release, limit)
         notices += outlier_notices(domain, wanted[name], home, imputer, slots)
@@ -247,7 +247,7 @@ def _unfilled(source: Source | Site, typical: np.ndarray) -> Source | Site:
 
 
 def _typical(source: Source) -> np.ndarray:
-    sample = source.release.sample(source.x, SAMPLE_ROWS)
+    sample = source.x[source.release.picks(len(source.x), SAMPLE_ROWS)]
     return np.nan_to_num(source.release.censored(sample)).mean(axis=0, dtype=float)
 
 

@@ -92,9 +92,9 @@ def export(
             raise InputError(f"{source}: is a bundle already.")
         warn(prepared.notices)
         origin = source.origin if isinstance(source, Domain) else str(source)
-        rows = guard_small_classes(rows, origin, rows.release.least, small)
+        rows = guard_small_classes(rows, origin, small).released()
         # All in one file must rest on the same rows, or their difference would show one.
-        rows = released_by_class(rows) if moments else rows.released
+        rows = released_by_class(rows) if moments else rows
         encoder = encoder_for(encoder, prepared.reading.schema)
         request = hiding_members(SiteRequest(rows, settings, seed, encoder), workspace)
         (site,) = train_sites([request], workspace)

@@ -24,8 +24,7 @@ def has_columns(reading: Reading) -> bool:
 
 
 def average_row(target: Target) -> np.ndarray | None:
-    rows = target.release.sample(target.x, SAMPLE_ROWS)
-    return None if target.too_few else target.release.rows(rows).mean(axis=0, dtype=float)
+    return None if target.too_few else target.sample(SAMPLE_ROWS).x.mean(axis=0, dtype=float)
 
 
 def _owners(schema: Schema) -> tuple[tuple[str, ...], np.ndarray]:

@@ -110,7 +110,7 @@ def _finished(
         problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup), doubted
     )
     profile, p = fit_profile(problem.target, *setup.rows.damage), applied(parts, p, target)
-    baseline = average_row(target) if has_columns(setup.reading) else None
+    baseline = average_row(problem.target) if has_columns(setup.reading) else None
     model = Model(
         followed(outcome.model, *parts),
         setup.reading,
@@ -214,7 +214,7 @@ def conclude(
     shift = None
     if tables and not (reading.extractors or reading.per_source or reading.schema.intake):
         labels = predictions.labels if model.classes else None
-        shift = shift_facts(reading.schema, tables, rows.domain, labels, rows.target.release)[0]
+        shift = shift_facts(reading.schema, tables, rows.domain, labels, rows.target.release.k)[0]
         shift |= {} if model.classes else {"class_shares": None}
         units = [
             Cause.UNIT(column=c["name"], factor=c["factor"])
@@ -241,12 +241,9 @@ def conclude(
         **class_facts(predictions),
         **_operating_facts(model, rows, predictions, p),
         "importance": importance(model, rows, shift),
-        "subgroups": {
-            name: subgroup_facts(
-                model, rows, p, setup.unseen_labels(given), name, outcome.rehearsal, tables or {}
-            )
-            for name in wishes.subgroups
-        },
+        "subgroups": subgroup_facts(
+            model, rows, p, setup.unseen_labels(given), wishes.subgroups, rehearsal, tables or {}
+        ),
         "group_column": next(
             (
                 name

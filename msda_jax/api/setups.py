@@ -15,6 +15,7 @@ from msda_jax.core.columns import Forms, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.pooling import released_together, without_small_classes
 from msda_jax.core.problem import Given, Problem, Source
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
@@ -71,7 +72,7 @@ def set_up(
     held_out: str = "",
     **given: Any,
 ) -> Setup:
-    """Refuses what no method can do, and hides from the sources what the target lacks.
+    """Passes all rows through the gate, and hides from the sources what the target lacks.
 
     Args:
         held_out: The source that is the target here, if one is.
@@ -81,7 +82,7 @@ def set_up(
     reading = dataclasses.replace(left.reading, per_source=None not in views)
     reading = following_target(reading, views, workspace)
     rows = encode_views(reading, views, workspace, Release(config.gmm.min_rows))
-    target, others = rows.target, list(left.sources)
+    target, others = rows.target.released(), list(left.sources)
     if prepared.sources and not others:
         raise InputError(f"{target.name}: no other domain is left as a source.")
     if len(target.x) < 2:
@@ -93,6 +94,7 @@ def set_up(
         drawn = {source.name: source for source in stand_ins(private, target, seed)}
         others = [drawn.get(source.name, source) for source in others]
     others, seen = _without_target_rows(others, rows.domain, notices)
+    others = without_small_classes(others, notices)
     intake, first = reading.schema.intake, next(iter(views.values()))
     if raster := intake and intake.raster:
         assert intake and isinstance(first, Domain)
@@ -104,13 +106,12 @@ def set_up(
     if (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)) and not (
         reading.extractors or target.views or raster
     ):
-        found = unreliable_columns(raw, target, problem.classes, reading.schema)
+        found = unreliable_columns(raw, rows.target, problem.classes, reading.schema)
         for cause in dict.fromkeys(cause for cause, _ in found.values()):
             notices.append(cause(columns=[name for name in found if found[name][0] is cause]))
-        absent = {*target.absent, *(j for _, span in found.values() for j in span)}
-        target = dataclasses.replace(target, absent=tuple(sorted(absent)))
-    sources = tuple(s.without(target.absent) if isinstance(s, Source) else s for s in others)
-    problem = dataclasses.replace(problem, sources=sources, target=target)
+        target = target.without(j for _, span in found.values() for j in span)
+    sources = [s.without(target.absent) if isinstance(s, Source) else s for s in others]
+    problem = dataclasses.replace(problem, sources=tuple(released_together(sources)), target=target)
     forms = rows.domain.forms if rows.domain.forms != Forms() else None
     schema = dataclasses.replace(reading.schema, forms=forms, intake=intake)
     reading = dataclasses.replace(reading, schema=schema, imputer=rows.imputer)
@@ -189,5 +190,10 @@ def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) ->
         if problem.target.too_few:
             notices.append(Cause.TOO_FEW_ROWS(least=problem.target.release.least))
             outcome = dataclasses.replace(outcome, model=outcome.unadapted)
+        if len({name for _, leaf in outcome.model.leaves() for name in leaf.classes}) == 1:
+            raise InputError(
+                f"{method.name} learns from each source alone, and only one class has "
+                "gmm.min_rows rows in any. Use auto, which pools them."
+            )
         outcomes[i] = dataclasses.replace(outcome, warnings=notices)
     return outcomes

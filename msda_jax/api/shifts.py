@@ -19,13 +19,14 @@ from msda_jax.core.notices import Cause, Notice, warn
 from msda_jax.core.paths import located
 from msda_jax.core.release import LEAST_ROWS, Release
 from msda_jax.data.domain import Domain
+from msda_jax.data.keys import group_keys
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
 from msda_jax.diagnostics.shift import column_shifts
 from msda_jax.engine.phases import Workspace
 from msda_jax.model.columns import as_categories, check_names, column_places
 from msda_jax.model.encoding import encoded
-from msda_jax.model.scaling import fit_scaler
+from msda_jax.model.scaling import Scaler, fit_scaler
 from msda_jax.storage.files import write_csv
 from msda_jax.storage.guard import Output
 
@@ -37,18 +38,22 @@ def shift_facts(
     sources: Mapping[str, Domain],
     target: Domain,
     labels: np.ndarray | None,
-    release: Release,
+    least: int,
 ) -> tuple[dict[str, Any], list[Notice]]:
     """Returns the ranked columns and, given the target's `labels`, each domain's class shares.
 
     The notices name the rare values that those facts only count.
     """
 
-    def rows(domain: Domain) -> np.ndarray:
+    def gate(domain: Domain) -> Release:
+        return Release(least).over(group_keys(domain))
+
+    def rows(domain: Domain) -> tuple[np.ndarray, Release]:
         most = max(500, min(_MOST_ROWS, _MOST_CELLS // schema.encoded_width))
         few = domain.subset(sample_rows(len(domain.x), most)) if len(domain.x) > most else domain
-        return encoded(few, schema)
+        return encoded(few, schema), gate(few)
 
+    release = gate(target)
     known = {
         (name, level_key(level))
         for domain in sources.values()
@@ -62,8 +67,8 @@ def shift_facts(
             private = f"They are {some(rare)}."
             notices.append(Cause.RARE_NEW_CATEGORIES(column=name, count=len(rare), private=private))
     each = {name: rows(domain) for name, domain in sources.items()}
-    columns = column_shifts(schema, each, rows(target), new, release)
-    shares = {name: _shares(domain.y, release) for name, domain in sources.items()}
+    columns = column_shifts(schema, each, rows(target), new)
+    shares = {name: _shares(domain.y, gate(domain)) for name, domain in sources.items()}
     classes = (
         {"sources": shares, "target": _shares(labels, release)} if any(shares.values()) else None
     )
@@ -109,7 +114,7 @@ def measure_shift(sources: Sources, target: Data, options: ReadOptions) -> dict[
     schema = table_schema(tables, own, options, LEAST_ROWS)
     if not own.sparse:
         warn(check_names(own.origin, own.schema, schema, strict=True))
-    facts, notices = shift_facts(schema, tables, own, own.y, Release())
+    facts, notices = shift_facts(schema, tables, own, own.y, LEAST_ROWS)
     warn(notices)
     return {"target": own.name} | facts
 
@@ -136,11 +141,15 @@ def write_harmonised(
     ]
     prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
     filled = [prepared.reading.encode(d).target.x for d in domains.values()]
-    common = fit_scaler(np.vstack(filled[:-1]), "robust")
+
+    def scaler_of(x: np.ndarray) -> Scaler:
+        return fit_scaler(np.nan_to_num(Release().rows(x)), "robust")
+
+    common = scaler_of(np.vstack(filled[:-1]))
     for output, domain, x in zip(outputs, domains.values(), filled, strict=True):
         if few := len(x) < 2 * LEAST_ROWS and not shared:
             warn([Cause.SCALED_AS_SOURCES(domain=domain.name, count=len(x))])
-        z = (common if shared or few else fit_scaler(x, "robust"))(x)
+        z = (common if shared or few else scaler_of(x))(x)
         extra = domain.ids | (
             {} if domain.y is None else {options.label_column or "label": domain.y}
         )

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from msda_jax.api.scores import batch_scores
-from msda_jax.core.arrays import group
 from msda_jax.core.columns import plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, natural_order
+from msda_jax.core.problem import Target
 from msda_jax.data.domain import Domain
 from msda_jax.data.keys import row_keys
 from msda_jax.diagnostics.detection import Detection, fit_detection
@@ -94,48 +94,71 @@ def _moved(
     )
 
 
+def _levels(cells: np.ndarray, target: Target) -> dict[str, np.ndarray]:
+    """Marks each level's rows. A few rows of rare levels join the smallest other one."""
+
+    def units(rows: np.ndarray) -> int:
+        return len(np.unique(target.units[rows]))
+
+    levels = {name or "(empty)": cells == name for name in sorted(set(cells), key=natural_order)}
+    levels = {name: rows for name, rows in levels.items() if units(rows) >= target.release.k}
+    rare = ~np.any([np.zeros(len(cells), bool), *levels.values()], axis=0)
+    if levels and 0 < units(rare) < target.release.k:
+        smallest = min(levels, key=lambda name: levels[name].sum())
+        levels[f"{smallest} and rarer"] = levels.pop(smallest) | rare
+    counted = True if target.weights is None else target.weights > 0
+    return {name: rows for name, rows in levels.items() if np.any(rows & counted)}
+
+
 def subgroup_facts(
     model: Any,
     rows: Encoded,
     p: np.ndarray,
     labels: np.ndarray | None,
-    name: str,
+    names: Sequence[str],
     rehearsal: Rehearsal | None,
     tables: Mapping[str, Domain],
-) -> list[dict[str, Any]]:
-    """A level of too few rows, or of too few groups, is left out."""
-    folds = rehearsal.scored() if rehearsal else []
-    fold_levels = _fold_levels(rehearsal, tables, name) if rehearsal else []
-    cells, target, found = levels_of(rows.domain, name), rows.target, []
-    for own in sorted(
-        map(np.array, group(cells.tolist())), key=lambda own: natural_order(cells[own[0]])
+) -> dict[str, list[dict[str, Any]]]:
+    """Describes the levels of the columns `names`, but none that would show a few rows."""
+    target, folds = rows.target, rehearsal.scored() if rehearsal else []
+    cells = {name: levels_of(rows.domain, name) for name in names}
+    levels = [(n, *level) for n, own in cells.items() for level in _levels(own, target).items()]
+    if not levels:
+        return {name: [] for name in names}
+
+    def disclosable(among: np.ndarray) -> list[bool]:
+        sets = [marks[among] for *_, marks in levels]
+        return target.release.disclosable(sets, target.units[among])
+
+    counted = np.ones(len(p), bool) if target.weights is None else target.weights > 0
+    labelled = counted & (False if labels is None else labels != MISSING)
+    scored = disclosable(labelled) if labelled.any() else [False] * len(levels)
+    fold_levels = {n: _fold_levels(rehearsal, tables, n) if rehearsal else [] for n in names}
+    found: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    for (name, level, marks), shown, with_scores in zip(
+        levels, disclosable(counted), scored, strict=True
     ):
-        if len(own) < target.release.least:
-            continue
-        weights = None if target.weights is None else target.weights[own]
-        if weights is not None and not weights.any():
-            continue
-        part = dataclasses.replace(
-            target, x=target.x[own], groups=target.units[own], weights=weights
-        )
-        chosen = [levels == cells[own[0]].casefold() for levels in fold_levels]
-        predicted = _within(model, folds, chosen, p[own]).decided(
-            Encoded(part, rows.domain.subset(own)), p[own], model.decision
-        )
-        facts, scores = (
-            class_facts(predicted),
-            batch_scores(predicted, None if labels is None else labels[own]),
-        )
-        found.append(
-            {
-                "level": cells[own[0]] or "(empty)",
-                "rows": len(own),
-                "predicted_shares": facts["predicted_shares"],
-                "mean": facts["positive_share"]
-                if model.classes
-                else float(predicted.labels.mean()),
-                "estimates": {key: dataclasses.asdict(e) for key, e in predicted.estimates.items()},
-                "scores": scores and {key: scores[key] for key in _SCORES if key in scores},
-            }
-        )
+        if shown:
+            own, keys = np.flatnonzero(marks), {cell.casefold() for cell in cells[name][marks]}
+            chosen = [np.array([key in keys for key in fold], bool) for fold in fold_levels[name]]
+            truth = labels[own] if labels is not None and with_scores else None
+            facts = _level_facts(_within(model, folds, chosen, p[own]), rows, own, p[own], truth)
+            found[name].append({"level": level, **facts})
     return found
+
+
+def _level_facts(
+    model: Any, rows: Encoded, own: np.ndarray, p: np.ndarray, labels: np.ndarray | None
+) -> dict[str, Any]:
+    target = rows.target
+    weights = None if target.weights is None else target.weights[own]
+    part = dataclasses.replace(target, x=target.x[own], groups=target.units[own], weights=weights)
+    predicted = model.decided(Encoded(part, rows.domain.subset(own)), p, model.decision)
+    facts, scores = class_facts(predicted), batch_scores(predicted, labels)
+    return {
+        "rows": len(own),
+        "predicted_shares": facts["predicted_shares"],
+        "mean": facts["positive_share"] if model.classes else float(predicted.labels.mean()),
+        "estimates": {key: dataclasses.asdict(e) for key, e in predicted.estimates.items()},
+        "scores": scores and {key: scores[key] for key in _SCORES if key in scores},
+    }

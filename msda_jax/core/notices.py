@@ -120,6 +120,11 @@ class Cause(enum.Enum):
     NO_AGREEMENT = "No two sources agree. Check that their labels mean the same."
     NO_CONFIDENCE = "No source is confident on any target row, so all have equal weights."
     TINY_CLASS = "{source}: the Gaussian of a tiny class reveals its rows' embeddings: {classes}."
+    SMALL_CLASSES = (
+        "Left out {count} class(es) of under {least} {unit}, which a model would give away. "
+        "gmm.min_rows sets that number."
+    )
+    SMALL_AT_SOURCE = "{source}: its own network leaves out {classes}, of which it has too few."
     MISSING_CLASSES = "{source} lacks {count} of {total} classes: {classes}."
     UNKNOWN_LABELS = "No source has {count} of the target's labels, which count as wrong."
     LABEL_SHIFT = (

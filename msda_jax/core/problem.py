@@ -1,8 +1,11 @@
-"""Data as the methods see it. A target has no field for labels, so none can reach training."""
+"""Data as the methods see it. A target has no field for labels, so none can reach training.
+
+The rows of a `Problem` have passed the gate.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -36,6 +39,7 @@ class Source:
         weights: [n] how many rows each counts for, if not one.
         private: The private bundle that these rows were drawn from, if they only stand in for one.
         recurrence: The chance that a stranger's row equals one of its own.
+        home: The same rows, before they passed the gate together with the other sources'.
     """
 
     name: str
@@ -51,6 +55,7 @@ class Source:
     weights: np.ndarray | None = None
     private: Any = None
     recurrence: float = 0.0
+    home: "Source | None" = None
 
     @property
     def units(self) -> np.ndarray:
@@ -74,33 +79,60 @@ class Source:
         values = [own for own in (self.values, self.groups, self.weights) if own is not None]
         return fingerprint(self.name, self.x, self.y, self.classes, *values, *self.release.digest)
 
+    @property
+    def class_units(self) -> np.ndarray:
+        """How many groups, or else rows, each class has."""
+        pairs = np.unique(np.c_[self.y.astype(np.uint64), self.units.astype(np.uint64)], axis=0)
+        return np.bincount(pairs[:, 0].astype(int), minlength=len(self.classes))
+
     @functools.cached_property
     def own(self) -> "Source":
         """The source as it is at home, so that its model does not depend on who else takes part."""
+        if self.home is not None:
+            return self.home.by_itself
         if self.columns is None:
             return self
         return dataclasses.replace(self, x=np.take(self.x, self.columns, axis=1), columns=None)
 
     @functools.cached_property
+    def by_itself(self) -> "Source":
+        """What a model of this source alone may learn from, as for a bundle."""
+        source, large = self.own, self.class_units >= self.release.k
+        if self.classes and large.any() and not large.all():
+            source = source.subset(large[self.y]).compacted()
+        released = source.released()
+        if not large.any():
+            released = dataclasses.replace(released, x=np.zeros_like(released.x))
+        vars(released)["digest"] = source.digest  # The gate's result follows from that.
+        return released
+
     def released(self) -> "Source":
         """The source without its rare values: all that may leave its site."""
-        values = None if self.values is None else self.release.censored(self.values[:, None])[:, 0]
-        x = self.release.rows(self.x, self.y)
-        if len(x) < self.release.least:
-            x, values = np.zeros_like(x), None if values is None else np.zeros(len(x))
-        return dataclasses.replace(self, x=x, values=values)
+        gate, values = self.release, self.values
+        x = gate.rows(self.x, self.y, self.groups)
+        if values is not None:
+            values = np.nan_to_num(gate.censored(values[:, None], self.groups)[:, 0])
+        weights = None if self.weights is None else gate.weights(self.weights)
+        return dataclasses.replace(self, x=np.nan_to_num(x), values=values, weights=weights)
 
     def subset(self, rows: np.ndarray) -> "Source":
         names = ("x", "y", "values", "keys", "groups", "weights")
-        return dataclasses.replace(
-            self, **{n: own[rows] for n in names if (own := getattr(self, n)) is not None}
-        )
+        parts = {n: own[rows] for n in names if (own := getattr(self, n)) is not None}
+        return dataclasses.replace(self, **parts, home=self.home and self.home.subset(rows))
+
+    def sample(self, limit: int) -> "Source":
+        """Returns at most `limit` rows, the same ones each time."""
+        if len(self.x) <= limit:
+            return self
+        picked = dataclasses.replace(self, home=None).subset(self.release.picks(len(self.x), limit))
+        return dataclasses.replace(picked, x=self.release.sample(self.x, limit))
 
     def compacted(self) -> "Source":
         """Drops the classes that have no rows."""
         present, y = np.unique(self.y, return_inverse=True)
         classes = tuple(self.classes[i] for i in present) if self.classes else ()
-        return dataclasses.replace(self, y=y.astype(np.int32), classes=classes)
+        home = self.home and self.home.compacted()
+        return dataclasses.replace(self, y=y.astype(np.int32), classes=classes, home=home)
 
     def without(self, absent: Sequence[int]) -> "Source":
         """Disowns the columns that the target lacks, unless none would be left."""
@@ -148,15 +180,42 @@ class Target:
         """Whether anything fitted to these rows would give them away."""
         return len(self.x) < self.release.least
 
+    def without(self, columns: Iterable[int]) -> "Target":
+        """Marks more columns as absent."""
+        found = dataclasses.replace(self, absent=tuple(sorted({*self.absent, *columns})))
+        vars(found)["_digests"] = self._digests
+        return found
+
+    def released(self) -> "Target":
+        """The same rows without their rare values: all that a model may be fitted to."""
+        if self.too_few:  # Then no adapted model is kept.
+            return self
+
+        def gated(x: np.ndarray) -> np.ndarray:
+            return self.release.rows(x, groups=self.groups, only_far=True)
+
+        weights = None if self.weights is None else self.release.weights(self.weights)
+        views = {source: gated(x) for source, x in self.views.items()}
+        released = dataclasses.replace(self, x=gated(self.x), views=views, weights=weights)
+        vars(released)["_digests"] = self._digests  # The gate's result follows from those.
+        return released
+
     def sample(self, limit: int) -> "Target":
         """Returns at most `limit` rows, the same ones each time."""
-        rows = self.release.sample(np.arange(len(self.x)), limit)
-        views = {source: x[rows] for source, x in self.views.items()}
-        groups, weights = (
-            None if own is None else own[rows] for own in (self.groups, self.weights)
-        )
+        return self._samples(limit)
+
+    @functools.cached_property
+    def _samples(self) -> Callable[[int], "Target"]:
+        return functools.cache(self._sampled)
+
+    def _sampled(self, limit: int) -> "Target":
+        rows = self.release.picks(len(self.x), limit)
+        each = {None: self.x, **self.views}
+        views: Any = {name: self.release.sample(x, limit) for name, x in each.items()}
+        groups = None if self.groups is None else self.groups[rows]
+        weights = None if self.weights is None else self.weights[rows]
         return dataclasses.replace(
-            self, x=self.x[rows], views=views, groups=groups, weights=weights
+            self, x=views.pop(None), views=views, groups=groups, weights=weights
         )
 
 

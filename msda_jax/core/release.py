@@ -1,7 +1,7 @@
 """The one gate for everything that is computed from rows and then stored or sent.
 
-Means and variances are those of `Release.rows`, in which no rare value is left, and a site trains
-on nothing else. Quantiles, centres and directions come from here too; each rests on several rows.
+A method is given only `Release.rows`, in which no rare value is left, so it may store their means
+and variances. Quantiles, centres and directions come from here too; each rests on several rows.
 """
 
 import dataclasses
@@ -9,121 +9,110 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msda_jax.core.arrays import BLOCK_CELLS, sample_rows
+from msda_jax.core import rare_values
+from msda_jax.core.arrays import sample_rows
 
 LEAST_ROWS = 5
-_MOST_SOLVABLE = 64  # Stored variances fix the covariance of far fewer columns than this.
-_ORDINARY_LEVERAGE = 3  # Times the mean.
 _OFF_CENTRE = 0.381966  # An irrational share, so that evenly spaced cells give no cell back.
 _LEAST_LEFT_OUT = 32
 
 
 @dataclasses.dataclass(frozen=True)
 class Release:
-    """`least` is the fewest rows that anything may rest on."""
+    """`least` is the fewest rows that anything may rest on.
+
+    Where rows come in groups, any `least` of them are of `least_groups` groups or more.
+    """
 
     least: int = LEAST_ROWS
+    least_groups: int | None = None
+
+    @property
+    def k(self) -> int:
+        """The fewest units that anything may rest on. A unit is a group, or else a row."""
+        return self.least_groups or self.least
 
     def over(self, groups: np.ndarray | None) -> "Release":
-        """Returns the gate under which anything rests on as many of these groups of rows."""
+        """Returns the gate for rows in these groups."""
         if groups is None:
             return self
         sizes = np.sort(np.unique(groups, return_counts=True)[1])[::-1]
-        return Release(max(int(sizes[: self.least - 1].sum()) + 1, self.least))
+        return Release(max(int(sizes[: self.k - 1].sum()) + 1, self.k), self.k)
 
     @property
     def digest(self) -> list[int]:
         """Its part in a fingerprint."""
         return [] if self.least == LEAST_ROWS else [self.least]
 
-    def rows(self, x: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
-        """Returns `censored` rows, in which any that stands alone becomes its group's mean.
-
-        A row stands alone if some sum of columns is constant without it, as when it is the only
-        one of its category. The covariance would then give all its cells away.
-        """
-        x = self.censored(x)
-        if (alone := self._alone(x)).any():
-            groups = np.zeros(len(x), int) if groups is None else groups
-            for row in np.flatnonzero(alone):
-                peers = ~alone & (groups == groups[row])
-                x[row] = _means(x[peers if peers.sum() >= self.least else ~alone])
-            x = self.censored(x)
+    def rows(
+        self,
+        x: np.ndarray,
+        classes: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+        only_far: bool = False,
+    ) -> np.ndarray:
+        """Returns `censored` rows, in which any that stands alone becomes its class's mean."""
+        x = self._censored(x, groups, only_far)
+        if (alone := rare_values.standing_alone(x, self.least)).any():
+            classes = np.zeros(len(x), int) if classes is None else classes
+            for own in np.unique(classes[alone]):
+                peers = ~alone & (classes == own)
+                peers = peers if peers.sum() >= self.least else ~alone
+                x[alone & (classes == own)] = rare_values.column_means(x[peers])
+            x = self._censored(x, groups, only_far)
         return x
 
-    def censored(self, x: np.ndarray) -> np.ndarray:
-        """Returns a copy of [n, d] rows, which may hold NaN, without their rare values.
+    def censored(
+        self, x: np.ndarray, groups: np.ndarray | None = None, only_far: bool = False
+    ) -> np.ndarray:
+        """Returns a copy of [n, d] rows without the values that only a few units hold.
 
-        A column's few highest values all become what the next ones lead one to expect, or the
-        common value just below them; so do its lowest. If only a few rows hold uncommon values at
-        all, they take the commonest. A column with only a few values has none.
+        `only_far` spares a column's extremes if they lie near its other values. No statistic then
+        shows them, and an exact law between the columns stays exact.
         """
-        found = np.empty(
-            x.shape, x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, "f")
-        )
-        step = BLOCK_CELLS // max(len(x), 1) + 1
-        for start in range(0, x.shape[1], step):
-            block = x[:, start : start + step].T.astype(np.promote_types(found.dtype, "f"), "C")
-            found[:, start : start + step] = self._censored_columns(block).T
+        return self._censored(x, groups, only_far)
+
+    def _censored(self, x: np.ndarray, groups: np.ndarray | None, only_far: bool) -> np.ndarray:
+        if groups is None:
+            return rare_values.censored(x, self.least, only_far)
+        found, order = rare_values.censored(x, self.k, only_far), np.argsort(groups)
+        starts = np.unique(groups[order], return_index=True)[1]
+        for outer, inner in ((np.fmax, np.minimum), (np.fmin, np.maximum)):
+            extremes = rare_values.censored(outer.reduceat(found[order], starts), self.k, only_far)
+            inner(found, outer.reduce(extremes, axis=0), out=found)
         return found
 
-    def _censored_columns(self, columns: np.ndarray) -> np.ndarray:
-        least, ordered = self.least, np.sort(columns, axis=1)
-        counts = np.sum(~np.isnan(ordered), axis=1)
-        if least > ordered.shape[1]:
-            return np.full_like(columns, np.nan)
-        common = self._common(ordered)
-        loose = counts - common.sum(axis=1)
-        if len(stray := np.flatnonzero((loose > 0) & (loose < least) & (loose < counts))):
-            for j in stray:
-                values, held = np.unique(ordered[j, common[j]], return_counts=True)
-                columns[j, ~np.isin(columns[j], values) & ~np.isnan(columns[j])] = values[
-                    held.argmax()
-                ]
-            ordered[stray] = np.sort(columns[stray], axis=1)
-            common[stray] = self._common(ordered[stray])
-        # A short column cannot spare so many rows at each end.
-        depth = np.clip((counts - least) // 4, 0, least - 1)[:, None]
-        inwards = np.arange(2 * least - 1)
-        for side, places in ((-1, inwards + 0 * depth), (1, counts[:, None] - 1 - inwards)):
-            places = places.clip(0, ordered.shape[1] - 1)
-            values, shared = (np.take_along_axis(a, places, axis=1) for a in (ordered, common))
-            edge, inner = (np.take_along_axis(values, i, axis=1) for i in (depth, 2 * depth))
-            shared &= inwards < depth + least
-            first = np.take_along_axis(values, np.argmax(shared, axis=1)[:, None], axis=1)
-            capped = shared.any(axis=1, keepdims=True) & (depth > 0)
-            edge, tail = np.where(capped, first, edge), np.where(capped, first, 2 * edge - inner)
-            np.copyto(columns, tail, where=side * columns > side * edge)
-        columns[counts < least] = np.nan
-        return columns
+    def weights(self, weights: np.ndarray) -> np.ndarray:
+        """Caps the few heaviest, since a mean with such a row would be little but that row."""
+        ordered = np.sort(weights[weights > 0])[-self.least :]
+        return np.minimum(weights, self.k * ordered[0]) if len(ordered) else weights
 
-    def _common(self, ordered: np.ndarray) -> np.ndarray:
-        """Says which of [d, n] sorted values are shared by enough rows."""
-        last = ordered.shape[1] - self.least + 1
-        starts, common = (
-            ordered[:, :last] == ordered[:, self.least - 1 :],
-            np.zeros(ordered.shape, bool),
-        )
-        for lag in range(self.least):
-            common[:, lag : lag + last] |= starts
-        return common
-
-    def _alone(self, x: np.ndarray) -> np.ndarray:
-        count, width = x.shape
-        if self.least < 2 or width > _MOST_SOLVABLE or count <= _ORDINARY_LEVERAGE * width:
-            return np.zeros(count, bool)
-        z = np.nan_to_num(x - _means(x))
-        z /= np.sqrt(np.sum(z * z, axis=0)) + 1e-300
-        values, vectors = np.linalg.eigh(z.T @ z)
-        kept = values > 1e-10
-        leverage = np.sum((z @ (vectors[:, kept] / np.sqrt(values[kept]))) ** 2, axis=1) + 1 / count
-        return leverage > max(0.99 / (self.least - 1), _ORDINARY_LEVERAGE * (width + 1) / count)
+    def picks(self, count: int, limit: int) -> np.ndarray:
+        """Picks all rows, or far fewer: two means that differ by one row would give it away."""
+        return sample_rows(count, count if count <= limit else min(limit, count - _LEAST_LEFT_OUT))
 
     def sample(self, x: np.ndarray, limit: int) -> np.ndarray:
-        """Returns all rows, or far fewer: two means that differ by one row would give it away."""
-        return (
-            x if len(x) <= limit else x[sample_rows(len(x), min(limit, len(x) - _LEAST_LEFT_OUT))]
-        )
+        """Returns the `picks` of released rows. A common value may be rare among those."""
+        if len(x) <= limit:
+            return x
+        return Release(self.k).rows(x[self.picks(len(x), limit)], only_far=True)
+
+    def blurred(self, values: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """Returns [n] values in the same order, which show only the means of runs of several units.
+
+        They lie on the line through those means, so their quantiles stay. One that several units
+        share stays as it is.
+        """
+        pairs, places = np.unique(np.c_[values, units], axis=0, return_inverse=True)
+        found = pairs[:, 0].copy()
+        _, kinds, holders = np.unique(found, return_inverse=True, return_counts=True)
+        if len(ranks := np.flatnonzero(holders[kinds] < self.k)):
+            least = self.over(pairs[:, 1]).least
+            ranks = ranks if len(ranks) >= least else np.arange(len(found))
+            runs = np.array_split(ranks, max(len(ranks) // least, 1))
+            middles, means = np.array([(run.mean(), found[run].mean()) for run in runs]).T
+            found[ranks] = np.interp(ranks, middles, means)
+        return found[places.ravel()]
 
     def quantiles(self, x: np.ndarray, levels: Sequence[float]) -> np.ndarray:
         """Returns [levels, d] quantiles: each a value that several rows share, or their mean.
@@ -162,6 +151,22 @@ class Release:
             free[found[-1]] = False
         return found
 
+    def disclosable(self, sets: Sequence[np.ndarray], units: np.ndarray) -> list[bool]:
+        """Says which sets of rows may be described beside the whole. Each is [n] marks.
+
+        One may not if adding and subtracting it and earlier ones would leave only a few units.
+        """
+        marks = np.array([np.ones(len(units), bool), *sets]).T
+        kinds, places = np.unique(marks, axis=0, return_inverse=True)
+        holders = np.bincount(np.unique(np.c_[places.ravel(), units], axis=0)[:, 0])
+        shown = [0]
+        for i in range(1, marks.shape[1]):
+            design = kinds[:, [*shown, i]] * np.sqrt(holders)[:, None]
+            leverage = np.sum(design * np.linalg.pinv(design, 1e-9).T, axis=1) / holders
+            if self.k == 1 or leverage.max(initial=0) < 0.99 / (self.k - 1):
+                shown.append(i)
+        return [i in shown for i in range(1, marks.shape[1])]
+
     def rank(self, shape: tuple[int, ...], most: int) -> int:
         """How many principal directions may be kept. As many as the rows would span those rows."""
         rows, width = shape
@@ -173,6 +178,6 @@ def centres(x: np.ndarray, groups: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([x[rows].mean(axis=0) for rows in groups], x.dtype).reshape(-1, x.shape[1])
 
 
-def _means(x: np.ndarray) -> np.ndarray:
-    counts = np.sum(~np.isnan(x), axis=0)
-    return np.nansum(x, axis=0, dtype=float) / np.where(counts, counts, np.nan)
+def strictest(gates: Sequence[Release]) -> Release:
+    """Returns the gate for the rows of several domains together."""
+    return max(gates, key=lambda gate: gate.least)

@@ -10,7 +10,7 @@ from scipy.optimize import minimize_scalar
 
 from msda_jax.core.arrays import by_weight
 from msda_jax.core.problem import Given, Target
-from msda_jax.diagnostics.conformal import fit_cutoffs
+from msda_jax.diagnostics.conformal import Judged, fit_cutoffs
 from msda_jax.diagnostics.detection import fit_detection
 from msda_jax.diagnostics.estimate import Estimator, fit_estimator, narrowed
 from msda_jax.diagnostics.few_labels import fit_correction, locality, standing_for
@@ -81,18 +81,21 @@ def fit_calibration(
             target, p, given, locality(rehearsal) if rehearsal else 1.0
         )
         parts.append(correction)
-        before, p, labelled = p, applied([correction], p, target), (held_out, given.truth)
+        before, p = p, applied([correction], p, target)
+        labelled = Judged(held_out, given.truth, target.units[given.rows])
         moved = float(abs(p - before).sum(axis=1).mean())
         if estimator:  # The folds vouch for the model as it was, not for where labels moved it.
             spread = math.hypot(estimator.spread, estimator.centre(p) - estimator.centre(before))
             estimator = dataclasses.replace(estimator, spread=spread)
         unlabelled = np.delete(p, given.rows, axis=0) if len(given.rows) < len(p) else held_out
         count, shares = len(set(target.units[given.rows])), standing_for(before, given.rows)
-        estimator = narrowed(estimator, unlabelled, *labelled, count, shares, moved)
-    cutoffs = fit_cutoffs(folds, p, labelled, label_spread)
-    point, p = None, p[by_weight(target.weights, len(p))]
+        estimator = narrowed(estimator, unlabelled, held_out, given.truth, count, shares, moved)
+    played = zip(folds, rehearsal.folds if rehearsal else (), strict=True)
+    judged = [Judged(*scored, fold.target.units) for scored, fold in played]
+    cutoffs, point = fit_cutoffs(judged, p, target, labelled, label_spread), None
     if aim.positive is not None:
-        point = operating_point(p, aim.positive, target.release).asking(*aim[-3:])
+        point = operating_point(p, aim.positive, target).asking(*aim[-3:])
+    p = p[by_weight(target.weights, len(p))]
     decision = Decision(
         cutoffs, aim.coverage, class_weights(aim.metric, point.adjusted(p) if point else p), point
     )

@@ -67,10 +67,6 @@ class Profile:
 
 
 def fit_profile(target: Target, missing: np.ndarray, unknown: np.ndarray) -> Profile:
-    sample = target.release.sample(target.x, SAMPLE_ROWS)
+    sample = target.sample(SAMPLE_ROWS).x
     scaler = fit_scaler(sample, "robust", target.release)
-    if target.too_few:
-        return Profile(scaler, scaler.offset, len(sample), missing, unknown)
-    return Profile(
-        scaler, scaler(target.release.rows(sample)).std(axis=0), len(sample), missing, unknown
-    )
+    return Profile(scaler, scaler(sample).std(axis=0), len(sample), missing, unknown)

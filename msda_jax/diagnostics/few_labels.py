@@ -39,17 +39,19 @@ class _Process:
         self.centres = centres(z, target.release.groups(z, _MOST_CENTRES))
         self.whitening = nystrom_whitening(self.centres, self.gamma)
 
-    def features(self, rows: np.ndarray) -> np.ndarray:
+    def features(self, rows: np.ndarray, at_centres: bool = False) -> np.ndarray:
         z = self.scaler(self.target.x, rows) @ self.basis
-        return similarities(z, self.centres, self.gamma) @ self.whitening
+        near = similarities(z, self.centres, self.gamma)
+        if at_centres and len(self.centres):
+            near = similarities(self.centres[near.argmax(axis=1)], self.centres, self.gamma)
+        return near @ self.whitening
 
-    def covariance(
-        self, rows: np.ndarray, p: np.ndarray, local: float = 1.0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns that of the errors at `rows`, predicted as `p`, and the labels' noise."""
-        features, classes = self.features(rows), p.shape[1] > 1
-        near = local * features @ features.T + common_error(p.shape[1]) + classes * ALIKE * p @ p.T
-        return doubt(p)[:, None] * near * doubt(p), doubt(p) ** 2 * (1 if classes else 2)
+
+def _covariance(near: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns that of the errors of rows so `near`, predicted as `p`, and the labels' noise."""
+    classes = p.shape[1] > 1
+    shared = near + common_error(p.shape[1]) + classes * ALIKE * p @ p.T
+    return doubt(p)[:, None] * shared * doubt(p), doubt(p) ** 2 * (1 if classes else 2)
 
 
 def locality(rehearsal: Rehearsal) -> float:
@@ -79,9 +81,11 @@ def fit_correction(
     """
     process, own = _Process(target), p[given.rows].astype(float)
     wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
+    # A label acts from its row's centre. Its distances from all centres would fix the row.
+    features = process.features(given.rows, at_centres=True)
 
     def fitted(local: float) -> tuple[float, float, np.ndarray]:
-        covariance, noise = process.covariance(given.rows, own, local)
+        covariance, noise = _covariance(local * features @ features.T, own)
         inverse = np.linalg.inv(covariance + np.diag(noise))
         misfit = np.sum((wanted - own) * (inverse @ (wanted - own)))
         return (np.linalg.slogdet(inverse)[1] - misfit) / 2, local, inverse
@@ -89,12 +93,14 @@ def fit_correction(
     usual, whole = fitted(float(np.clip(_LOCALITY_GAIN * locality, 0, 1))), fitted(1.0)
     _, local, inverse = whole if whole[0] - usual[0] > _LOG_ODDS_TO_OVERRULE else usual
     dual = inverse @ (wanted - own)
-    misses = np.empty_like(dual)
+    reach, _ = _covariance(local * process.features(given.rows) @ features.T, own)
+    changes = np.empty_like(dual)
     for same in group(target.units[given.rows].tolist()):
-        misses[same] = np.linalg.solve(inverse[np.ix_(same, same)], dual[same])
-    held_out = corrected(own, wanted - own - misses)
+        theirs = inverse[:, same] @ np.linalg.solve(inverse[np.ix_(same, same)], dual[same])
+        changes[same] = reach[same] @ (dual - theirs)
+    held_out = corrected(own, changes)
     part = dual_correction(process.scaler, process.basis, process.gamma, process.centres, own, dual)
-    weights = local * process.whitening @ process.features(given.rows).T @ part.weights
+    weights = local * process.whitening @ features.T @ part.weights
     return dataclasses.replace(part, weights=weights), held_out
 
 
@@ -111,7 +117,8 @@ def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[
     free = np.flatnonzero(~np.isin(target.units, target.units[labelled]))
     known = labelled[sample_rows(len(labelled), _POOL_ROWS)]
     pool = np.r_[known, free[sample_rows(len(free), _POOL_ROWS)]].astype(int)
-    covariance, noise = _Process(target).covariance(pool, p[pool].astype(float))
+    features = _Process(target).features(pool)
+    covariance, noise = _covariance(features @ features.T, p[pool].astype(float))
     covariance = covariance.astype("f")
     need = (1.001 - p[pool].max(axis=1) if p.shape[1] > 1 else np.ones(len(pool))).astype("f")
     picked: list[int] = []

@@ -61,7 +61,7 @@ def merged(sources: Sequence[Source], classes: tuple[str, ...]) -> Source:
     truth = np.concatenate([truth_of(source, classes) for source in fresh])
     y, values = (truth, None) if classes else (np.concatenate([s.y for s in fresh]), truth)
     x = np.vstack([source.x for source in fresh])
-    more: dict[str, Any] = {"keys": None, "groups": None, "weights": None}
+    more: dict[str, Any] = dict.fromkeys(("keys", "groups", "weights", "home"))
     for name in ("groups", "weights"):
         if all(getattr(source, name) is not None for source in fresh):
             more[name] = np.concatenate([getattr(source, name) for source in fresh])

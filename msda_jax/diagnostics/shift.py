@@ -67,13 +67,16 @@ def _summary(x: np.ndarray, release: Release) -> _Summary:
 
 def column_shifts(
     schema: Schema,
-    sources: Mapping[str, np.ndarray],
-    target: np.ndarray,
+    sources: Mapping[str, tuple[np.ndarray, Release]],
+    target: tuple[np.ndarray, Release],
     new_categories: Mapping[str, Mapping[str, int]],
-    release: Release,
 ) -> list[ColumnShift]:
-    """Ranks the columns, most shifted first. Rows are encoded, and NaN where missing."""
-    own, others = _summary(target, release), {n: _summary(x, release) for n, x in sources.items()}
+    """Ranks the columns, most shifted first.
+
+    Each domain is its rows, encoded and NaN where missing, with its own gate.
+    """
+    own, release = _summary(*target), target[1]
+    others = {name: _summary(*source) for name, source in sources.items()}
     found = [
         _shift(name, column, start, own, others, new_categories.get(name, {}), release)
         for name, column, start in zip(schema.names, schema.kinds, schema.starts, strict=False)

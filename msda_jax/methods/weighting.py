@@ -46,6 +46,9 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
     if pairs.count() and pairs.max() < _LEAST_AGREEMENT:
         warnings.append(Cause.NO_AGREEMENT())
     facts: dict[str, dict[str, Any]] = {}
+    for source, site in zip(problem.sources, sites, strict=True):
+        if lacking := [name for name in source.classes if name not in site.classes]:
+            warnings.append(Cause.SMALL_AT_SOURCE(source=site.name, classes=lacking))
     for site, count, gap, trusted in zip(sites, confident, distance, trust, strict=True):
         if trusted < TRUSTED and not site.unlearnable:
             warnings.append(Cause.DISAGREES(source=site.name))
@@ -57,7 +60,8 @@ def unadapted_outcome(problem: Problem, sites: Sequence[Site]) -> Outcome:
             "source_to_gmm": site.gmm_distance,
             "target_to_gmm_before": float(gap),
         }
-        if tiny := small_classes(site.classes, site.counts, problem.config.gmm.min_rows):
+        tiny = small_classes(site.classes, site.counts, problem.config.gmm.min_rows)
+        if tiny and site in problem.sources:  # Its site chose to keep them.
             warnings.append(Cause.TINY_CLASS(source=site.name, classes=tiny))
     model = dataclasses.replace(even, weights=_shares(scores))
     weights = {site.name: float(w) for site, w in zip(sites, model.weights, strict=True)}

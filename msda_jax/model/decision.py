@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.arrays import by_weight
+from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
-from msda_jax.core.release import Release
 
 DEFAULT_COVERAGE = 0.9
 _RISK_GROUPS = 200
@@ -77,11 +78,11 @@ def _with_odds(risks: np.ndarray, factor: Any) -> np.ndarray:
     return risks * factor / (risks * factor + 1 - risks)
 
 
-def operating_point(p: np.ndarray, positive: int, release: Release) -> OperatingPoint:
-    groups = np.array_split(
-        np.sort(p[:, positive]), int(np.clip(len(p) // release.least, 1, _RISK_GROUPS))
-    )
-    return OperatingPoint(positive, np.array([own.mean(dtype=float) for own in groups]))
+def operating_point(p: np.ndarray, positive: int, target: Target) -> OperatingPoint:
+    risks = target.release.blurred(p[:, positive], target.units)
+    risks = np.sort(risks[by_weight(target.weights, len(p))])
+    groups = np.array_split(risks, int(np.clip(len(p) // target.release.k, 1, _RISK_GROUPS)))
+    return OperatingPoint(positive, np.array([own.mean() for own in groups]))
 
 
 @stored("Decision", "cutoffs coverage", optional="weights point")

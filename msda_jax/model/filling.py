@@ -90,7 +90,7 @@ def fit_imputer(
     """
     from sklearn.utils.extmath import randomized_svd  # Slow to import; predicting needs none.
 
-    sample = release.rows(release.sample(x, _FIT_ROWS)).astype(float)
+    sample = release.rows(x[release.picks(len(x), _FIT_ROWS)]).astype(float)
     (centre,) = release.quantiles(sample, [0.5])
     empty = np.isnan(centre)
     sample[:, empty] = centre[empty] = typical[empty]

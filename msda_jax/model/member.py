@@ -75,8 +75,7 @@ class Member(Predictor):
         """Returns this member with the batch-norm statistics of the unscaled rows `x`."""
         if not self.architecture.widths or len(x) < release.least:
             return self
-        sample = self.scaler.picked(release.sample(x, _CALIBRATION_ROWS))
-        x = dataclasses.replace(self.scaler, columns=None)(release.rows(sample))
+        x = self.scaler(release.sample(x, _CALIBRATION_ROWS))
         if self.architecture.encoder:
             repeated = np.resize(x, (_CALIBRATION_ROWS, x.shape[1]))
             stats = _with_jax().batch_stats(self.architecture, self.variables, repeated)

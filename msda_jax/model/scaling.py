@@ -57,21 +57,31 @@ class Scaler(Part):
 
 
 def fit_scaler(
-    x: np.ndarray, scaling: str, release: Release = Release(), encoder: Encoder | None = None
+    x: np.ndarray,
+    scaling: str,
+    release: Release = Release(),
+    encoder: Encoder | None = None,
+    weighted: np.ndarray | None = None,
 ) -> Scaler:
     """Fits "robust", "standard" or "none" scaling, unless the `encoder` wants none at all.
 
-    Constant columns become zero.
+    The rows have passed the gate. Constant columns become zero.
+
+    Args:
+        weighted: The rows repeated by their weights. They set all but the median, for which a
+            row that was repeated would pass for several.
     """
     zeros = np.zeros(x.shape[1], np.float32)
     if encoder and encoder.unscaled:
         return Scaler(zeros, zeros + 1, zeros, 1.0, "none")
     if len(x) < release.least:
         return Scaler(zeros, zeros, zeros, 1.0, scaling)
-    sample = release.rows(release.sample(x, _FIT_ROWS))
+    sample = release.sample(x, _FIT_ROWS)
+    sample = sample.astype(np.promote_types(sample.dtype, np.float32), copy=False)
     if scaling == "none":
         return Scaler(sample.mean(axis=0, dtype=float), np.ones(x.shape[1]), zeros, 1.0, scaling)
     (centre,) = release.quantiles(sample, [0.5])
+    sample = sample if weighted is None else weighted[release.picks(len(weighted), _FIT_ROWS)]
     spread = (sample - centre).std(axis=0)
     varies = spread > 1e-13 * np.abs(centre)
     factor = varies / np.where(varies, spread, 1.0)
@@ -81,8 +91,7 @@ def fit_scaler(
     return dataclasses.replace(scaler, offset=scaled.mean(axis=0), gain=gain)
 
 
-def label_scale(values: np.ndarray, release: Release = Release()) -> tuple[float, float]:
-    values = np.nan_to_num(release.censored(values[:, None]))
+def label_scale(values: np.ndarray) -> tuple[float, float]:
     return float(values.mean()), float(values.std()) or 1.0
 
 

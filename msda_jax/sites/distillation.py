@@ -44,7 +44,7 @@ def hiding_members(request: SiteRequest, workspace: Workspace) -> SiteRequest:
     if auc(np.concatenate(fit), np.arange(2 * len(rows)) < len(rows)) <= _TOLERATED_AUC:
         return request
     if source.values is not None:
-        centre, spread = label_scale(source.values, source.release)
+        centre, spread = label_scale(source.values)
         unseen = (unseen[:, 0] - centre) / spread
     # The closer a row's prediction stays to its teacher's, the less its neighbours tell on it.
     config = load_config(request.config, {"source.dropout": 0, "source.label_smoothing": 0})

@@ -43,15 +43,16 @@ def is_unlearnable(source: Source) -> bool:
     return bool(correlation * math.sqrt(len(rows) * max(goal.shape[1] - 1, 1) / 2) < _CLEAR_SKILL)
 
 
-def guard_small_classes(source: Source, origin: str, least: int, policy: str) -> Source:
-    counts = source.counts
+def guard_small_classes(source: Source, origin: str, policy: str) -> Source:
+    counts, least = source.class_units, source.release.k
+    unit = "row" if source.groups is None else "group"
     if source.values is not None:
-        if counts.min() < least and policy != "keep":
+        if len(source.x) < source.release.least and policy != "keep":
             raise InputError(f"{origin}: so few rows would be revealed. Pass --small-classes keep.")
         return source
-    if not (listed := small_classes(source.classes, counts, least)):
+    if not (listed := small_classes(source.classes, counts, least, unit)):
         return source
-    risk = f"{origin}: a model of a class of fewer than {least} rows reveals them: {listed}."
+    risk = f"{origin}: a model of a class of fewer than {least} {unit}s reveals them: {listed}."
     large = counts >= least
     if policy == "refuse" or (policy == "drop" and not large.any()):
         raise InputError(f"{risk} Pass --small-classes {'drop or ' * int(large.any())}keep.")
@@ -61,7 +62,7 @@ def guard_small_classes(source: Source, origin: str, least: int, policy: str) ->
     return source.subset(large[source.y]).compacted()
 
 
-def small_classes(classes: Sequence[str], counts: np.ndarray, least: int) -> str:
+def small_classes(classes: Sequence[str], counts: np.ndarray, least: int, unit: str = "row") -> str:
     """Lists the classes with fewer than `least` rows."""
     pairs = zip(classes, counts, strict=True)
-    return ", ".join(f"{name!r} ({n} row{'s' * int(n != 1)})" for name, n in pairs if n < least)
+    return ", ".join(f"{name!r} ({n} {unit}{'s' * int(n != 1)})" for name, n in pairs if n < least)

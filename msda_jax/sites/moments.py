@@ -44,7 +44,8 @@ def _factors(z: np.ndarray, most: int, release: Release) -> tuple[np.ndarray, np
     """Returns the [r, d] leading factors of centred rows, and the rows without them."""
     from sklearn.utils.extmath import randomized_svd
 
-    if not (rank := release.rank(z.shape, most)):
+    # Their mean is stored too, which uses up as many rows as a direction does.
+    if (rank := release.rank((len(z) - release.least, z.shape[1]), most)) < 1:
         return z[:0], z
     _, singular, directions = randomized_svd(z, rank, random_state=0)
     return directions * singular[:, None] / len(z) ** 0.5, z - z @ directions.T @ directions
@@ -52,16 +53,17 @@ def _factors(z: np.ndarray, most: int, release: Release) -> tuple[np.ndarray, np
 
 def released_by_class(source: Source) -> Source:
     """A value that is common in a source may be one row's within its class."""
-    source = source.released
     x = source.x.copy()
     for rows in map(np.array, group(source.y.tolist())):
-        if len(rows) >= source.release.least:
-            x[rows] = source.release.rows(x[rows])
+        groups = None if source.groups is None else source.groups[rows]
+        if len(rows) >= (gate := source.release.over(groups)).least:
+            x[rows] = gate.rows(x[rows], groups=groups)
     return dataclasses.replace(source, x=x)
 
 
 def fit_moments(source: Source) -> Moments:
-    slots, source, release = source.columns, released_by_class(source.own), source.release
+    """Takes rows that are `released_by_class`."""
+    release = source.release
     scaler, groups = fit_scaler(source.x, "robust", release), len(source.counts)
     label = None if source.values is None else label_scale(source.values)
     width = len(scaler.centre) + bool(label)
@@ -69,7 +71,7 @@ def fit_moments(source: Source) -> Moments:
     means, own, rests = np.zeros((groups, width), "f"), np.zeros((groups, rank, width), "f"), []
     for i in range(groups):
         rows = np.flatnonzero(source.y == i)
-        rows = release.sample(rows, _FIT_ROWS)
+        rows = rows[release.picks(len(rows), _FIT_ROWS)]
         z = scaler(source.x, rows)
         if source.values is not None and label:
             z = np.c_[z, (source.values[rows] - label[0]) / label[1]]
@@ -88,7 +90,7 @@ def fit_moments(source: Source) -> Moments:
         if count > 7
         else None
     )
-    return Moments(scaler, label, means, own, shared.astype("f"), noise, slots, marks)
+    return Moments(scaler, label, means, own, shared.astype("f"), noise, marks=marks)
 
 
 def with_marginals(z: np.ndarray, marks: np.ndarray) -> np.ndarray:

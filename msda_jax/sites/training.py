@@ -132,7 +132,7 @@ def train_sites(requests: Sequence[SiteRequest], workspace: Workspace) -> list[S
 
 
 def _label(source: Source) -> tuple[float, float] | None:
-    return None if source.values is None else label_scale(source.values, source.release)
+    return None if source.values is None else label_scale(source.values)
 
 
 def training_labels(source: Source, label: tuple[float, float] | None) -> np.ndarray:

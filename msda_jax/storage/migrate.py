@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import dataclasses
 import itertools
 import json
 import re
@@ -29,8 +30,8 @@ from msda_jax.storage import trees
 from msda_jax.storage.files import PREDICTIONS, RESULTS, RUN_FILES
 from msda_jax.storage.guard import digest_of
 
-VERSION = 3
-FIRST_GATED = 3
+VERSION = 4
+FIRST_GATED = 4
 
 
 def check_version(found: int, origin: object) -> None:
@@ -45,8 +46,19 @@ def opened(kind: str, version: int, outline: Any, arrays: Mapping[str, np.ndarra
     """Returns the contents of a model, a bundle or a phase of any version."""
     if version == VERSION:
         return trees.join(outline, arrays)
+    if version == 3:
+        return _before_the_whole_gate(kind, trees.join(outline, arrays))
     contents = trees.join(outline, arrays, _record)
     return _model(**contents) if kind == "model" else contents
+
+
+def _before_the_whole_gate(kind: str, contents: Any) -> Any:
+    """Version 3 has today's records, but rows could reach them by paths round the gate."""
+    if kind == "model":
+        return contents | {"notes": {**contents["notes"], "ungated": True}}
+    if kind == "bundle" and isinstance(contents["site"], Site):
+        return contents | {"site": dataclasses.replace(contents["site"], ungated=True)}
+    return contents
 
 
 def _record(name: str, fields: Mapping[str, Any]) -> Any:

@@ -119,7 +119,7 @@ def test_bundles_encode_alike_and_keep_a_rare_value_to_themselves(msda, tmp_path
         toy.adapt(s, target) for s in ([s.with_suffix(".msda") for s in sources], sources)
     )
     np.testing.assert_allclose(*(r.predictions.probabilities for r in (found, expected)), atol=0.05)
-    assert "format version 3" in msda("inspect", tmp_path / "a.msda")[1]
+    assert "format version 4" in msda("inspect", tmp_path / "a.msda")[1]
 
 
 def test_a_sweep_takes_a_frame():

@@ -32,11 +32,13 @@ def test_no_confident_source_gives_equal_weights_and_says_so():
     assert "equal weights" in result.summary["warnings"][0]
 
 
-def test_a_tiny_class_is_warned_of():
-    (source,) = toy.sources(1)
-    rare = toy.changed(source, y=np.where(np.arange(90) == 2, "owl", np.resize(["cat", "dog"], 90)))
-    (warning,) = [w for w in toy.adapt([rare], toy.target()).summary["warnings"] if "reveals" in w]
-    assert "'owl' (1 row)" in warning
+def test_a_sources_network_leaves_out_its_tiny_class():
+    first, second = toy.sources(2)
+    rare = toy.changed(first, y=np.where(np.arange(90) == 2, "owl", np.resize(["cat", "dog"], 90)))
+    result = toy.adapt([rare, second], toy.target())
+
+    assert [len(member.classes) for member in result.model.ensemble.members] == [2, 3]
+    assert "site0: its own network leaves out 'owl'" in " ".join(result.summary["warnings"])
 
 
 @pytest.mark.parametrize(

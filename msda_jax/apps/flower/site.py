@@ -80,6 +80,6 @@ def join(
     own, *others = prepared.sources
     if others or not isinstance(own, Source):
         raise InputError(f"{source}: a site needs the rows of one domain.")
-    own = guard_small_classes(own, source, load_config().gmm.min_rows, small).released
+    own = guard_small_classes(own, source, small).released()
     warn(prepared.notices)
     serve_questions(address, key, certificate, wait, _Site(prepared, own, workspace).answer)

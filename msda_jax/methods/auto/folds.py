@@ -21,7 +21,7 @@ from msda_jax.methods.auto.portfolio import POOLED_ROWS, Pool, Portfolio
 from msda_jax.methods.auto.resemblance import with_missing_cells
 from msda_jax.methods.auto.suspects import suspects
 from msda_jax.methods.auto.trial import Fitted, Trial
-from msda_jax.sites.moments import drawn_source, fit_moments
+from msda_jax.sites.moments import drawn_source, fit_moments, released_by_class
 
 LEAST_FOLDS = 2
 _FOLD_ROWS = 1500
@@ -99,8 +99,12 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
 def _rows_of(source: Any, problem: Problem) -> Source:
     if isinstance(source, Source) and (problem.config.auto.pooling or source.private):
         return source
-    moments = fit_moments(source) if isinstance(source, Source) else source.moments
-    return drawn_source(source, moments, problem.target.x.mean(axis=0), problem.seed)
+    fill = problem.target.x.mean(axis=0)
+    if not isinstance(source, Source):
+        return drawn_source(source, source.moments, fill, problem.seed)
+    moments = fit_moments(released_by_class(source.own))
+    moments = dataclasses.replace(moments, slots=source.columns)
+    return drawn_source(source.own, moments, fill, problem.seed)
 
 
 def _without_groups(source: Any, groups: Any) -> Any:

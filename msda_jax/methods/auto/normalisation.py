@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.problem import SAMPLE_ROWS
 from msda_jax.core.release import Release
 from msda_jax.model.scaling import Projection, Scaler, fit_scaler
@@ -41,14 +41,19 @@ class Space:
         return self.projection[0](z) if self.projection else z
 
 
-def pooled_sample(domains: Sequence[np.ndarray]) -> np.ndarray:
+def pooled_sample(domains: Sequence[np.ndarray], release: Release) -> np.ndarray:
     each, wide = SAMPLE_ROWS // len(domains) + 1, domains[0].shape[1] > _DIRECTIONS
-    return np.vstack([x[sample_rows(len(x), each)] for x in domains] if wide else domains)
+    return np.vstack([release.sample(x, each) for x in domains] if wide else domains)
 
 
-def fit_space(kind: str, pooled: np.ndarray, columns: np.ndarray | None, release: Release) -> Space:
-    """Fits to rows of all the sources, in `columns`."""
-    common = fit_scaler(pooled if columns is None else pooled[:, columns], SCALINGS[kind], release)
+def fit_space(
+    kind: str, pooled: np.ndarray, weighted: Any, columns: np.ndarray | None, release: Release
+) -> Space:
+    """Fits to rows of all the sources, in `columns`. `weighted` is as for `fit_scaler`."""
+    if columns is not None:
+        pooled = pooled[:, columns]
+        weighted = None if weighted is None else weighted[:, columns]
+    common = fit_scaler(pooled, SCALINGS[kind], release, weighted=weighted)
     return Space(kind, dataclasses.replace(common, columns=columns), release)
 
 
@@ -58,7 +63,7 @@ def with_projection(space: Space, domains: Sequence[np.ndarray]) -> Space:
 
     if domains[0].shape[1] <= _DIRECTIONS:
         return space
-    sample = pooled_sample(domains)
+    sample = pooled_sample(domains, space.release)
     rank = max(space.release.rank(sample.shape, _DIRECTIONS), 1)
     basis = randomized_svd(sample, rank, n_iter=2, random_state=0)[2].T
     return dataclasses.replace(space, projection=(Projection(np.ascontiguousarray(basis)),))

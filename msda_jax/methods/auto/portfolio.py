@@ -9,7 +9,7 @@ import numpy as np
 from msda_jax.core.arrays import BLOCK_CELLS, by_weight, sample_rows
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import SAMPLE_ROWS, Problem, Source, Target, truth_of
-from msda_jax.core.release import Release
+from msda_jax.core.release import strictest
 from msda_jax.diagnostics.class_mix import Residuals, fit_residuals
 from msda_jax.methods.auto.learners import Effort, KernelFitter, Labelled, fit_forest, fit_linear
 from msda_jax.methods.auto.normalisation import SCALINGS, fit_space, pooled_sample, with_projection
@@ -27,24 +27,21 @@ class Portfolio:
         self.classes, self.seed = problem.classes, int(key_for(problem.seed, "trees")[0])
         target, width = problem.target, problem.target.x.shape[1]
         each = min(POOLED_ROWS, 8 * BLOCK_CELLS // width) // len(sources) + 1
-        self.sources = [
-            s.subset(sample_rows(len(s.x), each)) if len(s.x) > each else s for s in sources
-        ]
+        self.sources = [source.sample(each) for source in sources]
         y, weights = [truth_of(s, self.classes) for s in self.sources], _weights(self.sources)
         self.label = None if self.classes else LabelScale(*label_scale(np.concatenate(y)))
         y = [(own - self.label.centre) / self.label.spread if self.label else own for own in y]
         present = np.setdiff1d(np.arange(width), target.absent)
         columns = present if target.absent and len(present) else None
-        self.release = Release(max(target.release.least, *(s.release.least for s in sources)))
-        pooled = pooled_sample(
-            [
-                s.x if s.weights is None else s.x[by_weight(w, max(round(w.sum()), len(w)))]
-                for s, w in zip(self.sources, weights, strict=True)
-            ]
-        )
+        self.release = strictest([target.release, *(source.release for source in sources)])
+        pooled, weighted = pooled_sample([s.x for s in self.sources], self.release), None
+        if any(source.weights is not None for source in sources):
+            counted = (by_weight(w, max(round(w.sum()), len(w))) for w in weights)
+            repeated = [s.x[rows] for s, rows in zip(self.sources, counted, strict=True)]
+            weighted = pooled_sample(repeated, self.release)
         self.spaces, self.whole, self.parts, self.kernels = {}, {}, {}, {}
         for kind, scaling in SCALINGS.items():
-            space = fit_space(kind, pooled, columns, self.release)
+            space = fit_space(kind, pooled, weighted, columns, self.release)
             rows = [space.normalisation(s.x)(s.x) for s in self.sources]
             self.spaces[kind] = space = space if kind == "centred" else with_projection(space, rows)
             self.whole[kind] = list(map(Labelled, rows, y, weights))

@@ -31,14 +31,14 @@ def private_discriminant(trial: Trial) -> Fitted | None:
         zeros = np.zeros(len(slots), np.float32)
         parts = (Scaler(zeros, zeros + 1, zeros, 1.0, "none", slots), UnitRows(~plan.coded))
     z = Batch(sample).through(*parts) * plan.scales
-    kernel, bias = discriminant(sites, trial.classes, axes_of(sample.release.rows(z)))
+    kernel, bias = discriminant(sites, trial.classes, axes_of(z))
     linear = Linear(kernel * plan.scales[:, None], bias)
     return Fitted(Pipeline("pooled/private", trial.classes, (*parts, linear)))
 
 
 def _rank_steps(z: np.ndarray, release: Release) -> RankSteps:
     """Maps each column's ranks to the span from -1 to 1, in steps that each hold several rows."""
-    count, ordered = len(z), np.sort(np.nan_to_num(release.censored(z)).T, axis=1)
+    count, ordered = len(z), np.sort(z.T, axis=1)
     steps, least = int(np.clip(count // release.least, 1, _STEPS)), release.least
     cuts, levels = np.full((steps - 1, z.shape[1]), np.inf, "f"), np.zeros((steps, z.shape[1]), "f")
     window = np.hanning(2 * (least // 2) + 4)[1:-1]

@@ -81,6 +81,6 @@ class Readings:
         for first, second in itertools.combinations(leaders, 2):
             if (differ := self.labels[first] != self.labels[second]).mean() > 2 * MATERIAL:
                 target = self.trial.problem.target
-                rows = target.release.sample(np.arange(len(target.x)), SAMPLE_ROWS)[differ]
+                rows = target.release.picks(len(target.x), SAMPLE_ROWS)[differ]
                 return tuple(rows[sample_rows(len(rows), _DECIDING_ROWS)].tolist())
         return ()

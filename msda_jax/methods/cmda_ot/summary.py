@@ -13,7 +13,7 @@ _MOST_ROWS, _MOST_CENTRES = 16384, 2048
 def summary_of(target: Target, scaler: Scaler) -> np.ndarray:
     """Returns the centres of disjoint groups of near rows, scaled."""
     release = target.release
-    sample = scaler(release.rows(release.sample(target.x, _MOST_ROWS)))
+    sample = scaler(target.sample(_MOST_ROWS).x)
     return centres(sample, release.groups(on_sphere(sample), _MOST_CENTRES))
 
 

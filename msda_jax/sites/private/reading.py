@@ -103,7 +103,7 @@ def discriminant(
 
 def stand_ins(sites: Sequence[PrivateSite], target: Target, seed: int) -> list[Source]:
     """Draws rows that lie as the target's do, in classes that differ as each site's do."""
-    rows, shared, found = target.release.rows(target.release.sample(target.x, SAMPLE_ROWS)), {}, []
+    rows, shared, found = target.sample(SAMPLE_ROWS).x, {}, []
     for site in sites:
         assert site.slots is not None
         own = np.nan_to_num(rows[:, site.slots])

@@ -19,7 +19,7 @@ from msda_jax.storage.report import figures, words
 
 _MAP_ROWS = 1000
 _LISTED_COLUMNS = 10
-_LISTED_ROWS = 15
+_LISTED_CONFUSIONS = 15
 _MOST_MATRIX_CLASSES = 40
 
 
@@ -33,7 +33,6 @@ def render(
     classes, sample = predictions.classes, target.sample(_MAP_ROWS)
     colours = figures.colours(len(classes))
     counts = Counter(predictions.labels.tolist() if classes else ())
-    unsure = np.argsort(predictions.confidence)[:_LISTED_ROWS] if classes else ()
 
     def drawn(model: Predictor) -> list[tuple[float, float, str]]:
         p = model(sample)
@@ -69,10 +68,9 @@ def render(
         maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
         shares=list(zip(classes, colours, map(counts.__getitem__, classes), strict=True)),
         commonest=counts.most_common(3),
-        values=None if classes else np.quantile(predictions.labels, [0.1, 0.5, 0.9]).tolist(),
+        values=_span(predictions, target),
         reach=None if predictions.intervals is None else np.ptp(predictions.intervals[0]) / 2,
         doubtful=0 if predictions.sets is None else int(np.sum(predictions.sets.sum(axis=1) > 1)),
-        uncertain=[_row(predictions, i) for i in unsure],
         matrix_fits=len(classes) <= _MOST_MATRIX_CLASSES,
         confusions=_commonest_confusions(summary),
         settings=list(flatten(summary["config"])),
@@ -93,12 +91,11 @@ def _embeddings(model: Predictor, sample: Target, p: np.ndarray) -> np.ndarray:
     return np.log(p + 1e-6) if model.classes else (p - p.mean()) / (p.std() or 1)
 
 
-def _row(predictions: Predictions, index: int) -> dict[str, Any]:
-    p = predictions.probabilities[index]
-    return {
-        "number": index + 1,
-        "guesses": [(predictions.classes[c], p[c]) for c in np.argsort(-p)[:2]],
-    }
+def _span(predictions: Predictions, target: Target) -> list[float] | None:
+    """Returns the low and the high decile of predicted numbers."""
+    if predictions.classes or target.too_few:
+        return None
+    return target.release.quantiles(predictions.labels[:, None], [0.1, 0.9])[:, 0].tolist()
 
 
 def _commonest_confusions(summary: Mapping[str, Any]) -> list[tuple[str, str, int]]:
@@ -106,5 +103,7 @@ def _commonest_confusions(summary: Mapping[str, Any]) -> list[tuple[str, str, in
         return []
     wrong, names = np.array(summary["scores"]["confusion"]), summary["classes"]
     np.fill_diagonal(wrong, 0)
-    pairs = zip(*np.divmod(np.argsort(-wrong, axis=None)[:_LISTED_ROWS], len(names)), strict=True)
+    pairs = zip(
+        *np.divmod(np.argsort(-wrong, axis=None)[:_LISTED_CONFUSIONS], len(names)), strict=True
+    )
     return [(names[i], names[j], wrong[i, j]) for i, j in pairs if wrong[i, j]]

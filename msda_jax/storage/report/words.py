@@ -136,7 +136,7 @@ def next_steps(summary: Mapping[str, Any]) -> list[str]:
     more = "more " * bool(summary["target_labels"])
     return [
         *steps,
-        "Have a person check the least certain rows, listed below."
+        "Have a person check the rows of lowest confidence in predictions.csv."
         if summary["classes"]
         else "Read each prediction with its interval, in predictions.csv.",
         f"For a better model and a narrower range, label about 20 {more}rows: msda suggest picks "
