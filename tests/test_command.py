@@ -36,7 +36,8 @@ def test_adapt_predict_and_inspect(msda, tmp_path):
 
 def test_a_change_recomputes_only_what_depends_on_it(tmp_path):
     def computed(sources, target, **overrides):
-        result = toy.adapt(sources, target, config=toy.config(**overrides), out=tmp_path)
+        config = toy.config(**overrides)
+        result = toy.adapt(sources, target, config=config, out=tmp_path, overwrite=True)
         return result.summary["phases"]["computed"]
 
     first, second = toy.sources(2)

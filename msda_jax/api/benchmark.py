@@ -70,8 +70,9 @@ def run_benchmark(
     if len(sets) < len(folders):
         raise InputError("Two of the folders have one name. Rename one.")
     rows, inputs = [], [file for files in sets.values() for file in files]
+    job = ["benchmark", sorted(sets), plan.methods, plan.three]
     table, page = (
-        Output(os.path.join(out, f"benchmark.{kind}"), ["benchmark"], inputs, overwrite)
+        Output(os.path.join(out, f"benchmark.{kind}"), job, inputs, overwrite)
         for kind in ("csv", "md")
     )
     for name, files in sets.items():

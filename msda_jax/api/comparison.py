@@ -80,6 +80,9 @@ def compare(
         CLASSIFICATION,
         progress,
     ) as study:
+        if study.folder:
+            cases = [{"target": name, "seed": seed} for name, _ in study.targets for seed in seeds]
+            study.folder.check_covers(FILES[0], cases)
         if len(study.targets) < 2:
             raise InputError("A comparison needs two domains with rows, or more.")
         problems = [setup.under(base, seed).problem for seed in seeds for _, setup in study.targets]

@@ -12,7 +12,7 @@ import numpy as np
 from msda_jax.api.extractors import Entry
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import label_name
-from msda_jax.core.paths import fetched
+from msda_jax.core.paths import fetched, is_remote, located
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
@@ -84,6 +84,7 @@ def take_target(entries: dict[str, Entry], target: Data, options: ReadOptions) -
     if not options.domain_column or not (is_path(target) or np.isscalar(target)):
         return target
     spec = str(target) if is_path(target) else label_name(target)
+    spec = located(spec) if is_remote(spec) else spec
     file, _, name = spec.rpartition(":")
     tables = [e for e in entries.values() if isinstance(e, Domain) and Path(e.origin).exists()]
     in_memory = [

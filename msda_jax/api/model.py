@@ -15,7 +15,7 @@ from msda_jax.core.config import check_coverage, check_operating_point
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
 from msda_jax.core.notices import Notice, warn
-from msda_jax.core.paths import fetched, is_remote
+from msda_jax.core.paths import fetched, is_remote, located, names_a_part
 from msda_jax.core.problem import Target
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
@@ -98,7 +98,7 @@ class Model:
             )
         rows = self._rows(data, options, progress)
         notices = self._unlike_target(rows)
-        warn([*rows.notices, *notices])
+        warn([*rows.domain.notes, *rows.notices, *notices])
         found = self.decided(rows, checked_outputs(self.predictor, rows), decision)
         found = dataclasses.replace(found, scores=batch_scores(found, rows.domain.y))
         if not notices:
@@ -133,7 +133,7 @@ class Model:
     def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Encoded:
         given = options or ReadOptions()
         options = given.over(self.reading.options)
-        if options.domain_column and not (is_path(data) and ":" in str(data)[2:]):
+        if options.domain_column and not (is_path(data) and names_a_part(str(data))):
             dropped = (*options.drop_columns, options.domain_column)
             options = dataclasses.replace(options, domain_column=None, drop_columns=dropped)
         sources = [member.source for member in networks_in(self.predictor)]
@@ -216,7 +216,7 @@ def load_model(path: PathLike, *, encoder: Any = None) -> Model:
         path: The run's folder, or the file.
         encoder: The linen module that it was made with, if any: files hold arrays, never code.
     """
-    if is_remote(path) and not str(path).lower().endswith(".msda"):
+    if is_remote(located(path)) and not str(path).lower().endswith(".msda"):
         path = f"{str(path).rstrip('/')}/{MODEL}"
     fields = read_model(Path(fetched(path)))
     with intact(path):

@@ -90,7 +90,7 @@ def adapt(
         coverage: How often a row's set of classes, or its interval, should hold the truth.
         all_probabilities: Whether predictions.csv has probabilities even above 50 classes.
         candidates: Methods for `auto` to weigh beside its own candidates.
-        overwrite: Whether to replace another target's run in `out`, or files changed in it.
+        overwrite: Whether to replace a run in `out` for other rows or labels, or changed files.
         positive: The class to detect; by default the rarer of two. `prevalence` needs it
             named, unless that class is under 40% of the sources and of the target.
         recall: Flag enough rows to find this share of that class.
@@ -132,7 +132,7 @@ def adapt(
         class_to_detect(classes, shares, wishes)  # A slip is found before training.
         for name in subgroups:
             levels_of(domain, name)
-        keys_before = take_run(workspace, target, domain, RESULT_FILES)
+        keys_before = take_run(workspace, [setup], RESULT_FILES)
         if target_labels is not None:
             given = read_labels(target_labels, domain, classes, options, keys_before)
         (outcome,) = run_method(run, [setup], workspace)

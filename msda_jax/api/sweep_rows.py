@@ -16,13 +16,17 @@ from msda_jax.model.decision import Decision
 from msda_jax.model.parts import followed
 
 Row = dict[str, Any]
+DISCREPANCY = "adapt.discrepancy"
 
 
-def settings_row(method: str, target: str, setup: Setup, keys: Sequence[str]) -> Row:
+def settings_row(method: str, target: str, setup: Setup, keys: Sequence[str] | None) -> Row:
+    """With no `keys`, it has every setting."""
     problem, settings = setup.problem, dict(flatten(setup.problem.config.to_dict()))
+    if problem.discrepancy is not None:
+        settings[DISCREPANCY] = getattr(problem.discrepancy, "__name__", "own")
     return {
         "method": method,
-        **{key: settings[key] for key in keys},
+        **{key: settings[key] for key in (settings if keys is None else keys)},
         "seed": problem.seed,
         "target": target or problem.target.name,
     }

@@ -1,9 +1,11 @@
 """Many adaptations at once: methods, seeds, a grid of settings, and each domain as the target."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ from msda_jax.api.assembly import expected_schema, prepare
 from msda_jax.api.extractors import Entry
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target, with_columns
 from msda_jax.api.setups import Setup, run_method, set_up
-from msda_jax.api.sweep_rows import Row, result_row, settings_row
+from msda_jax.api.sweep_rows import DISCREPANCY, Row, result_row, settings_row
 from msda_jax.api.workspaces import claim_of, open_workspace, take_run
 from msda_jax.core.arrays import group
 from msda_jax.core.config import ConfigLike, whole_number
@@ -89,6 +91,8 @@ def sweep(
         and k != "compute.matmul"
     ]:
         raise InputError(f"{fixed[0]} cannot vary within a sweep.")
+    if discrepancy and all(DISCREPANCY in point for point in points):
+        warnings.warn("The grid sets every discrepancy, so your function is not run.", stacklevel=2)
     own = {"encoder": encoder, "discrepancy": discrepancy}
     claim = claim_of(out, overwrite, sources, target)
     with opened(
@@ -104,8 +108,13 @@ def sweep(
         callback,
         **own,
     ) as study:
-        product = itertools.product(configs, seeds, study.targets)
-        cases = [(name, setup.under(c, seed)) for c, seed, (name, setup) in product]
+        product = itertools.product(zip(points, configs, strict=True), seeds, study.targets)
+        cases = [
+            (name, _at(point, setup.under(c, seed))) for (point, c), seed, (name, setup) in product
+        ]
+        if study.folder:
+            lines = [settings_row(r.name, *case, None) for r in runs for case in cases]
+            study.folder.check_covers("sweep.csv", lines)
         parts = _over_hosts(
             lambda own: [rows_of(run, own, keys, study.workspace) for run in runs], cases
         )
@@ -119,6 +128,13 @@ def sweep(
             with study.folder.writing(["sweep.csv"]) as (path,):
                 write_csv(path, list(table[0]), cells)
     return table
+
+
+def _at(point: Mapping[str, Any], setup: Setup) -> Setup:
+    """A point that names a discrepancy runs that one, in place of the user's function."""
+    if DISCREPANCY not in point:
+        return setup
+    return dataclasses.replace(setup, problem=dataclasses.replace(setup.problem, discrepancy=None))
 
 
 class Study(NamedTuple):
@@ -157,7 +173,7 @@ def opened(
             (name, set_up(prepared, own, config, seed, workspace, held_out=name, **given))
             for name, own in named
         ]
-        take_run(workspace, target, targets[0][1].rows.domain if len(targets) == 1 else None, files)
+        take_run(workspace, [setup for _, setup in targets], files)
         folder = workspace.store if isinstance(workspace.store, RunFolder) else None
         if folder and host_count() == 1:
             workspace.store = stack.enter_context(in_chunks(folder))

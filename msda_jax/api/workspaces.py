@@ -1,21 +1,24 @@
 """Opens the place where a command keeps its phases, and checks that it may use it."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from msda_jax.api.inputs import PathLike
+from msda_jax.api.setups import Setup
+from msda_jax.core.columns import plain_name
 from msda_jax.core.events import Callback
-from msda_jax.core.paths import VIEW, exists, is_remote, located
-from msda_jax.data.domain import Domain
-from msda_jax.data.images.sets import Images
+from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.keys import row_keys
-from msda_jax.data.views import is_path
+from msda_jax.data.tables.sheets import WORKBOOKS
 from msda_jax.engine.phases import Layout, NoStore, Workspace
-from msda_jax.storage.run_folder import Claim, RunFolder, claimed
+from msda_jax.storage.guard import digest_of
+from msda_jax.storage.run_folder import Claim, Job, RunFolder, claimed
 
 
 @contextlib.contextmanager
@@ -34,18 +37,18 @@ def claim_of(out: PathLike | None, overwrite: bool, sources: Any, *others: Any) 
 
 
 def take_run(
-    workspace: Workspace, given: Any, target: Domain | None, files: Sequence[str]
+    workspace: Workspace, setups: Sequence[Setup], files: Sequence[str]
 ) -> np.ndarray | None:
-    """Takes a run for the `target` that was `given`, and returns the keys of its earlier rows."""
+    """Takes a run for the targets of `setups`, and returns the keys of its earlier rows."""
     if not isinstance(run := workspace.store, RunFolder):
         return None
-    before = run.target_keys()
-    if target is None:
-        run.take_for("", "each domain in turn", np.zeros(0, np.uint64), files)
-    else:
-        on_disk = is_path(given) and (is_remote(given) or VIEW in str(given))
-        place = given if on_disk else target.origin
-        origin = f"{located(place) if on_disk or exists(place) else ''}:{target.name}"
-        named = is_path(given) or isinstance(given, Domain | Images)
-        run.take_for(target.name, origin if named else None, row_keys(target), files)
+    before, targets = run.target_keys(), [setup.rows.domain for setup in setups]
+    first, label = targets[0], setups[0].reading.options.label_column or "label"
+    content = None
+    if len(targets) == 1 and first.origin != first.name and os.path.isfile(first.origin):
+        part = first.name * (first.split or first.origin.lower().endswith(WORKBOOKS))
+        content = fingerprint(digest_of(Path(first.origin)), part)
+    keys = np.concatenate([row_keys(target) for target in targets])
+    classes = sorted({name for setup in setups for name in setup.problem.classes})
+    run.take_for(Job(first.name, keys, content, plain_name(label), classes), files)
     return before

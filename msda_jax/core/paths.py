@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import posixpath
 import re
 import tempfile
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from msda_jax.core.errors import InputError
 
 TFDS_PREFIX = "tfds:"
 VIEW = "{source}"
+_DOWNLOADED: dict[str, str] = {}  # Each local copy's URL.
 
 
 def check_exists(spec: str) -> None:
@@ -51,15 +53,22 @@ def scratch_folder() -> str:
     return tempfile.mkdtemp(dir=_downloads().name)
 
 
+def _protocols(files: Any) -> tuple[str, ...]:
+    return (files.protocol,) if isinstance(files.protocol, str) else tuple(files.protocol)
+
+
 def fetched(spec: str | os.PathLike[str]) -> str:
     """Returns a local path, to which a URL is downloaded for as long as this process lives."""
     if not is_remote(spec):
         return str(spec)
     with remote_place(spec) as (files, path):
+        if "file" in _protocols(files):
+            return path
         # Its folder's name tells apart sources that share a file name.
         named = Path(path.partition("?")[0] if "://" in path else path)
         local = Path(scratch_folder(), named.parent.name, named.name)
         download(files, path, local)
+    _DOWNLOADED[str(local)] = str(spec)
     return str(local)
 
 
@@ -79,8 +88,22 @@ def without_part(spec: str) -> str:
 
 
 def located(spec: object) -> str:
-    """Returns one name for all the ways to write a path."""
-    return str(spec) if is_remote(spec) else os.path.realpath(Path(str(spec)).expanduser())
+    """Returns one name for all the ways to write a path or a URL, and for a URL's local copy."""
+    path = _DOWNLOADED.get(str(spec), str(spec))
+    if is_remote(path):
+        with remote_place(path) as (files, path):
+            if "file" not in (protocols := _protocols(files)):
+                return path if "://" in path else f"{protocols[0]}://{_plain(path)}"
+    return os.path.realpath(Path(path).expanduser())
+
+
+def _plain(path: str) -> str:
+    return posixpath.normpath(path).lstrip("/")
+
+
+def names_a_part(spec: str) -> bool:
+    """Says if a path is `FILE:PART`, and no file with a colon in its name."""
+    return ":" in re.sub(r"^\w+:[/\\]+[^/]*", "", spec) and not os.path.exists(located(spec))
 
 
 def exists(spec: object) -> bool:
@@ -93,9 +116,10 @@ def exists(spec: object) -> bool:
 
 def is_at(file: str, spec: str) -> bool:
     """Says if an input, which may be `PATH:PART` or a path for each source, reads `file`."""
-    for whole in filter(None, (spec, without_part(spec))):
-        pattern = ".+".join(map(re.escape, located(whole).split(VIEW)))
+    file = located(file)
+    for whole in (spec, without_part(spec)) if names_a_part(spec) else (spec,):
+        pattern = ".+".join(map(re.escape, (whole := located(whole)).split(VIEW)))
         both = os.path.exists(file) and os.path.exists(whole)
-        if re.fullmatch(pattern, located(file)) or (both and os.path.samefile(file, whole)):
+        if re.fullmatch(pattern, file) or (both and os.path.samefile(file, whole)):
             return True
     return False

@@ -110,15 +110,15 @@ class Decision:
         return scores.argmax(axis=1)
 
     def sets(self, p: np.ndarray) -> np.ndarray | None:
-        if (cutoff := self._cutoff) is None:
+        if (cutoff := self.cutoff) is None:
             return None
         return (nonconformity(p) <= cutoff) | (self.choices(p)[:, None] == np.arange(p.shape[1]))
 
     def intervals(self, values: np.ndarray) -> np.ndarray | None:
-        return None if (cutoff := self._cutoff) is None else values + cutoff * np.r_[-1, 1]
+        return None if (cutoff := self.cutoff) is None else values + cutoff * np.r_[-1, 1]
 
     @property
-    def _cutoff(self) -> np.ndarray | None:
+    def cutoff(self) -> np.ndarray | None:
         if self.cutoffs is None:
             return None
         return self.cutoffs[math.ceil(self.coverage * (len(self.cutoffs) - 1) - 1e-9)]

@@ -5,8 +5,7 @@ import csv
 import json
 import os
 import re
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,36 +53,6 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
-@contextlib.contextmanager
-def replacing_all(
-    paths: Sequence[Path], before: Callable[[list[Path]], None]
-) -> Iterator[list[Path]]:
-    """Replaces all the files or none, so that a run's files always belong together.
-
-    `before` is shown the new files just before they take their places.
-    """
-    fresh = [path.with_name(path.name + TEMPORARY) for path in paths]
-    backups = [path.with_name(f"{path.name}.old{TEMPORARY}") for path in paths]
-    done = 0
-    try:
-        yield fresh
-        before(fresh)
-        for path, new, backup in zip(paths, fresh, backups, strict=True):
-            with writing(path):
-                if path.exists():
-                    shutil.copy2(path, backup)
-                os.replace(new, path)
-            done += 1
-    except BaseException:
-        for path, backup in zip(paths[:done], backups, strict=False):
-            os.replace(backup, path) if backup.exists() else path.unlink()
-        raise
-    finally:
-        for path in (*fresh, *backups):
-            with contextlib.suppress(OSError):
-                path.unlink()
-
-
 def write_bytes(path: Path, data: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(data)
@@ -93,11 +62,20 @@ def write_json(path: Path, value: Any) -> None:
     write_bytes(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False).encode())
 
 
+def cell_text(value: Any) -> str:
+    """Returns a value as it stands in a table, where lists and dicts are JSON."""
+    return json.dumps(value) if isinstance(value, dict | tuple | list) else str(_inert(value))
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Writes a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(row: Sequence[Any]) -> list[Any]:
-        return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row]
+        return list(map(_inert, row))
 
     with (
         replacing(path) as temporary,

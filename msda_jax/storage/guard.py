@@ -15,7 +15,7 @@ from typing import Any
 from msda_jax.core.cache import cache_folder
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
-from msda_jax.core.paths import exists, fetched, is_at, is_remote, located
+from msda_jax.core.paths import exists, fetched, is_at, located
 from msda_jax.storage.files import MARKER, RUN_FILES, write_bytes
 from msda_jax.storage.remote import uploaded
 
@@ -62,11 +62,11 @@ class Output:
         self._check()
 
     def _check(self) -> None:
-        if not is_remote(self.place) and Path(self.place).is_dir():
+        if os.path.isdir(place := located(self.place)):
             raise InputError(f"{self.place}: is a folder, and a file's name is needed.")
-        path = Path(self.place)
-        if path.name.lower() in RUN_FILES and (path.parent / MARKER).exists():
-            raise InputError(f"{path}: this is the run's own file. Choose another name.")
+        name = Path(place).name
+        if name.lower() in RUN_FILES and exists(place.removesuffix(name) + MARKER):
+            raise InputError(f"{self.place}: this is the run's own file. Choose another name.")
         if self.overwrite or not exists(self.place):
             return
         job, *own = self.entry.read_text().split() or [""] if self.entry.is_file() else [""]

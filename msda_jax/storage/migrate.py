@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
+from safetensors.numpy import load_file
 
-from msda_jax.core.columns import Schema
+from msda_jax.core.columns import Schema, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.records import rebuilt
 from msda_jax.data.options import ReadOptions
@@ -27,7 +29,7 @@ from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
 from msda_jax.model.smoothing import Smoother
 from msda_jax.sites.site import Site
 from msda_jax.storage import trees
-from msda_jax.storage.files import PREDICTIONS, RESULTS, RUN_FILES
+from msda_jax.storage.files import MODEL, PREDICTIONS, RESULTS, RUN_FILES
 from msda_jax.storage.guard import digest_of
 
 VERSION = 4
@@ -133,9 +135,23 @@ def _imputer(model: Predictor, schema: Schema) -> Imputer:
 
 
 def marker(run: Path, found: dict[str, Any]) -> dict[str, Any]:
-    """An older run did not list its files. They are its own, unless someone has added a column."""
-    if "files" in found:
-        return found
+    """Adds what an older run's marker did not say."""
+    if "label" not in found:
+        with contextlib.suppress(Exception):  # A run may have no model, or a damaged one.
+            found = found | _task(run / MODEL) | {"version": VERSION}
+    return found if "files" in found else _with_files(run, found)
+
+
+def _task(model: Path) -> dict[str, Any]:
+    with safetensors.safe_open(model, "numpy") as file:
+        header = json.loads(file.metadata()["msda"])
+    fields = opened("model", header["version"], header["contents"], load_file(model))
+    label = fields["reading"].options.label_column or "label"
+    return {"label": plain_name(label), "classes": list(fields["predictor"].classes)}
+
+
+def _with_files(run: Path, found: dict[str, Any]) -> dict[str, Any]:
+    """They are its own, unless someone has added a column."""
     files = {name: [digest_of(run / name)] for name in RUN_FILES[1:] if (run / name).is_file()}
     found = found | {"version": VERSION, "files": files}
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):

@@ -18,6 +18,7 @@ def read_model(path: Path) -> dict[str, Any]:
             raise InputError(
                 f"{path}: the run has no model yet. Run its command again to finish it."
             )
+        run_folder.check_whole(path)
         path = path / MODEL
     contents = container.read(path, "model").contents
     with container.intact(path):

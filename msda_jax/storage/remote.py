@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from msda_jax.core.errors import InputError
-from msda_jax.core.paths import download, is_remote, remote_place
+from msda_jax.core.paths import download, fetched, is_remote, located, remote_place
 from msda_jax.engine.processes import is_writer
 from msda_jax.storage.files import MARKER, is_litter
 
@@ -57,8 +57,8 @@ def _locked(place: object) -> Iterator[None]:
 @contextlib.contextmanager
 def mirrored(place: str | os.PathLike[str]) -> Iterator[tuple[Path, Callable[[], None]]]:
     """Yields a folder's local copy, and a function that uploads what has changed in it."""
-    if not is_remote(place):
-        yield Path(place), lambda: None
+    if not is_remote(located(place)):
+        yield Path(fetched(place)), lambda: None
         return
     with tempfile.TemporaryDirectory(prefix="msda-") as scratch:
         local = Path(scratch, "run")
@@ -100,8 +100,8 @@ def mirrored(place: str | os.PathLike[str]) -> Iterator[tuple[Path, Callable[[],
 @contextlib.contextmanager
 def uploaded(place: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields the path at which to write a file, which is then uploaded if need be."""
-    if not is_remote(place):
-        yield Path(place)
+    if not is_remote(located(place)):
+        yield Path(fetched(place))
         return
     with tempfile.TemporaryDirectory(prefix="msda-") as scratch:
         yield (local := Path(scratch, Path(place).name))

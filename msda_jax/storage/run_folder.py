@@ -1,30 +1,34 @@
 """A run's folder: claimed by a marker file, and used by one command at a time."""
 
 import contextlib
+import csv
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
 
 from msda_jax.core.errors import InputError
-from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.labels import folded
 from msda_jax.engine.processes import from_writer, is_writer
 from msda_jax.storage import migrate
 from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.files import (
     MARKER,
+    MODEL,
+    RESULTS,
+    cell_text,
     is_litter,
     replacing,
-    replacing_all,
     write_json,
 )
 from msda_jax.storage.guard import check_not_an_input, check_replaceable, digest_of
 from msda_jax.storage.migrate import VERSION, check_version
 from msda_jax.storage.remote import mirrored
+from msda_jax.storage.switch import replacing_all, settle
 
 ROW_KEYS = "checkpoints/rows.npy"
 
@@ -37,6 +41,19 @@ def is_run(path: Path) -> bool:
         return False
     check_version(version, path)
     return ours
+
+
+def check_whole(run: Path) -> None:
+    """Refuses a run with files of two writings. A store cannot switch them in one step."""
+    listed = json.loads((run / MARKER).read_bytes()).get("files", {})
+    ages = {
+        own.index(digest)
+        for name, own in listed.items()
+        if name in (MODEL, RESULTS) and len(set(own)) == 2 and (run / name).is_file()
+        if (digest := digest_of(run / name)) in own
+    }
+    if len(ages) > 1:
+        raise InputError(f"{run}: was stopped while writing. Run its command again to finish it.")
 
 
 def check_usable(path: Path) -> None:
@@ -53,6 +70,23 @@ class Claim:
     place: Any
     inputs: Sequence[Any] = ()
     overwrite: bool = False
+
+
+class Job(NamedTuple):
+    """Whose a run is.
+
+    Attributes:
+        name, keys: The target's name, and a hash of each of its rows.
+        content: A hash of its file, which stays when other columns of it are read.
+        label: The column of labels.
+        classes: Those of the sources; none in regression.
+    """
+
+    name: str
+    keys: np.ndarray
+    content: str | None
+    label: str
+    classes: Sequence[str]
 
 
 class RunFolder(Checkpoints):
@@ -79,29 +113,48 @@ class RunFolder(Checkpoints):
         """Returns a hash of each of the target's rows, as they were when the run last finished."""
         return np.load(path) if (path := self.run / ROW_KEYS).is_file() else None
 
-    def take_for(
-        self, name: str, origin: str | None, keys: np.ndarray, files: Sequence[str]
-    ) -> None:
-        """Refuses another target's run. A target stays itself if its origin or most rows do."""
+    def take_for(self, job: Job, files: Sequence[str]) -> None:
+        """Refuses the run of another target, or of another task."""
         if not is_writer():
             return
-        marker, before, own = self.marker, self.target_keys(), fingerprint(origin)
-        same = marker.get("target", own) == own and (origin or "target" not in marker)
-        if "target_name" in marker:
-            same = marker.pop("target_name") == name
-        if before is not None and len(keys):
-            same = same or np.isin(keys, before).mean() > 0.5
-        if not (same or self.claim.overwrite):
-            raise InputError(
-                f"{self.claim.place}: holds a run for another target. Choose another name, or pass "
-                "--overwrite."
-            )
+        marker, self._keys = self.marker, job.keys
+        if not self._is_of_target(marker, job):
+            self.refuse("a run for another target")
+        label, classes = marker.get("label", job.label), marker.get("classes", job.classes)
+        shared = len({*map(folded, classes)} & {*map(folded, job.classes)})
+        if label != job.label or ((classes or job.classes) and not shared):
+            self.refuse("a run for other labels")
         self.check_files(files)
-        self._target = own
+        self._facts = {"content": job.content, "label": job.label, "classes": list(job.classes)}
         if not marker["files"]:
-            write_json(self.run / MARKER, marker | {"target": own})
-            _keep(self.run / ROW_KEYS, keys)
-        self._keys = keys
+            write_json(self.run / MARKER, marker | self._facts)
+            _keep(self.run / ROW_KEYS, job.keys)
+
+    def _is_of_target(self, marker: dict[str, Any], job: Job) -> bool:
+        """A target stays itself if its file does, or if it still has most of its rows."""
+        if job.content and marker.get("content") == job.content:
+            return True
+        if (before := self.target_keys()) is None or not (len(before) and len(job.keys)):
+            return marker.get("target_name", job.name) == job.name
+        return bool(np.isin(before, job.keys).mean() > 0.5)
+
+    def refuse(self, held: str) -> None:
+        if not self.claim.overwrite:
+            raise InputError(
+                f"{self.claim.place}: holds {held}. Choose another name, or pass --overwrite."
+            )
+
+    def check_covers(self, table: str, cases: Sequence[Mapping[str, Any]]) -> None:
+        """Refuses to replace a `table` that has a line for none of the new `cases`."""
+        if not is_writer() or not (self.run / table).is_file():
+            return
+        with (self.run / table).open(encoding="utf-8", newline="") as file:
+            lines = list(csv.DictReader(file))
+        texts = [{key: cell_text(value) for key, value in case.items()} for case in cases]
+        keys = [key for key in texts[0] if lines and key in lines[0]]
+        new = {tuple(case[key] for key in keys) for case in texts}
+        if lost := sum(tuple(line[key] for key in keys) not in new for line in lines):
+            self.refuse(f"{lost} line(s) of {table} that this command would not write again")
 
     @contextlib.contextmanager
     def writing(self, names: Sequence[str]) -> Iterator[list[Path]]:
@@ -117,7 +170,7 @@ class RunFolder(Checkpoints):
                 own = [digest for digest in there if digest in marker["files"].get(name, ())]
                 marker["files"][name] = [*own, digest_of(path)]
             marker.pop("target_name", None)
-            write_json(self.run / MARKER, marker | {"target": self._target})
+            write_json(self.run / MARKER, marker | self._facts | {"version": VERSION})
 
         with replacing_all([self.run / name for name in (*names, ROW_KEYS)], record) as paths:
             yield paths[:-1]
@@ -140,5 +193,6 @@ def claimed(claim: Claim) -> Iterator[RunFolder]:
                 stack.enter_context(filelock.FileLock(path / ".lock", timeout=0))
             except filelock.Timeout:
                 raise InputError(f"{path}: another msda command is using this run.") from None
+            settle(path)
         from_writer(b"")  # No host writes before the folder is claimed.
         yield RunFolder(path, upload, claim)

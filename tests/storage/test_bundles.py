@@ -97,7 +97,7 @@ def test_inspect_lists_the_contents(msda, bundle):
         (lambda data: b"", "truncated"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "altered"),
         (lambda data: data.replace(b"cat", b"cow"), "altered"),
-        (lambda data: data.replace(b'version\\": 3', b'version\\": 9'), "newer"),
+        (lambda data: data.replace(b'version\\": 4', b'version\\": 9'), "newer"),
     ],
 )
 def test_a_damaged_bundle_is_named(bundle, tmp_path, damage, message):

@@ -17,7 +17,7 @@ class _Once(argparse.Action):
 
     def __call__(self, parser: Parser, args: Any, value: Any, flag: str | None = None) -> None:
         given = vars(args).setdefault("given", {})
-        if given.setdefault(self.dest, value) != value:
+        if given.setdefault(self.dest, repr(value)) != repr(value):  # NaN differs from itself.
             args.repeated = flag
         setattr(args, self.dest, value)
 
@@ -97,6 +97,9 @@ def build_parser() -> Parser:
     p = command("convert", "write a run's whole model for another runtime")
     p.add_argument("run", metavar="RUN")
     p.add_argument("--to", choices=("onnx",), default="onnx")
+    p.add_argument(
+        "--sets", action="store_true", help="add each row's set of classes, or its interval"
+    )
     p.add_argument("--out", required=True, metavar="FILE.onnx")
 
     p = command("export", "train at a source site, and write a bundle that holds none of its rows")

@@ -151,7 +151,8 @@ def convert(args: Namespace) -> None:
 
     model = load_model(args.run)
     with out.opened() as path:
-        write_bytes(path, to_onnx(model.predictor, model.reading, model.classes, model.decision))
+        parts = model.predictor, model.reading, model.classes, model.decision
+        write_bytes(path, to_onnx(*parts, args.sets))
     print(f"Wrote {args.out}")
 
 

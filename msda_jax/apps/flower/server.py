@@ -76,7 +76,7 @@ def serve(
         reading = _reading(described, options, own)
         views = read_views(target, [], options, reading.schema)
         setup = set_up(Prepared((), reading), views, config, seed, workspace)
-        take_run(workspace, target, setup.rows.domain, RESULT_FILES)
+        take_run(workspace, [setup], RESULT_FILES)
         _check_one_task(described, task)
         spelling = shared_spellings([site["classes"] for site in described.values()])
         clients = {

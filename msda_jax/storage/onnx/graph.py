@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from msda_jax.core.errors import InputError
 from msda_jax.model.parts import Part
 
-DOUBLE, FLOAT, INTEGER, TEXT = (
+BOOLEAN, DOUBLE, FLOAT, INTEGER, TEXT = (
+    TensorProto.BOOL,
     TensorProto.DOUBLE,
     TensorProto.FLOAT,
     TensorProto.INT64,
@@ -42,18 +43,12 @@ class Graph:
         self.nodes.append(helper.make_node(kind, names, made, **attributes))
         return Value(self, made[0])
 
-    def serialised(
-        self, result: "Value", name: str, width: int, notes: dict[str, str], flagged: "Value | None"
-    ) -> bytes:
+    def serialised(self, results: Mapping[str, "Result"], notes: dict[str, str]) -> bytes:
         outputs = []
-        for value, own, kind, size in (
-            (result, name, DOUBLE, width),
-            (flagged, "flagged", TensorProto.BOOL, 1),
-        ):
-            if value is not None:
-                own += "_out" * any(given.name == own for given in self.inputs)
-                self.nodes.append(helper.make_node("Identity", [value.name], [own]))
-                outputs.append(helper.make_tensor_value_info(own, kind, ["rows", size]))
+        for name, (value, kind, width) in results.items():
+            name += "_out" * any(given.name == name for given in self.inputs)
+            self.nodes.append(helper.make_node("Identity", [value.name], [name]))
+            outputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
         graph = helper.make_graph(self.nodes, "msda", self.inputs, outputs, self.constants)
         sets = [helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 3)]
         model = helper.make_model(graph, opset_imports=sets, ir_version=9, producer_name="msda_jax")
@@ -99,6 +94,9 @@ class Value:
         """onnxruntime's own is for single precision alone."""
         size = self.then("Abs") + (self * self + 1.0).then("Sqrt")
         return self.then("Sign") * size.then("Log")
+
+
+Result = tuple[Value, int, int]  # An output, its type and its width.
 
 
 def total(values: Iterable[Value]) -> Value:

@@ -16,38 +16,36 @@ from msda_jax.model.parts import Pipeline, Predictor
 from msda_jax.model.reading import Reading
 from msda_jax.model.refinement import Refinement, Temperature
 from msda_jax.model.smoothing import Smoother
+from msda_jax.storage.onnx.decision import class_outputs, value_outputs
 from msda_jax.storage.onnx.graph import DOUBLE, Flow, Graph, Value, emit, total
 from msda_jax.storage.onnx.learners import near
 from msda_jax.storage.onnx.rows import encoded_rows, filled
 
 
 def to_onnx(
-    model: Predictor, reading: Reading, classes: Sequence[str], decision: Decision
+    model: Predictor,
+    reading: Reading,
+    classes: Sequence[str],
+    decision: Decision,
+    sets: bool = False,
 ) -> bytes:
-    """The output has the probabilities of `classes`, in that order, or the predicted value.
+    """The first output has the probabilities of `classes`, in that order, or the predicted value.
 
-    With a threshold, a second one says which rows are flagged.
+    Others follow if the likeliest class is not the decision, and with `sets`.
     """
     if reading.has_views:
         raise InputError("Each source has its own view of the data, and ONNX takes one table.")
     assert reading.imputer
     graph, schema = Graph(), reading.schema
     p = Flow(filled(encoded_rows(graph, schema, reading.imputer), reading.imputer)).through(model)
-    point, flagged, notes = decision.point, None, {}
-    if point and point.prevalence:
-        p = (
-            p * np.where(np.arange(len(classes)) == point.positive, point.factor, 1.0)
-        ).normalised()
-    if point and (threshold := point.threshold) is not None:
-        flagged = p.columns([point.positive]).then("GreaterOrEqual", threshold)
-        notes = {"positive": model.classes[point.positive], "threshold": repr(threshold)}
-    if classes:
-        p = p.columns(positions(classes, model.classes))
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
-    notes |= {"classes": json.dumps(classes), "columns": json.dumps(used)}
-    return graph.serialised(
-        p, "probabilities" if classes else "prediction", len(classes) or 1, notes, flagged
-    )
+    notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
+    if not classes:
+        return graph.serialised(value_outputs(p, decision, sets), notes)
+    if point := decision.point:
+        notes["positive"] = model.classes[point.positive]
+        notes |= {} if point.threshold is None else {"threshold": repr(point.threshold)}
+    return graph.serialised(class_outputs(p, model.classes, classes, decision, sets), notes)
 
 
 @emit.register
