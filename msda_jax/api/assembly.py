@@ -28,7 +28,7 @@ from msda_jax.core.problem import CLASSIFICATION, REGRESSION, SAMPLE_ROWS, Sourc
 from msda_jax.core.release import Release, strictest
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
-from msda_jax.data.keys import group_keys, recurrence, row_keys
+from msda_jax.data.keys import check_groups_filled, group_keys, recurrence, row_keys
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import check_columns_found
@@ -289,7 +289,10 @@ def _check_entries(
     in_files = [table for table in tables if table.lines is not None or table.origin != table.name]
     if options.domain_column and in_files and not any(table.split for table in tables):
         raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")
-    check_columns_found([*tables, *targets], options)
+    pictures = [entry for entry in entries.values() if isinstance(entry, Images)]
+    check_columns_found([*tables, *pictures, *targets], options)
+    for table in (*tables, *(target for target in targets if isinstance(target, Domain))):
+        check_groups_filled(table)
     known = {plain_name(name) for table in tables for name in table.schema.names}
     for name in options.categorical:
         if tables and tables[0].features and plain_name(name) not in known:

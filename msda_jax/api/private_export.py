@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,17 @@ from msda_jax.api.intake import taken_in
 from msda_jax.core.columns import Column, Extractor, Intake, Schema, if_typed, level_key
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError, readable
-from msda_jax.core.labels import MISSING, class_indices, folded, label_name
-from msda_jax.core.notices import warn
+from msda_jax.core.labels import MISSING, class_indices, folded, label_name, label_values, some
+from msda_jax.core.notices import Cause, Notice, warn
 from msda_jax.core.paths import fetched, located
+from msda_jax.core.release import LEAST_ROWS
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
-from msda_jax.data.keys import group_keys
+from msda_jax.data.keys import check_groups_filled, group_keys, row_keys
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, check_columns_found, read_views
 from msda_jax.engine.phases import Workspace
-from msda_jax.model.columns import check_names
+from msda_jax.model.columns import as_categories, check_names, column_places
 from msda_jax.model.encoding import encoded
 from msda_jax.sites.private import ledger
 from msda_jax.sites.private.noise import check_budget, multiplier_for, noisy
@@ -103,6 +105,7 @@ def schema(
     contents["text"] = found.intake and {
         "columns": found.intake.texts,
         "model": found.intake.text_model,
+        "digest": found.intake.text_digest,
     }
     with output.opened() as path:
         write_json(path, contents | {"columns": columns})
@@ -116,6 +119,8 @@ def _checked_classes(classes: Sequence[Any]) -> tuple[str, ...]:
         or not 1 < len(names) == len(set(map(folded, names)))
     ):
         raise InputError("A schema needs two classes or more, each named once.")
+    if "NA" in names and not np.isnan(label_values(np.array(names))).all():
+        raise InputError("Beside numbers, NA means no label. Give that class another name.")
     return names
 
 
@@ -136,7 +141,9 @@ def _read_schema(place: PathLike) -> tuple[Schema, tuple[str, ...], Extractor | 
             Column("unused") if own.kind == "category" and not own.levels else own for own in kinds
         ]
         intake = given["text"] and Intake(
-            texts=tuple(given["text"]["columns"]), text_model=given["text"]["model"]
+            texts=tuple(given["text"]["columns"]),
+            text_model=given["text"]["model"],
+            text_digest=given["text"].get("digest"),
         )
         found = Schema(
             len(names), names if given["named"] else None, if_typed(kinds), intake=intake
@@ -163,7 +170,7 @@ def export_privately(
             "A private export needs --schema: names taken from its rows would reveal them."
         )
     public, classes, extractor = _read_schema(place)
-    domain, *_ = read_views(source, [], options, public).values()
+    domain, *_ = read_views(source, [], options, dataclasses.replace(public, public=True)).values()
     check_columns_found([domain], options)
     if isinstance(domain, Images):
         from msda_jax.engine.features import embedded  # Tables need no JAX.
@@ -172,9 +179,10 @@ def export_privately(
             raise InputError(f"{domain.origin}: these are images, and the schema is of a table.")
         domain = embedded(domain, extractor, workspace)
     domain = _usable(taken_in(domain, public.intake), public, classes)
+    rows = Domain(domain.name, encoded(domain, public), features=public.encoded_names)
     y, plan, groups = class_indices(domain.y, classes), plan_for(public), group_keys(domain)
     exact = statistics(
-        encoded(domain, public),
+        rows.x,
         y,
         np.arange(len(y)) if groups is None else groups,
         len(classes),
@@ -191,7 +199,7 @@ def export_privately(
         "row" if groups is None else "group",
     )
     with output.opened() as path:
-        spent = ledger.record(site, f"{located(domain.origin)}:{domain.name * domain.split}")
+        spent = ledger.record(site, located(domain.origin), row_keys(rows))
         save_bundle(Bundle(site, public, extractor), path)
     return spent
 
@@ -202,5 +210,36 @@ def _usable(domain: Domain, public: Schema, classes: Sequence[str]) -> Domain:
         raise InputError("A private export gives every row, or group, the same weight.")
     if domain.y is None or not (known := class_indices(domain.y, classes) >= 0).any():
         raise InputError(f"{domain.origin}: no row has one of the schema's classes.")
+    check_groups_filled(domain, every_row=True)
+    _check_classes(domain, classes)
+    warn(_unlisted_categories(domain, public))
     warn([] if domain.sparse else check_names(domain.origin, domain.schema, public, strict=True))
     return domain.subset(np.flatnonzero(known))
+
+
+def _check_classes(domain: Domain, classes: Sequence[str]) -> None:
+    places = class_indices(domain.y, classes)
+    if not (unlisted := Counter(domain.y[(places < 0) & (domain.y != MISSING)])):
+        return
+    names = some(name for name, _ in unlisted.most_common())
+    absent = [name for i, name in enumerate(classes) if i not in places]
+    if absent and max(unlisted.values()) >= LEAST_ROWS:
+        raise InputError(
+            f"{domain.origin}: has the label {names}, which the schema lacks, and no row of "
+            f"{some(absent)}. Spell them as the schema does, or take those rows out. Nothing was "
+            "spent."
+        )
+    facts = {"count": unlisted.total(), "what": "label", "fate": "are left out"}
+    warn([Cause.UNLISTED(origin=domain.origin, private=f"They are {names}.", **facts)])
+
+
+def _unlisted_categories(domain: Domain, public: Schema) -> Iterator[Notice]:
+    places: Any = [] if domain.sparse else column_places(domain.origin, domain.schema, public)
+    for name, column, at in zip(public.names, public.kinds, places, strict=False):
+        if at >= 0 and column.levels and not column.ticked:
+            codes, levels = as_categories(domain.x[:, at], domain.schema.kinds[at])
+            unlisted = np.flatnonzero(np.array(column.places(levels)) < 0)
+            if (count := int(np.isin(codes, unlisted).sum())) >= LEAST_ROWS:
+                named = f"They are {some(levels[i] for i in unlisted.tolist())}."
+                facts = {"count": count, "what": f"value of {name!r}", "fate": "count as empty"}
+                yield Cause.UNLISTED(origin=domain.origin, private=named, **facts)

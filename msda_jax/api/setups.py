@@ -19,8 +19,9 @@ from msda_jax.core.pooling import released_together, without_small_classes
 from msda_jax.core.problem import Given, Problem, Source
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
 from msda_jax.data.keys import row_keys
-from msda_jax.data.rasters import own_shape
+from msda_jax.data.rasters import own_shape, span_of
 from msda_jax.data.views import Data, Views, read_views
 from msda_jax.diagnostics.overlap import copied_rows
 from msda_jax.diagnostics.reliance import unreliable_columns
@@ -35,7 +36,7 @@ from msda_jax.sites.site import Site
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
-    """A `problem`, beside what no method sees: the target's `rows` and how all was read.
+    """A `problem`, beside what no method sees: the target as `given` and as `rows`.
 
     `seen` marks target rows that a source has too, and that therefore cannot score the model.
     """
@@ -44,6 +45,7 @@ class Setup:
     rows: Encoded
     reading: Reading
     prepared: Prepared
+    given: Domain | Images
     notices: Sequence[Notice] = ()
     seen: np.ndarray | None = None
 
@@ -98,7 +100,8 @@ def set_up(
     intake, first = reading.schema.intake, next(iter(views.values()))
     if raster := intake and intake.raster:
         assert intake and isinstance(first, Domain)
-        intake = dataclasses.replace(intake, given=own_shape(first))
+        span = None if intake.span is None else span_of(first)
+        intake = dataclasses.replace(intake, given=own_shape(first), span=span)
     given["encoder"] = encoder_for(given.get("encoder"), reading.schema)
     problem = Problem(tuple(others), target, config, seed, **given)
     if len(problem.classes) == 1:
@@ -115,7 +118,7 @@ def set_up(
     forms = rows.domain.forms if rows.domain.forms != Forms() else None
     schema = dataclasses.replace(reading.schema, forms=forms, intake=intake)
     reading = dataclasses.replace(reading, schema=schema, imputer=rows.imputer)
-    return Setup(problem, rows, reading, prepared, notices, seen)
+    return Setup(problem, rows, reading, prepared, first, notices, seen)
 
 
 def encoder_for(module: Any, schema: Schema) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from msda_jax.api.assembly import expected_schema, prepare, table_schema
 from msda_jax.api.inputs import PathLike, Sources, read_sources, take_target
+from msda_jax.api.intake import taken_in
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import CATEGORY, Schema, level_key
 from msda_jax.core.config import load_config
@@ -140,7 +141,8 @@ def write_harmonised(
         for path, domain in zip(paths, domains.values(), strict=True)
     ]
     prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
-    filled = [prepared.reading.encode(d).target.x for d in domains.values()]
+    reading = prepared.reading
+    filled = [reading.encode(taken_in(d, reading.schema.intake)).target.x for d in domains.values()]
 
     def scaler_of(x: np.ndarray) -> Scaler:
         return fit_scaler(np.nan_to_num(Release().rows(x)), "robust")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from msda_jax.api.setups import Setup
 from msda_jax.core.columns import plain_name
 from msda_jax.core.events import Callback
 from msda_jax.core.fingerprints import fingerprint
+from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
 from msda_jax.data.keys import row_keys
 from msda_jax.data.tables.sheets import WORKBOOKS
 from msda_jax.engine.phases import Layout, NoStore, Workspace
@@ -44,11 +47,18 @@ def take_run(
         return None
     before, targets = run.target_keys(), [setup.rows.domain for setup in setups]
     first, label = targets[0], setups[0].reading.options.label_column or "label"
-    content = None
-    if len(targets) == 1 and first.origin != first.name and os.path.isfile(first.origin):
-        part = first.name * (first.split or first.origin.lower().endswith(WORKBOOKS))
-        content = fingerprint(digest_of(Path(first.origin)), part)
+    content = _content(setups[0].given) if len(setups) == 1 else None
     keys = np.concatenate([row_keys(target) for target in targets])
     classes = sorted({name for setup in setups for name in setup.problem.classes})
     run.take_for(Job(first.name, keys, content, plain_name(label), classes), files)
     return before
+
+
+def _content(target: Domain | Images) -> str:
+    """Hashes a target as it was given, whichever columns or features are then taken from it."""
+    if isinstance(target, Images):
+        return fingerprint([zlib.crc32(target.read(i)) for i in range(len(target.paths))])
+    if target.origin == target.name or not os.path.isfile(target.origin):
+        return fingerprint(target.x, [own.tolist() for own in target.texts.values()])
+    part = target.split or target.origin.lower().endswith(WORKBOOKS)
+    return fingerprint(digest_of(Path(target.origin)), target.name * part)

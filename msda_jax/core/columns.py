@@ -80,7 +80,7 @@ class Raster(NamedTuple):
     shape: tuple[int, ...]
 
 
-@stored("Intake", "raster given texts text_model")
+@stored("Intake", "raster given texts text_model", optional="span text_digest")
 @dataclasses.dataclass(frozen=True)
 class Intake:
     """How raw input becomes columns.
@@ -89,12 +89,18 @@ class Intake:
         raster: The one shape to which all pictures or signals are brought.
         given: The shape of the target's own.
         texts: The columns of free text, each of which becomes its embedding by `text_model`.
+        span: The values of black and white in the target's pictures; () before there is a target.
+            With None, each picture is stretched by itself.
+        text_digest: Names that model's weights and pooling. With None, its states are averaged,
+            and hashing splits words only at spaces and marks.
     """
 
     raster: Raster | None = None
     given: tuple[int, ...] = ()
     texts: tuple[str, ...] = ()
     text_model: str = ""
+    span: tuple[float, ...] | None = None
+    text_digest: str | None = None
 
 
 @stored("Schema", "width features", optional="columns forms intake")
@@ -103,6 +109,7 @@ class Schema:
     """A table's count of columns, their names if it had a header, and their kinds.
 
     `columns` is None if all are plain numbers. A model's own also has its target's `forms`.
+    A `public` one alone decides how a cell is read, so that no row changes how another is.
     """
 
     width: int
@@ -110,6 +117,7 @@ class Schema:
     columns: tuple[Column, ...] | None = None
     forms: "Forms | None" = dataclasses.field(default=None, compare=False)
     intake: Intake | None = dataclasses.field(default=None, compare=False)
+    public: bool = dataclasses.field(default=False, compare=False)
 
     @property
     def kinds(self) -> tuple[Column, ...]:

@@ -74,6 +74,8 @@ class Cause(enum.Enum):
         "{origin}: {count} cell(s), the first in {column!r}, lie far beyond the rest of their "
         "column, and count as missing."
     )
+    OTHER_ANSWERS = "{origin}: a few words among the numbers of {column!r} count as missing."
+    UNLISTED = "{origin}: {count} row(s) have a {what} that the schema lacks, and {fate}."
     RARE_NEW_CATEGORIES = "{column} has {count} rare value(s) that no source has."
     SCALED_AS_SOURCES = (
         "{domain} has {count} row(s), too few to scale by itself. It takes the sources' scale."

@@ -210,7 +210,8 @@ class Target:
 
     def _sampled(self, limit: int) -> "Target":
         rows = self.release.picks(len(self.x), limit)
-        each = {None: self.x, **self.views}
+        each: dict[Any, np.ndarray] = {None: self.x}
+        each.update(self.views)
         views: Any = {name: self.release.sample(x, limit) for name, x in each.items()}
         groups = None if self.groups is None else self.groups[rows]
         weights = None if self.weights is None else self.weights[rows]

@@ -18,7 +18,7 @@ def censored(x: np.ndarray, least: int, only_far: bool) -> np.ndarray:
     few values has none.
     """
     found = np.empty(x.shape, x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
-    step = BLOCK_CELLS // max(len(x), 1) + 1
+    step = BLOCK_CELLS // 4 // max(len(x), 1) + 1
     for start in range(0, x.shape[1], step):
         block = x[:, start : start + step].T.astype(np.promote_types(found.dtype, "f"), "C")
         found[:, start : start + step] = _censored_columns(block, least, only_far).T
@@ -83,7 +83,7 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 
 def _far_out(x: np.ndarray, least: int) -> np.ndarray:
     """A row can be ordinary in each column, and far from the others in all together."""
-    squares, step = np.zeros(len(x)), BLOCK_CELLS // len(x) + 1
+    squares, step = np.zeros(len(x)), BLOCK_CELLS // 8 // len(x) + 1
     for start in range(0, x.shape[1], step):
         z = _standardised(x[:, start : start + step])
         squares += np.einsum("ij,ij->i", z, z)

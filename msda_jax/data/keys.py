@@ -6,6 +6,7 @@ import numpy as np
 
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import level_key, plain_name
+from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.data.domain import Domain
 
@@ -58,3 +59,14 @@ def group_keys(domain: Domain) -> np.ndarray | None:
     names = [level_key(name) or (domain.name, row) for row, name in enumerate(domain.groups)]
     keys = {name: int(fingerprint(name), 16) for name in set(names)}
     return np.array([keys[name] for name in names], np.uint64)
+
+
+def check_groups_filled(domain: Domain, every_row: bool = False) -> None:
+    """Merged cells name a group on its first row alone. The others would each pass for a group."""
+    keys = [] if domain.groups is None else list(map(level_key, domain.groups))
+    named = [key for key in keys if key]
+    if len(named) < len(keys) and (every_row or 0 < len(named) == len(set(named))):
+        raise InputError(
+            f"{domain.place(keys.index(''))}: its group is empty, as under a merged cell. Give "
+            "every row its group."
+        )

@@ -56,9 +56,9 @@ class ReadOptions:
             raise InputError(f"input must be image, signal or table, not {self.input!r}.")
         try:
             b" ".decode(self.encoding or "ascii", "ignore")
-        except LookupError:
+        except (LookupError, UnicodeError):  # Some codecs, such as idna, are not for files.
             raise InputError(
-                f"No encoding is named {self.encoding!r}. Try one like cp1251."
+                f"No encoding of files is named {self.encoding!r}. Try one like cp1251."
             ) from None
         for field in ("drop_columns", "categorical", "text_columns"):
             names = getattr(self, field)

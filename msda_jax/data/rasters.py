@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import IMAGE, SIGNAL, TABLE, Raster
 from msda_jax.core.errors import InputError
 from msda_jax.data.domain import Domain
@@ -18,6 +19,7 @@ PICTURE = Raster(IMAGE, (32, 32, 3))
 _LONGEST_SIGNAL = 1024
 _LARGEST_PICTURE = 64  # Larger ones are photos, of which a pretrained backbone sees far more.
 _BLOCK_CELLS = 2**21
+_USUAL_SPANS = ((0.0, 1.0), (-1.0, 1.0), (0.0, 16.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
 
 
 def kind_of(domain: Domain, asked: str | None) -> str:
@@ -91,8 +93,33 @@ def _stretched(x: np.ndarray) -> np.ndarray:
     return x / np.maximum(x.max(axis=(1, 2, 3), keepdims=True), 1e-12)
 
 
-def resized(domain: Domain, raster: Raster, rows: np.ndarray | None = None) -> Domain:
-    """Returns some rows, or all, in the common shape and flat."""
+def span_of(domain: Domain, known: tuple[float, ...] = ()) -> tuple[float, ...]:
+    """Returns the values of black and white: those `known`, if its pictures are stored alike."""
+    count = _BLOCK_CELLS // math.prod(own_shape(domain)) + 1
+    x = _rows(domain, IMAGE, sample_rows(len(domain.x), count))
+    darkest = float(np.quantile(x.min(axis=(1, 2, 3)), 0.1))
+    brightest = float(np.quantile(x.max(axis=(1, 2, 3)), 0.9))
+    whole = not np.any(x % 1)
+    for low, high in filter(None, (known, *_USUAL_SPANS)):
+        width = high - low
+        slack = width / 2 if (low, high) == known else width / 4 * (not whole)
+        if low - slack <= darkest and brightest <= high + slack:
+            # Dark pictures are told from a smaller scale by having whole numbers.
+            in_bytes = domain.x.dtype == np.uint8 and high > 255
+            if brightest - low > width / 5 or (whole and not in_bytes):
+                return low, high
+    low, high = (float(f"{value:.2g}") for value in (darkest, brightest - darkest))
+    return low, low + (high or 1)
+
+
+def resized(
+    domain: Domain,
+    raster: Raster,
+    rows: np.ndarray | None = None,
+    span: tuple[float, ...] | None = (),
+) -> Domain:
+    """Returns some rows, or all, in the common shape and flat. `span` is an `Intake`'s."""
+    span = span_of(domain, span) if raster.kind == IMAGE and span is not None else None
     rows = np.arange(len(domain.x)) if rows is None else rows
     found = np.empty((len(rows), *raster.shape), np.float32)
     step = _BLOCK_CELLS * len(rows) // (domain.x.size + found.size) + 1
@@ -105,7 +132,9 @@ def resized(domain: Domain, raster: Raster, rows: np.ndarray | None = None) -> D
         for axis, size in enumerate(raster.shape[:-1], start=1):
             if x.shape[axis] != size:
                 x = np.moveaxis(np.tensordot(resizing(x.shape[axis], size), x, (1, axis)), 0, axis)
-        found[start : start + step] = _stretched(x) if raster.kind == IMAGE else x
+        if raster.kind == IMAGE:
+            x = (x - span[0]) / (span[1] - span[0]) if span else _stretched(x)
+        found[start : start + step] = x
     bare = dataclasses.replace(
         domain, x=np.zeros((len(domain.x), 1)), features=None, columns=None, shape=()
     )

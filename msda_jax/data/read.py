@@ -106,7 +106,7 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
         return [*read_frame(str(path), name, parquet_frame(path), options, expect)]
     if kind := _OTHER_FORMATS.get(inner := unpacked_name(path).suffix.lower()):
         raise InputError(f"{path}: {kind} files are not read. Save the table as CSV or Parquet.")
-    text = read_text(path, options.encoding)
+    text = read_text(path, options.encoding, bool(expect and expect.public))
     head = "".join(text.readlines(2**16)).strip()
     text.seek(0)
     if inner in (".jsonl", ".ndjson", ".json"):

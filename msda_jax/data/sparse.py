@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Schema
 from msda_jax.core.notices import Cause
 from msda_jax.core.release import LEAST_ROWS
 from msda_jax.data.domain import NARROW, Domain
 
 _CELLS = 2**23
+_MOST_CELLS, _LEAST_SAMPLE = 30_000 * NARROW, 1000  # `auto` pools no more than that.
 
 
 def is_sparse(entry: Any) -> bool:
@@ -38,10 +40,14 @@ def dense_sources(entries: Mapping[str, Any]) -> dict[str, Any]:
         [name for name in held if name in kept],
         Cause.SPARSE_COLUMNS(kept=len(kept), total=width),
     )
-    return {
-        name: dataclasses.replace(_picked(own, names), notes=(*own.notes, note))
-        for name, own in wide.items()
-    }
+    rows, found = max(_MOST_CELLS // (len(names) * len(wide)), _LEAST_SAMPLE), {}
+    for name, own in wide.items():
+        notes = (*own.notes, note)
+        if own.x.shape[0] > rows:
+            own = own.subset(sample_rows(own.x.shape[0], rows))
+            notes += (Cause.SAMPLED_ROWS(source=name, count=rows),)
+        found[name] = dataclasses.replace(_picked(own, names), notes=notes)
+    return found
 
 
 def dense_like(domain: Any, expect: Schema) -> Any:

@@ -72,6 +72,8 @@ def check_columns_found(data: Sequence[Domain | Images], options: ReadOptions) -
     for name, field in ((options.group_column, "groups"), (options.weight_column, "weights")):
         if name and all(getattr(table, field) is None for table in tables):
             lacking.append(name)
+        if name and data and not tables:
+            raise InputError(f"{data[0].origin}: images have no columns, so none is {name!r}.")
     if tables and lacking:
         raise InputError(f"{tables[-1].origin}: no column {lacking[0]!r}. Check its spelling.")
 

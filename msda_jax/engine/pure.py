@@ -1,6 +1,7 @@
 """What a whole adaptation needs to stay on the device: padded rows, scaling and training."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, ParamSpec
@@ -20,6 +21,7 @@ from msda_jax.engine.loop import Recipe, one_step
 from msda_jax.nn.steps import Metrics
 
 P = ParamSpec("P")
+_LEAST_STEPS = 32
 
 
 class Sources(NamedTuple):
@@ -37,7 +39,7 @@ class Fit(NamedTuple):
         probabilities: [m, C] for the target's rows. They are NaN if any real input was not finite.
         weights: [S] each source's share.
         params: The fitted `scaler` and network `variables`; for SMUDA, of each source.
-        converged: Whether every solver met its tolerance.
+        converged: Whether every solver met its tolerance, and float32 could hold every column.
     """
 
     probabilities: Array
@@ -56,6 +58,9 @@ def stack_sources(sources: Sequence[tuple[ArrayLike, ArrayLike]]) -> Sources:
         raise InputError("Each source needs rows of one shape, and a label for each row.")
     if any(y.dtype.kind not in "iub" or y.min() < 0 or not np.isfinite(x).all() for x, y in pairs):
         raise InputError("Rows must be finite numbers, and labels must be class indices from 0.")
+    for (given, _), (x, _) in zip(sources, pairs, strict=True):
+        if np.any((np.ptp(x, axis=0) == 0) & (np.ptp(np.asarray(given, float), axis=0) > 0)):
+            warnings.warn("float32 flattens a column. Subtract its origin first.", stacklevel=2)
     rows = max(len(x) for x, _ in pairs)
     parts = [(x, y.astype(np.int32), np.ones(len(y), bool)) for x, y in pairs]
     return Sources(
@@ -101,6 +106,18 @@ def flat_inputs(
     sound = jnp.isfinite(own.x).all(axis=2) & (own.y >= 0) & (own.y < classes)
     valid = jnp.all(sound | ~own.mask) & jnp.all(jnp.isfinite(x).all(axis=1) | ~mask)
     return own, x, mask, valid & own.mask.any(axis=1).all() & mask.any()
+
+
+def resolved(sources: Sources, x: Array, mask: Array) -> Array:
+    """Says if float32 tells the rows apart in each column. It cannot, far from the origin."""
+
+    def in_domain(x: Array, mask: Array) -> Array:
+        low = jnp.min(x, axis=0, where=mask[:, None], initial=jnp.inf)
+        high = jnp.max(x, axis=0, where=mask[:, None], initial=-jnp.inf)
+        step = jnp.spacing(jnp.maximum(abs(low), abs(high)))
+        return jnp.where(high > low, high - low > _LEAST_STEPS * step, step <= 1).all()
+
+    return jax.vmap(in_domain)(sources.x, sources.mask).all() & in_domain(x, mask)
 
 
 def real_first(key: Array, mask: Array) -> Array:

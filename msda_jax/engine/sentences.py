@@ -1,46 +1,81 @@
 """Turns free text into rows."""
 
 import functools
+import itertools
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import safetensors.numpy
 
 from msda_jax.core.arrays import group
 from msda_jax.core.columns import HASHED
 from msda_jax.core.errors import InputError
+from msda_jax.core.fingerprints import fingerprint
+from msda_jax.data.tables.free_text import UNSPACED
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.nn.backbones import bert
 from msda_jax.nn.backbones.backbone import model_file
 
 _BATCH_TOKENS, _SHORTEST, _LONGEST = 1024, 16, 256
 _HASHED_COLUMNS = 2048
+_SIGN = "\ue000"  # Marks a token that is one sign. No script uses it.
 
 
-def embed_texts(texts: Sequence[str], model: str) -> np.ndarray:
-    return _hashed(texts) if model == HASHED else _encoded(tuple(texts), model)
+def embed_texts(texts: Sequence[str], model: str, digest: str | None = "") -> np.ndarray:
+    """`digest` is an `Intake`'s, which the model must still match. An empty one matches any."""
+    if digest and digest != digest_of(model):
+        raise InputError(f"{model}: its weights or settings have changed since they were used.")
+    if model == HASHED:
+        return _hashed(texts, digest is not None)
+    return _encoded(tuple(texts), model, digest is not None)
 
 
-def _hashed(texts: Sequence[str]) -> np.ndarray:
+@functools.lru_cache(maxsize=1)
+def _weights_digest(file: Path, changed: int) -> str:
+    return fingerprint(np.memmap(file, np.uint8, "r"))
+
+
+def digest_of(model: str) -> str:
+    if model == HASHED:
+        return "any script"
+    file = model_file(model, "model.safetensors")
+    return f"{_weights_digest(file, file.stat().st_mtime_ns)} {bert.pooling_of(model)}"
+
+
+def _hashed(texts: Sequence[str], any_script: bool) -> np.ndarray:
     """The scaling that every column gets later supplies the inverse document frequency."""
     from sklearn.feature_extraction.text import HashingVectorizer
 
     hashing = HashingVectorizer(
         n_features=_HASHED_COLUMNS, binary=True, alternate_sign=False, dtype=np.float32
     )
-    return hashing.transform(texts).toarray()
+    if not any_script:
+        return hashing.transform(texts).toarray()
+    lower = pc.utf8_lower(pa.array(texts, pa.string()))
+    marked = pc.replace_substring_regex(lower, f"({UNSPACED})", rf" {_SIGN}\1 ")
+    tokens = pc.split_pattern_regex(marked, rf"[^\pL\pM\pN_{_SIGN}]+").to_pylist()
+    return hashing.set_params(analyzer=_terms).transform(tokens).toarray()
+
+
+def _terms(tokens: Sequence[str]) -> list[str]:
+    """Words of two letters or more. In a script without spaces, each sign and each pair."""
+    pairs = [a + b for a, b in itertools.pairwise(tokens) if a[:1] == b[:1] == _SIGN]
+    return [token for token in tokens if len(token) > 1] + pairs
 
 
 @functools.lru_cache(maxsize=8)  # In a sweep, each domain is a source and also a target.
 @compilation_cache()
-def _encoded(texts: tuple[str, ...], model: str) -> np.ndarray:
-    tokenizer, program, weights = _loaded(model)
-    each = [np.ravel(own.ids)[:_LONGEST] for own in map(tokenizer.encode, texts)]
+def _encoded(texts: tuple[str, ...], model: str, as_declared: bool) -> np.ndarray:
+    tokenizer, program, weights, longest = _loaded(model, as_declared)
+    each = [np.ravel(own.ids)[:longest] for own in map(tokenizer.encode, texts)]
     lengths, found = (
-        [max(2 ** (len(own) - 1).bit_length(), _SHORTEST) for own in each],
+        [min(max(2 ** (len(own) - 1).bit_length(), _SHORTEST), longest) for own in each],
         dict[int, Any](),
     )
     for same in group(lengths):
@@ -61,7 +96,7 @@ def _encoded(texts: tuple[str, ...], model: str) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=1)
-def _loaded(model: str) -> tuple[Any, Any, Any]:
+def _loaded(model: str, as_declared: bool) -> tuple[Any, Any, Any, int]:
     try:
         import tokenizers
     except ImportError:
@@ -69,19 +104,26 @@ def _loaded(model: str) -> tuple[Any, Any, Any]:
     config = json.loads(model_file(model, "config.json").read_bytes())
     if config.get("model_type") != "bert":
         raise InputError(f"{model}: only sentence encoders built on BERT are supported.")
+    if as_declared:
+        bert.check_config(model, config)
     module = bert.SentenceEncoder(
-        config["num_attention_heads"], config["num_hidden_layers"], config["layer_norm_eps"]
+        config["num_attention_heads"],
+        config["num_hidden_layers"],
+        config.get("layer_norm_eps", 1e-12),
+        bert.pooling_of(model) if as_declared else "mean",
     )
+    weights = bert.convert(safetensors.numpy.load_file(model_file(model, "model.safetensors")))
+    longest = min(_LONGEST, len(weights["embeddings.position_embeddings.weight"]))
     settings = json.loads(model_file(model, "tokenizer.json").read_bytes()) | {"padding": None}
     settings["truncation"] = {
-        "max_length": _LONGEST,
+        "max_length": longest,
         "strategy": "LongestFirst",
         "stride": 0,
         "direction": "Right",
     }
-    weights = bert.convert(safetensors.numpy.load_file(model_file(model, "model.safetensors")))
     return (
         tokenizers.Tokenizer.from_str(json.dumps(settings)).compile(),
         jax.jit(module.apply),
         jax.device_put(weights),
+        longest,
     )

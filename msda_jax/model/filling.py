@@ -121,7 +121,7 @@ def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
     too, unless they repeat one code, such as 999999.
     """
     limits, count = np.full(x.shape[1], np.inf), math.ceil(_CODE_SHARE * len(x)) + release.least
-    step = BLOCK_CELLS // len(x) + 1
+    step = BLOCK_CELLS // 8 // len(x) + 1
     for start in range(0, x.shape[1] if len(x) >= max(2 * count, 20) else 0, step):
         block = x[:, start : start + step].astype(float)
         distance = np.nan_to_num(abs(block - release.quantiles(block, [0.5])))

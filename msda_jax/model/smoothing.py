@@ -75,7 +75,8 @@ def fit_neighbourhood(x: np.ndarray, release: Release) -> Neighbourhood:
     height = 0.5 * float(np.linalg.norm(scaled)) / len(x) ** 0.5 or 1.0
     empty = Neighbourhood(scaler, np.ascontiguousarray(basis), height, np.zeros(0), np.zeros(0))
     anchors = empty.points(x)
-    reach = _reach(_similarity(anchors, anchors)) + _TIE
+    blocks = np.array_split(anchors, len(anchors) // _BLOCK_ROWS + 1)
+    reach = np.concatenate([_reach(_similarity(block, anchors)) for block in blocks]) + _TIE
     return dataclasses.replace(empty, anchors=anchors, reach=reach)
 
 

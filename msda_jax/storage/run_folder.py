@@ -77,7 +77,7 @@ class Job(NamedTuple):
 
     Attributes:
         name, keys: The target's name, and a hash of each of its rows.
-        content: A hash of its file, which stays when other columns of it are read.
+        content: A hash of it as it was given, which stays when it is read in another way.
         label: The column of labels.
         classes: Those of the sources; none in regression.
     """

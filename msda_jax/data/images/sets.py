@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -88,10 +89,39 @@ def _stretched(pixels: np.ndarray) -> np.ndarray:
     real = colours[np.isfinite(colours)]
     low, high = (float(real.min()), float(real.max())) if real.size else (0.0, 0.0)
     if low == high:  # A blank image keeps its place in the type's usual range.
-        low, high = 0.0, 1.0 if pixels.dtype.kind == "f" else 255.0 if pixels.ndim == 3 else 65535.0
+        low, high = 0.0, 1.0 if pixels.dtype.kind == "f" else 65535.0
     shares = np.nan_to_num((colours.astype(float) - low) / (high - low)).clip(0, 1)
     found = (255 * shares).round().astype(np.uint8)
-    return np.dstack([found, pixels[..., 3:]]) if pixels.ndim == 3 else found
+    return np.dstack([found, pixels[..., 3:].astype(np.uint8)]) if pixels.ndim == 3 else found
+
+
+def _upright(image: Any) -> Any:
+    from PIL import ImageOps
+
+    image.getexif()
+    # Pillow would write the tags again, and fails on any of the wrong type.
+    for key in ("exif", "Raw profile type exif"):
+        image.info.pop(key, None)
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _all_bits(high: np.ndarray, data: bytes) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour. The other byte order gives the low one."""
+    from PIL import Image
+
+    if high.ndim < 3:
+        return high
+
+    def swapped(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return swapped(part[0]), *part[1:]
+        return part[:-1] + ("L" if part.endswith("B") else "B")
+
+    image: Any = Image.open(io.BytesIO(data))
+    image.tile = [tile._replace(args=swapped(tile.args)) for tile in image.tile]
+    colours = high[..., :3] * np.uint16(256) + np.array(_upright(image))[..., :3]
+    return np.dstack([colours, high[..., 3:]])
 
 
 def decode(data: bytes, origin: str, framing: Framing | None = None) -> np.ndarray:
@@ -106,9 +136,9 @@ def decode(data: bytes, origin: str, framing: Framing | None = None) -> np.ndarr
             image: Image.Image = Image.open(io.BytesIO(data))
         check_limit(origin, "pixels", image.width * image.height)
         image.draft(None, (4 * _RESIZE, 4 * _RESIZE))  # Large JPEGs decode at a fraction of size.
-        ImageOps.exif_transpose(image, in_place=True)
+        image = _upright(image)
         if is_deep(data):
-            image = Image.fromarray(_stretched(np.array(image)))
+            image = Image.fromarray(_stretched(_all_bits(np.array(image), data)))
         if image.has_transparency_data:
             image = Image.alpha_composite(
                 Image.new("RGBA", image.size, "white"), image.convert("RGBA")

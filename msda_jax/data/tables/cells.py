@@ -45,6 +45,7 @@ class Typed(NamedTuple):
     wrote_na: bool = False
     day_first: bool | None = None
     unit: float | None = None
+    words: tuple[str, ...] = ()  # Those among a few whole numbers, which count as missing.
 
 
 class CellError(Exception):
@@ -64,9 +65,12 @@ def typed(
     decimal: str | None,
     delimiter: str,
     day_first: bool | None = None,
+    declared: str | None = None,
 ) -> Typed:
-    """Reads one Arrow column."""
+    """Reads one Arrow column, as the `declared` kind if there is one."""
     kind, types = cells.type, pa.types
+    if declared and (declared in (CATEGORY, UNUSED) or not _is_typed(kind)):
+        return _as_declared(as_text(cells), declared, decimal)
     if categorical or types.is_dictionary(kind):
         return _from_text(as_text(cells), decimal, categorical=True)
     if types.is_date(kind) or types.is_timestamp(kind):
@@ -76,7 +80,7 @@ def typed(
         each = 1000 ** ("s", "ms", "us", "ns").index(kind.unit)
         seconds = pc.cast(counts, pa.float64(), safe=False).to_numpy() / each
         return Typed(seconds, Column(DURATION), unit=1 / each)
-    if types.is_primitive(cells.type) or types.is_decimal(kind) or types.is_null(kind):
+    if _is_typed(kind):
         values = pc.cast(cells, pa.float64(), safe=False).to_numpy()
         return Typed(values, Column(BOOLEAN if types.is_boolean(kind) else NUMBER))
     cells = pc.cast(cells, pa.string()).fill_null("")
@@ -90,6 +94,42 @@ def typed(
     if seems_plain and (values := plain_numbers(cells, decimal)) is not None:
         return Typed(values, Column(), pc.index(cells, "NA").as_py() >= 0)
     return _from_text(cells, decimal, day_first, categorical=False)
+
+
+def _is_typed(kind: Any) -> bool:
+    return pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)
+
+
+def _truths(texts: Any) -> np.ndarray:
+    places = pc.index_in(pc.utf8_lower(texts), pa.array(["0", "1", "false", "true", "no", "yes"]))
+    return np.asarray(pc.cast(places, pa.float64())) % 2
+
+
+def _as_declared(cells: Any, kind: str, decimal: str | None) -> Typed:
+    """Each cell's value follows from its own text. Where that leaves doubt, it is an error."""
+    encoded = pc.dictionary_encode(cells).combine_chunks()
+    texts, codes = encoded.dictionary, np.asarray(encoded.indices)
+    if kind in (CATEGORY, UNUSED):
+        return _categories(texts.to_pylist(), codes)
+    if kind == DATE:
+        values, _, doubt = parse_dates(texts, None)
+        if doubt:
+            raise CellError(int(np.argmax(codes == doubt[0])), _doubtful_date(texts, *doubt))
+    elif kind == DURATION:
+        values = parse_durations(texts)
+    else:
+        letters = pc.index_in(pc.utf8_lower(texts), pa.array(["n", "y", "f", "t"]))
+        marks = np.fmax(_truths(texts), np.asarray(pc.cast(letters, pa.float64())) % 2)
+        values = np.fmax(marks, parse_numbers(texts, decimal))
+    if (stray := np.isnan(values) & ~np.asarray(pc.is_in(texts, pa.array(NO_NUMBER)))).any():
+        fault = f"{texts[int(stray.argmax())].as_py()!r} is not a {kind}, as the schema has it."
+        advice = " If it is one, pass --decimal." * (kind == NUMBER)
+        raise CellError(int(np.argmax(stray[codes])), fault + advice)
+    return Typed(values[codes], Column(kind))
+
+
+def _doubtful_date(texts: Any, at: int, why: str) -> str:
+    return f"{texts[at].as_py()!r} {why}. Write dates as 2024-12-31, or drop the column."
 
 
 def _from_text(
@@ -107,29 +147,27 @@ def _from_text(
         return Typed(values[codes], Column(kind), pc.index(texts, "NA").as_py() >= 0)
 
     if not categorical:
-        truth = pc.index_in(
-            pc.utf8_lower(texts), pa.array(["0", "1", "false", "true", "no", "yes"])
-        )
         # Beside yes and no, "None" is a third answer.
         gaps = np.asarray(pc.is_in(texts, pa.array([*BLANKS, "NA"])))
-        if not np.isnan(values := np.asarray(pc.cast(truth, pa.float64())) % 2)[~gaps].any():
+        if not np.isnan(values := _truths(texts))[~gaps].any():
             return finished(values, BOOLEAN, str)
         numeric = are_numbers(texts)
         words = rows[~numeric].sum()
         coded = numeric.sum() <= _MOST_CODES and words > max(2, _WORD_SHARE * rows.sum())
         if words <= rows.sum() / 2 and not coded:
-            fault = functools.partial(_not_a_number, decimal)
-            return finished(parse_numbers(texts, decimal), NUMBER, fault)
+            values = parse_numbers(texts, decimal)
+            answers = _other_answers(texts, values, rows)
+            blank = blank | answers
+            found = finished(values, NUMBER, functools.partial(_not_a_number, decimal))
+            return found._replace(words=tuple(texts.filter(answers).to_pylist()))
         if rows[are_dates(texts)].sum() > rows.sum() / 2:
             values = np.full(len(texts), np.nan)
             values[~blank], day_first, doubt = parse_dates(texts.filter(~blank), day_first)
             if rows[~np.isnan(values)].sum() > rows.sum() / 2:
                 if doubt:
                     at = int(np.flatnonzero(~blank)[doubt[0]])
-                    advice = "Write dates as 2024-12-31, or drop the column."
-                    raise CellError(
-                        int(np.argmax(codes == at)), f"{texts[at].as_py()!r} {doubt[1]}. {advice}"
-                    )
+                    fault = _doubtful_date(texts, at, doubt[1])
+                    raise CellError(int(np.argmax(codes == at)), fault)
                 found = finished(
                     values, DATE, "{!r} is not a date. Correct it, or empty it.".format
                 )
@@ -143,6 +181,14 @@ def _from_text(
     if len(texts) > _MOST_LEVELS and len(texts) > len(codes) / 2:
         return Typed(np.zeros(len(codes)), Column(UNUSED))
     return _categories(texts.to_pylist(), codes)
+
+
+def _other_answers(texts: Any, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Marks words such as "other", among a few whole numbers that recur as a form's answers do."""
+    codes = ~np.isnan(values)
+    recurring = codes.sum() <= min(_MOST_CODES, rows[codes].sum() / 4)
+    words = np.asarray(pc.match_substring_regex(texts, r"^\pL[\pL\pM '/]*\pL$")) & (rows > 0)
+    return words & ~codes & (recurring and not np.any(values[codes] % 1))
 
 
 def _categories(texts: Sequence[str], codes: np.ndarray) -> Typed:
@@ -180,6 +226,7 @@ def typed_matrix(
     delimiter: str = "",
     wrote_na: bool = False,
     day_first: Sequence[bool | None] = (),
+    declared: Sequence[str] = (),
 ) -> tuple[np.ndarray, tuple[Column, ...] | None, list[Typed]]:
     """Returns the [n, d] values, their kinds, and how each column was written.
 
@@ -189,7 +236,8 @@ def typed_matrix(
 
     def fill(j: int) -> Typed:
         try:
-            found = typed(columns[j], j in categorical, decimal, delimiter, *day_first[j : j + 1])
+            order, kind = day_first[j] if day_first else None, declared[j] if declared else None
+            found = typed(columns[j], j in categorical, decimal, delimiter, order, kind)
         except CellError as error:
             raise InputError(f"{place(error.args[0], j)}: {error.args[1]}") from None
         columns[j], x[:, j] = None, found.values
@@ -197,7 +245,8 @@ def typed_matrix(
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         each = list(pool.map(fill, range(len(columns))))
-    for values, column, *_ in each if wrote_na or any(own.wrote_na for own in each) else ():
+    wrote_na = not declared and (wrote_na or any(own.wrote_na for own in each))
+    for values, column, *_ in each if wrote_na else ():
         if "NA" in column.levels and na_is_a_gap(column.levels):
             values[values == column.levels.index("NA")] = np.nan
     return x, if_typed([own.column for own in each]), each

@@ -13,6 +13,7 @@ _FIELDS = (
     r"|\d+\PN*\pL{3}\PN*\d\d+|\pL{3}\W+\d+\PN+\d{4})([T ,].*)?$"
 )
 _CLOCK = r"^(-?\d+ days?,? \+?)?\d+:[0-5]\d(:[0-5]\d(\.\d+)?)?$"
+_ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) [A-Z]{1,4}[TK]( \d{4})?$"
 _POSIX_PIVOT = 2069
 
 
@@ -48,9 +49,10 @@ def parse_dates(
     import pandas as pd
 
     # POSIX would give the offset in "UTC+02:00" the other sign.
-    texts = pc.replace_substring_regex(
-        pc.if_else(are_dates(cells), cells, ""), "(?:UTC|GMT)([+-])", r"\1"
-    ).to_pandas()
+    texts = pc.if_else(are_dates(cells), cells, "")
+    texts = pc.replace_substring_regex(texts, "(?:UTC|GMT)([+-])", r"\1")
+    # A zone's letters, such as CST or IST, name several zones, so the local clock counts.
+    texts = pc.replace_substring_regex(texts, _ZONE, r"\1\2").to_pandas()
     first, mark, second = texts.str.extract(r"^\D*(\d\d?)([-/.])(\d\d?)\2").to_numpy(object).T
     first, second = first.astype(float), second.astype(float)
     shown = bool(((first > 12) | (mark == ".")).any()), bool((second > 12).any())

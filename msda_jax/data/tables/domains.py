@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from msda_jax.core.columns import CATEGORY, UNUSED, Forms, Schema, plain_name
+from msda_jax.core.columns import CATEGORY, NUMBER, UNUSED, Forms, Schema, plain_name
 from msda_jax.core.errors import InputError
-from msda_jax.core.labels import MISSING, label_names, shared_spellings
+from msda_jax.core.labels import MISSING, label_names, shared_spellings, some
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_limit, check_shape
@@ -28,8 +28,15 @@ from msda_jax.data.tables.header import (
     split_header,
     unnamed_label,
 )
-from msda_jax.data.tables.numbers import NO_NUMBER, are_numbers, decimal_mark, plain_numbers
+from msda_jax.data.tables.numbers import (
+    NO_NUMBER,
+    are_numbers,
+    decimal_mark,
+    plain_numbers,
+    read_either_way,
+)
 from msda_jax.data.tables.sheets import Plan, Row, Sheet, filled, stray_cells
+from msda_jax.data.tables.totals import drop_totals
 
 _ROW_NAMES = "row.names"
 _ROW_INDEX = ("", "Unnamed: 0")  # What pandas and R call the first column.
@@ -58,6 +65,9 @@ def read_sheet(
     header, rows = split_header(path, sheet.head, options, expect)
     if not rows:
         raise InputError(f"{path}: the file has a header and no rows.")
+    public = bool(expect and expect.public)
+    if header is None and public:  # Other rows would decide which is the first.
+        raise InputError(f"{path}: a private export needs a header that names the columns.")
     if header is None:
         width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
         names = [str(i + 1) for i in range(width)]
@@ -83,7 +93,7 @@ def read_sheet(
     numbers = {
         i
         for i, cells in enumerate(head)
-        if i not in verbatim and plain_numbers(cells, decimal) is not None
+        if not public and i not in verbatim and plain_numbers(cells, decimal) is not None
     }
     wrote_na = any(cells[i] == "NA" for _, cells in rows for i in numbers if i < len(cells))
     columns, lines = sheet.body(Plan(rows[0][0], verbatim, numbers, decimal, wrote_na))
@@ -92,6 +102,7 @@ def read_sheet(
             raise stray_cells(path, lines[blank.argmin()])
     first = 1 if header is None else rows[0][0] - sheet.head[-len(rows) - 1][0]
     kept = _drop_empty_rows(columns)
+    kept = kept if public else kept[: drop_totals(columns)]
     table = _Table(
         str(path),
         name,
@@ -105,7 +116,8 @@ def read_sheet(
     )
     if names[0] == _ROW_NAMES != options.id_column:
         table.ids[_ROW_NAMES], names[0] = np.asarray(as_text(columns[0])), ""
-    return _domains(table, dataclasses.replace(options, decimal=decimal), expect)
+    options = options if public else dataclasses.replace(options, decimal=decimal)
+    return _domains(table, options, expect)
 
 
 def _has_row_names(names: Sequence[str], rows: Sequence[Row]) -> bool:
@@ -178,6 +190,8 @@ def _roles(
     named = table.has_header and not is_counting([table.names[i] for i in free])
     roles = assign_roles(table.origin, table.names, free, options, expect)
     spare = expect is None or len(roles.features) == expect.width + 1
+    if roles.label is None and expect and expect.public:
+        raise InputError(f"{table.origin}: has no label column. Name it with --label-column.")
     if roles.label is None and not named and spare and (expect or not options.label_column):
         label = unnamed_label(table.origin, roles.features, table.columns)
         roles = roles._replace(label=label, features=[i for i in roles.features if i != label])
@@ -212,6 +226,9 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
     )
     known, keys = (expect and expect.forms) or Forms(), list(map(plain_name, names))
     decimal = decimal or known.decimal
+    declared = _declared(names, named, expect) if expect and expect.public else []
+    if declared and decimal == "comma" and not options.decimal:
+        _check_one_reading(table.origin, features, declared)
     x, kinds, each = typed_matrix(
         features,
         _categorical(names, named, options, expect),
@@ -220,7 +237,13 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         table.delimiter,
         table.wrote_na,
         list(map(known.day_first.get, keys)),
+        declared,
     )
+    notes += [
+        Cause.OTHER_ANSWERS(origin=table.origin, column=n, private=f"They are {some(own.words)}.")
+        for n, own in zip(names, each, strict=True)
+        if own.words
+    ]
     wrote_na, written = (
         table.wrote_na or any(own.wrote_na for own in each),
         dict(zip(keys, each, strict=True)),
@@ -239,10 +262,15 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
     if (at := roles.weight) is not None:
         weights, kind, _ = typed_matrix([weight], (), lambda row, _: table.place(row, at), decimal)
         weights = weights[:, 0] * (np.nan if kind and kind[0].levels else 1)
+    y = None
+    if roles.label is not None and declared:
+        y = np.asarray(as_text(label))
+    elif roles.label is not None:
+        y = _labels(table, roles.label, label, decimal, wrote_na)
     whole = Domain(
         table.name,
         x,
-        None if roles.label is None else _labels(table, roles.label, label, decimal, wrote_na),
+        y,
         names if named else None,
         columns=kinds,
         ids=ids,
@@ -257,6 +285,22 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         notes=tuple(notes),
     )
     return [whole] if domain is None else _split(whole, label_names(np.asarray(as_text(domain))))
+
+
+def _declared(names: Sequence[str], named: bool, schema: Schema) -> list[str]:
+    """Returns the kind that a public schema gives each column. A tick is read as a category."""
+    kinds = [CATEGORY if column.ticked else column.kind for column in schema.kinds]
+    if not (named and schema.features):
+        return [*kinds, *[UNUSED] * len(names)][: len(names)]
+    by_name = dict(zip(map(plain_name, schema.features), kinds, strict=True))
+    return [by_name.get(plain_name(name), UNUSED) for name in names]
+
+
+def _check_one_reading(origin: str, columns: Sequence[Any], kinds: Sequence[str]) -> None:
+    """Other rows must not decide whether 1,234 is over a thousand."""
+    for cells, kind in zip(columns, kinds, strict=True):
+        if kind == NUMBER and cells.type == pa.string() and read_either_way(cells).any():
+            raise InputError(f"{origin}: a private export needs --decimal comma for this file.")
 
 
 def _categorical(

@@ -76,10 +76,20 @@ def _column(series: Any) -> Any:
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
 
 
+def _plain_text(column: Any) -> Any:
+    """Polars keeps text as views, which few of Arrow's functions take."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return column.cast(pa.dictionary(pa.int32(), pa.string()))
+    is_text = pa.types.is_string_view(kind) or pa.types.is_large_string(kind)
+    return column.cast(pa.string()) if is_text else column
+
+
 def _flat(origin: object, names: list[str], columns: list[Any], ids: dict[str, Any]) -> Frame:
     """A column of lists, such as an embedding, becomes several."""
     frame = Frame([], [], ids)
     for name, column in zip(names, columns, strict=True):
+        column = _plain_text(column)
         parts = [column]
         if hasattr(column.type, "value_field") and len(column):
             if len(sizes := pc.unique(pc.list_value_length(column))) > 1 or sizes.null_count:

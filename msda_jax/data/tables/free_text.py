@@ -12,6 +12,8 @@ from msda_jax.data.tables.cells import as_text
 from msda_jax.data.tables.dates import are_dates
 
 _SAMPLE_ROWS, _LEAST_WORDS = 500, 3
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_WORD = rf"{UNSPACED}{{2}}|[\pL\pM]{{2,}}"
 
 
 def take_texts(
@@ -36,7 +38,7 @@ def _alone(columns: Sequence[Any]) -> list[int]:
         cells = as_text(column[:_SAMPLE_ROWS])
         cells = cells.filter(pc.not_equal(cells, ""))
         words, distinct = (
-            np.asarray(pc.count_substring_regex(cells, r"\pL\pL+")),
+            np.asarray(pc.count_substring_regex(cells, _WORD)),
             len(pc.unique(cells)),
         )
         if (

@@ -77,6 +77,12 @@ def decimal_mark(columns: Sequence[Any]) -> str | None:
     return None
 
 
+def read_either_way(cells: Any) -> np.ndarray:
+    """Says which cells, such as 1,234, are another number with each decimal mark."""
+    bare = _bare(pc.utf8_trim_whitespace(cells))
+    return np.all([_matches(bare, pattern) for pattern in (*_PATTERNS.values(), "[.,]")], axis=0)
+
+
 def doubtful_point(cells: Any, delimiter: str) -> int | None:
     """In a file that shows no decimal mark, finds a cell such as 1.200 that may mean 1200."""
     grouped = _matches(cells, r"^\D?[1-9]\d{0,2}\.\d{3}\D*$")

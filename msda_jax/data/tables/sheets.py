@@ -120,7 +120,9 @@ def _delimiter(text: TextIO) -> str:
     sample = "".join(line[-_SNIFF_CHARACTERS:] for line in head[-count:])
     spaced = 2 * len(re.findall(r'\d\s+[-"\d]|" [-"\d]', sample)) >= len(head[-count:])  # No prose.
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t|" + " " * spaced))
-    return dialect.delimiter if dialect and dialect.delimiter else ","
+    found = (dialect and dialect.delimiter) or ","
+    # A table of one column has no separator, but its text may hold some.
+    return found if 2 * sum(found in line for line in head[-count:]) >= len(head[-count:]) else ","
 
 
 def _column(cells: Any) -> Any:

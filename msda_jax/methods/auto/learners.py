@@ -43,6 +43,8 @@ class Effort(NamedTuple):
 
 
 def _joined(parts: Sequence[Labelled], most: int) -> Labelled:
+    if len(parts) == 1 and len(parts[0].y) <= most:
+        return parts[0]
     whole = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
     rows = sample_rows(len(whole[0]), most)
     return Labelled(*(array[rows] for array in whole))

@@ -21,7 +21,7 @@ _MOST_REPEATS = 4
 
 
 class Portfolio:
-    """Holds a sample of each source in every space: `whole`, and in `parts` once projected."""
+    """Holds a sample of each source as it is, and as `parts` in each space once projected."""
 
     def __init__(self, sources: Sequence[Source], problem: Problem) -> None:
         self.classes, self.seed = problem.classes, int(key_for(problem.seed, "trees")[0])
@@ -39,13 +39,17 @@ class Portfolio:
             counted = (by_weight(w, max(round(w.sum()), len(w))) for w in weights)
             repeated = [s.x[rows] for s, rows in zip(self.sources, counted, strict=True)]
             weighted = pooled_sample(repeated, self.release)
-        self.spaces, self.whole, self.parts, self.kernels = {}, {}, {}, {}
+        self.labelled = list(map(Labelled, (s.x for s in self.sources), y, weights))
+        self.spaces, self.scalers, self.parts, self.kernels = {}, {}, {}, {}
         for kind, scaling in SCALINGS.items():
-            space = fit_space(kind, pooled, weighted, columns, self.release)
-            rows = [space.normalisation(s.x)(s.x) for s in self.sources]
-            self.spaces[kind] = space = space if kind == "centred" else with_projection(space, rows)
-            self.whole[kind] = list(map(Labelled, rows, y, weights))
+            self.spaces[kind] = space = fit_space(kind, pooled, weighted, columns, self.release)
+            self.scalers[kind] = [space.normalisation(s.x) for s in self.sources]
+            if kind == "centred":  # Only the linear learner works there.
+                continue
+            rows = [own(s.x) for own, s in zip(self.scalers[kind], self.sources, strict=True)]
+            self.spaces[kind] = space = with_projection(space, rows)
             self.parts[kind] = list(map(Labelled, map(space.narrowed, rows), y, weights))
+            del rows
             if scaling == "robust":
                 self.kernels[kind] = KernelFitter(self.parts[kind], len(self.classes), self.release)
 
@@ -71,12 +75,24 @@ class Pool:
         each = zip(parts, self._used, strict=True)
         return [part.subset(own == used) for part, own in each if np.any(own == used)]
 
+    def _whole(self, kind: str) -> Labelled:
+        """Scales the linear learner's rows when it needs them. Kept, they would fill the memory."""
+        own, ends = self.portfolio, np.cumsum([len(used) for used in self._used])
+        used = np.flatnonzero(np.concatenate(self._used))
+        used = used[sample_rows(len(used), self.effort.rows)]
+        z = np.empty((len(used), len(own.scalers[kind][0].centre)), np.float32)
+        for part, scaler, end in zip(own.labelled, own.scalers[kind], ends, strict=True):
+            first, last = np.searchsorted(used, [start := end - len(part.y), end])
+            z[first:last] = scaler(part.z, used[first:last] - start)
+        y = np.concatenate([part.y for part in own.labelled])
+        return Labelled(z, y[used], np.concatenate([part.weight for part in own.labelled])[used])
+
     def predictor(self, kind: str, name: str, scaler: Scaler) -> Pipeline | None:
         """Fits a learner, for the domain that `scaler` brings into the space."""
         own, classes = self.portfolio, len(self.portfolio.classes)
         learner: Part | None
         if name == "linear":
-            learner = fit_linear(self._rows(own.whole[kind]), classes, self.effort)
+            learner = fit_linear([self._whole(kind)], classes, self.effort)
         elif name == "trees":
             rows = self._rows(own.parts[kind])
             learner = fit_forest(rows, classes, self.effort, own.seed, own.release)

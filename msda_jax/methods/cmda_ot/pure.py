@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from msda_jax.core.architecture import Architecture
 from msda_jax.core.arrays import Tree
 from msda_jax.core.config import ConfigLike
+from msda_jax.core.errors import InputError
 from msda_jax.diagnostics.refinements import em_discriminant
 from msda_jax.engine.pure import (
     Fit,
@@ -20,6 +21,7 @@ from msda_jax.engine.pure import (
     flat_inputs,
     in_full_precision,
     real_first,
+    resolved,
     scaled,
     traced_config,
     trained,
@@ -61,6 +63,8 @@ def cmda_ot(
     It is pure, and called as `smuda` is. Each plan is solved whole, in 32 bytes an entry.
     """
     c = traced_config(config, _FIXED)
+    if not c.clusters.neighbours:
+        raise InputError("On the device, clusters.neighbours must be above 0.")
     sources, x, mask, valid = flat_inputs(sources, x_target, target_mask, num_classes)
     order_key, target_key, cluster_key, start_key, probe_key, key = jax.random.split(key, 6)
     count, scaler = len(sources.x), fit_scaling(x, mask, c.scaling)
@@ -73,10 +77,11 @@ def cmda_ot(
         jax.nn.one_hot(y, num_classes).any(axis=1),
     )
 
-    share = target[
-        real_first(target_key, mask)[: validation_size(len(x), num_classes, c.clusters.share)]
-    ]
-    labels, matched = _pseudo_labels(c, cluster_key, share, Sources(z, y, real), num_classes)
+    # Its shape follows the padded target, and only as many rows count as the real one would give.
+    sizes_by_count = [validation_size(n, num_classes, c.clusters.share) for n in range(len(x) + 1)]
+    share = target[real_first(target_key, mask)[: sizes_by_count[-1]]]
+    held = jnp.arange(len(share)) < jnp.array(sizes_by_count)[mask.sum()]
+    labels, matched = _pseudo_labels(c, cluster_key, share, held, Sources(z, y, real), num_classes)
     shape = Architecture(x.shape[1], c.client.widths, num_classes)
     start, train = initialise(shape, start_key), functools.partial(_train_client, c, shape)
 
@@ -114,7 +119,8 @@ def cmda_ot(
     )
     if c.federation.refine:
         p, params["refinement"] = one_by_one(_refined)(jnp.where(mask[:, None], x, 0), mask, p)
-    return Fit(jnp.where(valid, p, jnp.nan), weights[-1], params, valid & matched & moved.all())
+    converged = valid & matched & moved.all() & resolved(sources, x, mask)
+    return Fit(jnp.where(valid, p, jnp.nan), weights[-1], params, converged)
 
 
 def _refined(x: Array, mask: Array, p: Array) -> tuple[Array, Tree]:
@@ -133,13 +139,13 @@ def _groups(x: Array, labels: Array, real: Array, count: int) -> tuple[Array, Ar
 
 
 def _pseudo_labels(
-    c: Any, key: Array, share: Array, sources: Sources, count: int
+    c: Any, key: Array, share: Array, held: Array, sources: Sources, count: int
 ) -> tuple[Array, Array]:
     """Returns each row's class by the sources' vote on its cluster, or -1."""
-    clusters = spectral_labels(key, share, count, c.clusters.neighbours or 12)
+    clusters = spectral_labels(key, share, count, c.clusters.neighbours, held)
     groups, sizes = (
-        _groups(share, clusters, jnp.array(True), count),
-        jnp.bincount(clusters, length=count),
+        _groups(share, clusters, held, count),
+        jnp.bincount(clusters, held * 1.0, length=count),
     )
 
     def match(x: Array, y: Array, real: Array) -> Any:
@@ -151,7 +157,8 @@ def _pseudo_labels(
     nearness = 2.0 ** -(1 + jnp.argsort(jnp.argsort(found.distance)))  # It only breaks ties.
     ballots = jax.nn.one_hot(found.classes, count)
     votes = ballots.sum(axis=0) + (ballots * nearness[:, None, None]).max(axis=0)
-    return jnp.where(votes.any(axis=1), votes.argmax(axis=1), -1)[clusters], found.converged.all()
+    classes = jnp.where(votes.any(axis=1), votes.argmax(axis=1), -1)
+    return jnp.where(held, classes[clusters], -1), found.converged.all()
 
 
 def _options(c: Any, classes: int, block: dict[str, Array]) -> tuple[Array, Array, Array]:

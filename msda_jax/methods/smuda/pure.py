@@ -21,6 +21,7 @@ from msda_jax.engine.pure import (
     flat_inputs,
     in_full_precision,
     real_first,
+    resolved,
     scaled,
     traced_config,
     trained,
@@ -39,6 +40,7 @@ _FIXED = {
     "adapt.source_use": ("none",),
     "ensemble.weighting": ("confidence", "uniform"),
 }
+_SAMPLE_ROWS = 2048
 _UNKNOWN = -1e4  # The bias of a class that a source lacks.
 
 
@@ -85,7 +87,13 @@ def smuda(
     )
     adapted, converged = jax.vmap(align)(target_keys, start, gmm, known)
     p = combine_predictions(jax.vmap(predicted)(adapted), known, weights := shares(weights))
-    return Fit(jnp.where(valid, p, jnp.nan), weights, adapted, valid & converged.all())
+    converged = valid & converged.all() & resolved(sources, x, mask)
+    return Fit(jnp.where(valid, p, jnp.nan), weights, adapted, converged)
+
+
+def _sample(z: Array, count: Array) -> Array:
+    """Takes the same real rows, however much padding follows them."""
+    return z[jnp.arange(_SAMPLE_ROWS) % jnp.maximum(count, 1)]
 
 
 def _calibrated(shape: Architecture, params: Tree, stats: Tree, z: Array) -> Tree:
@@ -107,7 +115,7 @@ def _train_source(
     data = {"x": z, "y": y, "known": known, "key": key, "settings": numbers, "counts": {"x": count}}
     params, carry, _ = trained(recipe, start.pop("params"), start, data, c.source.steps)
     params["head"]["bias"] = jnp.where(known, params["head"]["bias"], _UNKNOWN)
-    variables = _calibrated(shape, params, carry["batch_stats"], z)
+    variables = _calibrated(shape, params, carry["batch_stats"], _sample(z, count))
     embeddings, logits = outputs(shape, variables, z)
     right = real & (logits.argmax(axis=1) == y)
     scarce = jnp.zeros(shape.classes).at[y].add(right) < c.gmm.min_rows
@@ -142,7 +150,8 @@ def _align(
         used, scaler = scaler["factor"] > 0, fit_scaling(x, mask, c.scaling)
         scaler |= {name: scaler[name] * used for name in ("factor", "offset")}
     z = scaled(scaler, x[real_first(order_key, mask)], c.scaling)
-    p = jax.nn.softmax(outputs(shape, _calibrated(shape, encoder, stats, z), z)[1])
+    sample = _sample(z, mask.sum())
+    p = jax.nn.softmax(outputs(shape, _calibrated(shape, encoder, stats, sample), sample)[1])
     head, numbers = (
         encoder.pop("head"),
         {name: getattr(c.adapt, name) for name in SourceFree.SETTINGS},
@@ -166,5 +175,5 @@ def _align(
     )
     carry = {"centroids": jnp.zeros((shape.classes, shape.embedding))}
     encoder, _, terms = trained(recipe, encoder, carry, data, c.adapt.steps)
-    variables = _calibrated(shape, encoder | {"head": head}, stats, z)
+    variables = _calibrated(shape, encoder | {"head": head}, stats, sample)
     return {"scaler": scaler, "variables": variables}, ~jnp.any(terms.get("unconverged", 0.0))

@@ -120,6 +120,8 @@ def model_file(name: str, file: str) -> Path:
         raise InputError(f"{name}: a backbone's folder needs {' and '.join(_FILES)}.")
     if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, file), str):
         return Path(cached)
+    if cached is not None:
+        raise InputError(f"{name}: Hugging Face has no {file} for it.")
     try:
         return Path(huggingface_hub.hf_hub_download(name, file))
     except Exception as error:  # The hub's client passes on those of its HTTP library.

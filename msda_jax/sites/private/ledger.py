@@ -4,12 +4,14 @@ import datetime
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
+import numpy as np
 import platformdirs
 
 from msda_jax.core.errors import readable
+from msda_jax.core.fingerprints import fingerprint
 from msda_jax.sites.private.noise import epsilon_of, multiplier_for
 from msda_jax.sites.private.statistics import PrivateSite
 
@@ -24,27 +26,35 @@ class Spent(NamedTuple):
     ledger: Path
 
 
-def record(site: PrivateSite, origin: str) -> Spent:
-    """Exports are of one source if they share its name or its file."""
+def record(site: PrivateSite, file: str, keys: np.ndarray) -> Spent:
+    """An earlier export counts if it has this one's name or `file`, or any of its rows' `keys`."""
     path = Path(
         os.environ.get("MSDA_LEDGER") or platformdirs.user_data_path("msda") / "ledger.jsonl"
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    entry = {
+    folder, keys = path.with_name(f"{path.name}.rows"), np.unique(keys)
+    folder.mkdir(parents=True, exist_ok=True)
+    entry: dict[str, Any] = {
         "source": site.name,
-        "origin": origin,
+        "origin": f"{file}:",
+        "rows": f"{fingerprint(keys)}.npy",
         "on": str(datetime.date.today()),
         **site.guarantee,
     }
-    with filelock.FileLock(f"{path}.lock"), path.open("a+", encoding="utf-8") as file:
-        file.seek(0)
+
+    def overlaps(earlier: dict[str, Any]) -> bool:
+        if earlier["source"] == site.name or earlier["origin"].startswith(entry["origin"]):
+            return True
+        rows = folder / earlier.get("rows", "")
+        return rows.is_file() and bool(np.isin(keys, np.load(rows)).any())
+
+    with filelock.FileLock(f"{path}.lock"), path.open("a+", encoding="utf-8") as ledger:
+        ledger.seek(0)
         with readable(path):
-            own = [
-                e
-                for e in map(json.loads, file)
-                if e["source"] == site.name or e["origin"] == origin
-            ]
-        file.write(json.dumps(entry) + "\n")
+            text = ledger.read().removeprefix("\ufeff")
+            own = list(filter(overlaps, map(json.loads, filter(str.strip, text.splitlines()))))
+        np.save(fresh := folder / "fresh.npy", keys)
+        fresh.replace(folder / entry["rows"])
+        ledger.write("\n" * (text[-1:] not in "\n") + json.dumps(entry) + "\n")
     # Gaussian mechanisms compose to one whose precision is the sum of theirs.
     precision = sum(multiplier_for(e["epsilon"], e["delta"]) ** -2 for e in (*own, entry))
     unit = "group" if all(e["unit"] == "group" for e in (*own, entry)) else "row"

@@ -29,6 +29,8 @@ def resized_rows(graph: Graph, intake: Intake) -> Value:
     x = x.then("Einsum", resizing(height, wanted[0]), equation="nhwc,ih->niwc")
     x = x.then("Einsum", resizing(width, wanted[1]), equation="niwc,jw->nijc") @ colouring(channels)
     x, across = _shaped(x, math.prod(wanted)), np.array([1], np.int64)
+    if intake.span:
+        return (x - intake.span[0]) / (intake.span[1] - intake.span[0])
     x -= x.then("ReduceMin", across)
     return x / x.then("ReduceMax", across).then("Max", 1e-12)
 
