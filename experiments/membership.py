@@ -17,14 +17,14 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 from sklearn.metrics import auc, roc_auc_score, roc_curve
 
 import msda_jax
 from common import Rows, Study, parser
 from msda_jax.api.benchmark import three_targets
 from msda_jax.core.arrays import positions
-from msda_jax.sites.private.reading import axes_of, discriminant
+from msda_jax.sites.private.discriminants import discriminant
+from msda_jax.sites.private.reading import axes_of, belief_of
 from msda_jax.sites.private.statistics import features
 from msda_jax.storage.bundle import load_bundle
 
@@ -57,8 +57,8 @@ def private_rows(domain: msda_jax.Domain, epsilon: float = 3) -> Rows:
             msda_jax.export(half, bundle, epsilon=epsilon, schema=public)
         site, adapted = load_bundle(bundle).site, msda_jax.adapt([bundle], domain).predictions
     z, y = features(domain.x.astype(float), site.plan), positions(domain.y, site.classes)
-    kernel, bias = discriminant([site], site.classes, axes_of(z))
-    confidence = softmax(z @ kernel + bias, axis=1)[np.arange(len(y)), y]
+    axes = axes_of(z)
+    confidence = discriminant(belief_of([site], site.classes, axes), axes)(z)[np.arange(len(y)), y]
     means = pd.DataFrame(z).groupby(y).mean().to_numpy()
     off = site.sums[:, :-1] - np.bincount(y[member])[:, None] * means
     traced = np.sum((z - means[y]) * off[y], axis=1)

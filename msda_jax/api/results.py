@@ -36,7 +36,7 @@ from msda_jax.engine.processes import is_writer
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.decision import DEFAULT_COVERAGE
 from msda_jax.model.ensemble import networks_in
-from msda_jax.model.parts import applied, followed
+from msda_jax.model.parts import Predictor, applied, followed
 from msda_jax.model.reading import Encoded
 from msda_jax.storage import container
 from msda_jax.storage.files import (
@@ -107,7 +107,15 @@ def _finished(
     aim = Aim(wishes.coverage, metric, positive, wishes.recall, wishes.cost, wishes.prevalence)
     doubted = any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices)
     parts, decision, estimator = fit_calibration(
-        problem.target, p, outcome.rehearsal, given, aim, spread, _unrehearsed(setup), doubted
+        problem.target,
+        _as_released(outcome.model, target, problem.target, p),
+        outcome.rehearsal,
+        given,
+        aim,
+        spread,
+        _unrehearsed(setup),
+        doubted,
+        outcome.spread,
     )
     profile, p = fit_profile(problem.target, *setup.rows.damage), applied(parts, p, target)
     baseline = average_row(problem.target) if has_columns(setup.reading) else None
@@ -121,6 +129,16 @@ def _finished(
         baseline,
     )
     return model, model.decided(setup.rows, p, decision), p
+
+
+def _as_released(model: Predictor, target: Target, released: Target, p: np.ndarray) -> np.ndarray:
+    """Turns predictions for a target into those for its rows as they passed the gate."""
+    pairs = [(target.view(name), released.view(name)) for name in ("", *target.views)]
+    if not (rows := np.any([(a != b).any(axis=1) for a, b in pairs], axis=0)).any():
+        return p
+    p, views = p.copy(), {name: x[rows] for name, x in released.views.items()}
+    p[rows] = model(Target(target.name, released.x[rows], views))
+    return p
 
 
 def class_to_detect(classes: Sequence[str], shares: Any, wishes: Wishes) -> int | None:

@@ -58,12 +58,13 @@ def fit_calibration(
     label_spread: float,
     withheld: str | None = None,
     doubted: bool = False,
+    spread: float | None = None,
 ) -> Calibration:
     """Calibrates the model whose predictions for the target are `p`.
 
     The evidence is the rehearsal's folds, and each given row as predicted without its own label.
     `withheld` is a known reason not to believe the folds. If the model rests on a column that is
-    `doubted`, all its skill is.
+    `doubted`, all its skill is. `spread` is an `Outcome`'s.
     """
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
@@ -73,6 +74,9 @@ def fit_calibration(
     own = rehearsal
     doubts = (own.forgone, own.dissent, max(own.unexplained, doubted)) if own else ()
     estimator, labelled = fit_estimator(folds, p, *doubts), None
+    if estimator and spread is not None:
+        basis = "the model's own confidence, which allows for the noise and the sites' differences"
+        estimator = dataclasses.replace(estimator, spread=spread, basis=basis)
     if estimator and aim.positive is not None:
         estimator = dataclasses.replace(estimator, detection=fit_detection(folds, p, aim.positive))
     estimator = estimator and dataclasses.replace(estimator, withheld=withheld)
@@ -85,8 +89,8 @@ def fit_calibration(
         labelled = Judged(held_out, given.truth, target.units[given.rows])
         moved = float(abs(p - before).sum(axis=1).mean())
         if estimator:  # The folds vouch for the model as it was, not for where labels moved it.
-            spread = math.hypot(estimator.spread, estimator.centre(p) - estimator.centre(before))
-            estimator = dataclasses.replace(estimator, spread=spread)
+            wider = math.hypot(estimator.spread, estimator.centre(p) - estimator.centre(before))
+            estimator = dataclasses.replace(estimator, spread=wider)
         unlabelled = np.delete(p, given.rows, axis=0) if len(given.rows) < len(p) else held_out
         count, shares = len(set(target.units[given.rows])), standing_for(before, given.rows)
         estimator = narrowed(estimator, unlabelled, held_out, given.truth, count, shares, moved)

@@ -32,6 +32,7 @@ class Outcome:
         alternatives: Models that the method weighed, to be scored if the target has labels.
         verdict: The method's own; by default the two models are compared without labels.
         rehearsal: How the method did with sources in the target's role, if it tried that.
+        spread: With no rehearsal: how far accuracy lies from the model's confidence, if known.
     """
 
     model: Predictor
@@ -44,6 +45,7 @@ class Outcome:
     alternatives: dict[str, Predictor] = dataclasses.field(default_factory=dict)
     verdict: Verdict | None = None
     rehearsal: Rehearsal | None = None
+    spread: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from msda_jax.core.arrays import group
+from msda_jax.core.arrays import group, one_hot
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Source, Summarised
 from msda_jax.core.records import stored
@@ -15,7 +15,8 @@ _MOST_RANK = 32
 _MOST_NUMBERS = 2**24
 _FIT_ROWS = 2048
 LEVELS = [(i + 0.5) / 32 for i in range(32)]
-_LEAST_DRAWN, _MOST_DRAWN = 400, 4096
+_MOST_DRAWN = 4096
+_KEPT_VARIANCE, _SHAPING_ROUNDS = 0.8, 3
 
 
 @stored("Moments", "scaler label means own shared noise slots", optional="marks")
@@ -56,8 +57,8 @@ def released_by_class(source: Source) -> Source:
     x = source.x.copy()
     for rows in map(np.array, group(source.y.tolist())):
         groups = None if source.groups is None else source.groups[rows]
-        if len(rows) >= (gate := source.release.over(groups)).least:
-            x[rows] = gate.rows(x[rows], groups=groups)
+        if len(rows if groups is None else np.unique(groups)) >= source.release.k:
+            x[rows] = source.release.rows(x[rows], groups=groups, only_far=True)
     return dataclasses.replace(source, x=x)
 
 
@@ -101,22 +102,46 @@ def with_marginals(z: np.ndarray, marks: np.ndarray) -> np.ndarray:
     return low + (places - below) * (high - low)
 
 
+def _shaped(z: np.ndarray, y: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Gives Gaussian columns their quantiles, and keeps their classes as far apart as they were."""
+    members = one_hot(y, y.max() + 1)
+
+    def offsets(x: np.ndarray) -> np.ndarray:
+        return members.T @ (x - x.mean(axis=0)) / members.sum(axis=0)[:, None]
+
+    moved, shaped = z.copy(), with_marginals(z, marks)
+    # A sparse or long-tailed column has much of its spread beyond the last quantile.
+    fitting = shaped.var(axis=0) > _KEPT_VARIANCE * z.var(axis=0)
+    for _ in range(_SHAPING_ROUNDS):
+        moved += (offsets(z) - offsets(shaped))[y]
+        shaped = with_marginals(moved, marks)
+    return np.where(fitting, shaped, z)
+
+
+def _exact_normals(rng: np.random.Generator, count: int, width: int) -> np.ndarray:
+    """Draws rows whose covariance is the identity in as many leading columns as can be."""
+    z, exact = rng.normal(size=(count, width)), min(count - 1, width)
+    z[:, :exact] = np.linalg.qr(np.c_[np.ones(count), z[:, :exact]])[0][:, 1:] * count**0.5
+    return z
+
+
 def drawn_source(
     source: Source | Summarised, moments: Moments, fill: np.ndarray, seed: int
 ) -> Source:
     """Draws rows in the source's class shares. Columns that it lacks hold `fill`."""
     rng, counts = np.random.default_rng(key_for(seed, source.name, "moments")), source.counts
-    total = np.clip(counts.sum(), _LEAST_DRAWN, _MOST_DRAWN)
+    # As many rows as the site has: more would make its chance patterns look sure.
+    sizes = np.ceil(counts * min(_MOST_DRAWN / counts.sum(), 1)).astype(int)
     parts = []
-    for i, count in enumerate(np.ceil(counts * total / counts.sum()).astype(int)):
+    for i, count in enumerate(sizes):
         factors = np.vstack([moments.own[i], moments.shared])
-        z = rng.normal(size=(count, len(factors))) @ factors
+        z = _exact_normals(rng, count, len(factors)) @ factors
         z += rng.normal(size=z.shape) * moments.noise[i]
         parts.append(z - z.mean(axis=0) + moments.means[i])
     y, z = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))), np.vstack(parts)
     scaler, label = moments.scaler, moments.label
     if moments.marks is not None:
-        z[:, : len(scaler.centre)] = with_marginals(z[:, : len(scaler.centre)], moments.marks)
+        z[:, : len(scaler.centre)] = _shaped(z[:, : len(scaler.centre)], y, moments.marks)
     x = np.tile(fill.astype(float), (len(z), 1))
     spread = np.divide(1, scaler.factor, out=np.zeros(len(scaler.factor)), where=scaler.factor > 0)
     unscaled = np.sinh(z[:, : len(spread)] / scaler.gain + scaler.offset) * spread + scaler.centre

@@ -31,7 +31,7 @@ def load_bundle(path: Path) -> Bundle:
         check_reading(bundle.schema, [] if bundle.extractor is None else [bundle.extractor])
         if isinstance(site := bundle.site, PrivateSite):
             bundle = dataclasses.replace(
-                bundle, site=dataclasses.replace(site, plan=plan_for(bundle.schema))
+                bundle, site=dataclasses.replace(site, plan=plan_for(bundle.schema, site.ramp))
             )
         sound = _is_sound(bundle)
     if not sound:
@@ -49,6 +49,7 @@ def _is_sound(bundle: Bundle) -> bool:
             == (len(site.classes), site.sums.shape[1])
             and bool(np.isfinite(site.sums).all())
             and all(0 < value < math.inf for value in (site.noise, site.epsilon, site.delta))
+            and 0 < site.ramp <= 1
             and site.unit in ("row", "group")
             and all(isinstance(name, str) for name in (site.name, *site.classes))
         )

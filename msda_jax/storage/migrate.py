@@ -60,6 +60,8 @@ def _before_the_whole_gate(kind: str, contents: Any) -> Any:
         return contents | {"notes": {**contents["notes"], "ungated": True}}
     if kind == "bundle" and isinstance(contents["site"], Site):
         return contents | {"site": dataclasses.replace(contents["site"], ungated=True)}
+    if kind == "bundle":  # A private one has plain ranks.
+        return contents | {"site": dataclasses.replace(contents["site"], ramp=1.0)}
     return contents
 
 

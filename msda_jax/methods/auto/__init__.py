@@ -11,6 +11,7 @@
 | Evidence without one | `signs` |
 | Labelled rows, and the shares | `blend` |
 | All of those in turn | `contest` |
+| Private bundles | `private` |
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from msda_jax.engine.phases import Workspace
 from msda_jax.methods.auto.candidates import asked_methods
 from msda_jax.methods.auto.contest import Contest
 from msda_jax.methods.auto.networks import run_methods
+from msda_jax.methods.auto.private import outcome_of_sums, sums_alone
 from msda_jax.methods.protocol import Method, Outcome
 from msda_jax.methods.registry import get_method
 
@@ -36,7 +38,16 @@ def contests(problems: Sequence[Problem], workspace: Workspace) -> list[Contest]
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
-    return [contest.outcome() for contest in contests(problems, workspace)]
+    played = iter(contests([p for p in problems if not _needs_no_contest(p)], workspace))
+    return [
+        outcome_of_sums(p) if _needs_no_contest(p) else next(played).outcome() for p in problems
+    ]
+
+
+def _needs_no_contest(problem: Problem) -> bool:
+    own = (problem.validation, problem.encoder, problem.discrepancy)
+    asked = problem.candidates or asked_methods(problem) or problem.config.auto.evidence != "best"
+    return sums_alone(problem) and not asked and all(part is None for part in own)
 
 
 def ahead(problem: Problem, workspace: Workspace) -> list[Task]:

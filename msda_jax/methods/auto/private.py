@@ -1,43 +1,140 @@
-"""The candidate that reads private bundles directly, where all others see rows drawn from them."""
+"""Candidates that read private bundles directly, where all others see rows drawn from them."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
+from msda_jax.core.fingerprints import key_for
+from msda_jax.core.problem import Problem
 from msda_jax.core.release import Release
+from msda_jax.diagnostics.refinements import clustered
+from msda_jax.diagnostics.verdict import Verdict
 from msda_jax.methods.auto.trial import Fitted, Trial
+from msda_jax.methods.protocol import Outcome
+from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.learners import Linear
-from msda_jax.model.parts import Batch, Part, Pipeline
+from msda_jax.model.parts import Batch, Part, Pipeline, Predictor, followed
+from msda_jax.model.refinement import Temperature
 from msda_jax.model.scaling import RankSteps, Scaler, UnitRows, fit_scaler
-from msda_jax.sites.private.reading import axes_of, discriminant
+from msda_jax.sites.private.class_shares import fit_gaussians
+from msda_jax.sites.private.discriminants import discriminant, plausible
+from msda_jax.sites.private.reading import Belief, axes_of, belief_of
+from msda_jax.sites.private.statistics import PrivateSite, rank_scores
 
 _STEPS = 64
+_NEGLIGIBLE = 0.02
+_SPREAD = 0.07  # Of the accuracy around the confidence.
+
+
+def _alike(sites: Sequence[Any]) -> list[PrivateSite]:
+    first = sites[0]
+    return [s for s in sites if s.ramp == first.ramp and np.array_equal(s.slots, first.slots)]
+
+
+def sums_alone(problem: Problem) -> bool:
+    """Whether all sources are private bundles whose sums can be added up."""
+    sites = [getattr(source, "private", None) for source in problem.sources]
+    return all(sites) and len(_alike(sites)) == len(sites)
+
+
+class _Sums:
+    """The sites' sums, added up so that their noise averages out, beside a trial's features."""
+
+    def __init__(self, trial: Trial, sites: Sequence[PrivateSite]) -> None:
+        sample, plan, slots = trial.sample, sites[0].plan, sites[0].slots
+        assert slots is not None
+        self.trial, self.plan, self.batch = trial, plan, Batch(sample)
+        if plan.ranked:
+            scaler = fit_scaler(sample.x[:, slots], "standard", sample.release)
+            scaler = dataclasses.replace(scaler, columns=slots)
+            steps = _rank_steps(scaler(sample.x), sample.release, plan.ramp, plan.coded)
+            self.parts: tuple[Part, ...] = (scaler, steps)
+        else:
+            zeros = np.zeros(len(slots), np.float32)
+            self.parts = (
+                Scaler(zeros, zeros + 1, zeros, 1.0, "none", slots),
+                UnitRows(~plan.coded),
+            )
+        self.axes = axes_of(self.batch.through(*self.parts) * plan.scales)
+        self.belief = belief_of(sites, trial.classes, self.axes)
+
+    def model(self, belief: Belief, **steps: int) -> Pipeline:
+        found = discriminant(belief, self.axes, **steps)
+        linear = Linear((found.kernel * self.plan.scales[:, None]).astype("f"), found.bias)
+        return Pipeline("pooled/private", self.trial.classes, (*self.parts, linear))
+
+    def averaged(self) -> Predictor:
+        """Fits each plausible target. The model is as sure as those fits agree with it."""
+        trial, shares = self.trial, self.belief.shares
+        members = tuple(map(self.model, plausible(self.belief, key_for(trial.problem.seed))))
+        mean = Ensemble(trial.classes, members, np.ones(len(members)))
+        p = self.batch.through(mean)
+        spread = trial.graph.spread(p, trial.problem.config.auto.smoothing)
+        model = followed(mean, clustered(trial.graph, spread, shares))
+        refined = self.batch.through(model)
+        answers = refined.argmax(axis=1)
+        agreement = p[np.arange(len(p)), answers].mean()
+        # Clusters are sure of themselves anywhere, so they count as far as the fits find the same.
+        same = np.mean([self.batch.through(own).argmax(axis=1) == answers for own in members])
+        wanted = agreement + same**2 * (refined.max(axis=1).mean() - agreement)
+
+        def miss(log_inverse: float) -> float:
+            return abs(Temperature(np.exp(log_inverse))(refined).max(axis=1).mean() - wanted)
+
+        return followed(model, Temperature(float(np.exp(minimize_scalar(miss, bounds=(-4, 2)).x))))
+
+    def unranked(self) -> dict[str, tuple[Predictor, float]]:
+        """Returns models, with their shares, for what ranks hide: a rare class, or another mix."""
+        if len(self.trial.classes) != 2 or not self.plan.ranked:
+            return {}
+        scaler = self.parts[0]
+        found = fit_gaussians(self.belief, self.axes, self.plan, self.batch.through(scaler))
+        shares = found.smooth * found.probabilities * (0.5, 1, 1)  # Ranks serve the first too.
+        names = ("private Gaussians", "lower share", "higher share")
+        return {
+            name: (Pipeline("pooled/own", self.trial.classes, (scaler, linear)), float(share))
+            for name, linear, share in zip(names, found.models, shares, strict=True)
+            if share > _NEGLIGIBLE
+        }
 
 
 def private_discriminant(trial: Trial) -> Fitted | None:
-    """Adds the sites' sums up first, so that their noise averages out."""
     pooled = [trial.pool.portfolio.sources[i] for i in trial.pool.among]
-    sites = [source.private for source in pooled if source.private]
-    if not sites:
+    if not (sites := [source.private for source in pooled if source.private]):
         return None
-    sample, plan, slots = trial.sample, sites[0].plan, sites[0].slots
-    sites = [site for site in sites if np.array_equal(site.slots, slots)]
-    if plan.ranked:
-        scaler = dataclasses.replace(
-            fit_scaler(sample.x[:, slots], "robust", sample.release), columns=slots
-        )
-        parts: tuple[Part, ...] = (scaler, _rank_steps(scaler(sample.x), sample.release))
-    else:
-        zeros = np.zeros(len(slots), np.float32)
-        parts = (Scaler(zeros, zeros + 1, zeros, 1.0, "none", slots), UnitRows(~plan.coded))
-    z = Batch(sample).through(*parts) * plan.scales
-    kernel, bias = discriminant(sites, trial.classes, axes_of(z))
-    linear = Linear(kernel * plan.scales[:, None], bias)
-    return Fitted(Pipeline("pooled/private", trial.classes, (*parts, linear)))
+    sums = _Sums(trial, _alike(sites))
+    return Fitted(sums.model(sums.belief))
 
 
-def _rank_steps(z: np.ndarray, release: Release) -> RankSteps:
-    """Maps each column's ranks to the span from -1 to 1, in steps that each hold several rows."""
+def outcome_of_sums(problem: Problem) -> Outcome:
+    """Rows drawn from class means would add nothing to the means, so no fold is played."""
+    trial, sites = Trial(problem, problem.classes), [s.private for s in problem.raw_sources]
+    sums = _Sums(trial, sites)
+    unranked, ranked = sums.unranked(), sums.averaged()
+    models = {"private discriminant": ranked} | {name: own for name, (own, _) in unranked.items()}
+    shares = [share for _, share in unranked.values()]
+    shares.insert(0, 1 - sum(shares))
+    model = Ensemble(problem.classes, tuple(models.values()), np.array(shares))
+    answers, *each = (sums.batch.through(own).argmax(axis=1) for own in (model, *model.members))
+    # The accuracy would differ by this much, according to which of the models is right.
+    differing = np.cov(np.mean(answers != each, axis=1), aweights=shares, bias=True) ** 0.5
+    rows = np.array([site.counts.sum() for site in sites])
+    return Outcome(
+        model,
+        sums.model(sums.belief, steps=0),
+        dict(zip((s.name for s in problem.sources), (rows / rows.sum()).tolist(), strict=True)),
+        details={"candidates": {n: {"share": s} for n, s in zip(models, shares, strict=True)}},
+        alternatives=models,
+        verdict=Verdict("unclear", "Noisy class means cannot show what adapting gains."),
+        spread=float(np.hypot(_SPREAD, differing)),
+    )
+
+
+def _rank_steps(z: np.ndarray, release: Release, ramp: float, coded: np.ndarray) -> RankSteps:
+    """Gives each column the sites' scores, in steps that each hold several rows."""
     count, ordered = len(z), np.sort(z.T, axis=1)
     steps, least = int(np.clip(count // release.least, 1, _STEPS)), release.least
     cuts, levels = np.full((steps - 1, z.shape[1]), np.inf, "f"), np.zeros((steps, z.shape[1]), "f")
@@ -46,7 +143,8 @@ def _rank_steps(z: np.ndarray, release: Release) -> RankSteps:
         edges = np.r_[0, np.flatnonzero(np.diff(column) > 1e-4) + 1, count]
         middles = (edges[:-1] + edges[1:]) * steps // (2 * count)
         edges = edges[np.r_[True, np.diff(middles) > 0, True]]
-        ranks = (edges[:-1] + edges[1:]) / count - 1
+        # Plain ranks of a one-hot code differ by 1, as the code's values do.
+        ranks = rank_scores(np.diff(edges), 1.0 if coded[j] else ramp)
         levels[: len(ranks), j] = ranks - ranks @ np.diff(edges) / count
         # A cut is a mean of the rows around it, so it is no cell and rounding moves no row.
         around = (edges[1:-1, None] + np.arange(-(least // 2 + 1), least // 2 + 1)).clip(

@@ -4,5 +4,5 @@
 | --- | --- |
 | What a site computes, and its sensitivity | `statistics` |
 | The noise, and what it costs | `noise`, `ledger` |
-| What the target makes of a release | `reading` |
+| What the target makes of a release | `reading`, `discriminants`, `class_shares` |
 """

@@ -17,6 +17,7 @@ from msda_jax.model.scaling import unit_rows
 MOST_RANKED = 256
 _CATEGORY_WEIGHT = 1.5
 _COUNTS_SHARE = 0.08  # Of the budget.
+RAMP = 0.5  # Clipped ranks have the sensitivity of plain ones, and twice their variance.
 
 
 class Plan(NamedTuple):
@@ -24,10 +25,12 @@ class Plan(NamedTuple):
 
     Attributes:
         coded: [d] which belong to one of the `categories`.
+        ramp: The centred rank beyond which a number's score is 1.
     """
 
     coded: np.ndarray
     categories: int
+    ramp: float = RAMP
 
     @property
     def numbers(self) -> int:
@@ -56,13 +59,20 @@ class Plan(NamedTuple):
         return self.sensitivity * _COUNTS_SHARE**0.5
 
 
-def plan_for(schema: Schema) -> Plan:
+def plan_for(schema: Schema, ramp: float = RAMP) -> Plan:
     coded = np.array([column.kind == CATEGORY for column in schema.kinds])
-    return Plan(np.repeat(coded, np.diff(schema.starts)), int(coded.sum()))
+    return Plan(np.repeat(coded, np.diff(schema.starts)), int(coded.sum()), ramp)
+
+
+def rank_scores(mass: np.ndarray, ramp: float) -> np.ndarray:
+    """Lays rising values of this `mass` from -1 to 1, and returns each one's mean clipped rank."""
+    edges = abs(2 * np.r_[0, np.cumsum(mass)] / mass.sum() - 1)
+    area = np.where(edges < ramp, (edges**2 / ramp + ramp) / 2, edges)
+    return np.clip(np.diff(area) * mass.sum() / (2 * mass), -1, 1)
 
 
 def features(x: np.ndarray, plan: Plan, weights: np.ndarray | None = None) -> np.ndarray:
-    """Returns ranks from -1 to 1, or rows of unit length, beside one-hot codes. A gap gives 0."""
+    """Returns rank scores, or rows of unit length, beside one-hot codes. A gap gives 0."""
     found, numbers = np.nan_to_num(x.astype(float)), np.flatnonzero(~plan.coded)
     weights = np.ones(len(x)) if weights is None else weights
     if not plan.ranked:
@@ -70,8 +80,8 @@ def features(x: np.ndarray, plan: Plan, weights: np.ndarray | None = None) -> np
     for j in numbers if plan.ranked else ():
         held = ~np.isnan(x[:, j])
         places = np.unique(x[held, j], return_inverse=True)[1]
-        mass = np.bincount(places, weights[held])
-        found[held, j] = (2 * np.cumsum(mass) - mass - mass.sum())[places] / weights.sum()
+        if held.any():
+            found[held, j] = rank_scores(np.bincount(places, weights[held]), plan.ramp)[places]
     return found * plan.scales
 
 
@@ -86,7 +96,7 @@ def statistics(
     ]
 
 
-@stored("PrivateSite", "name classes sums noise epsilon delta unit slots")
+@stored("PrivateSite", "name classes sums noise epsilon delta unit slots", optional="ramp")
 @dataclasses.dataclass(frozen=True, eq=False)
 class PrivateSite:
     """A site's `statistics`, as `sums` with Gaussian noise whose standard deviation is `noise`.
@@ -94,6 +104,7 @@ class PrivateSite:
     Attributes:
         unit: What is hidden: a "row", or a "group" of rows.
         slots: Where its columns stand among those that all domains share.
+        ramp: That of its `plan`.
         plan: That of its bundle's schema.
     """
 
@@ -105,6 +116,7 @@ class PrivateSite:
     delta: float
     unit: str
     slots: np.ndarray | None = None
+    ramp: float = RAMP
     plan: Plan = dataclasses.field(default_factory=lambda: Plan(np.zeros(0, bool), 0))
 
     @property
