@@ -145,3 +145,21 @@ def test_a_held_out_source_has_no_say_in_a_column_that_another_lacks():
     toy.adapt([first, second], target, spy)
     np.testing.assert_array_equal(*seen)
     np.testing.assert_allclose(seen[0], second.x[:, 2].mean(), atol=0.1)
+
+
+def test_each_row_runs_the_discrepancy_that_it_names():
+    def nothing(key, x, y):
+        return 0 * (x.sum() + y.sum())
+
+    def rows(grid, **given):
+        given |= {"methods": "smuda", "config": "quick", "grid": grid}
+        found = msda_jax.sweep(toy.sources(1), toy.target(shift=2), **given)
+        return {row["adapt.discrepancy"]: row["mean_confidence"] for row in found}
+
+    named = [{"adapt.discrepancy": name} for name in ("swd", "sinkhorn")]
+    plain, mixed = rows(named), rows([*named, {}], discrepancy=nothing)
+
+    assert mixed.pop("nothing") not in plain.values()
+    assert mixed == plain
+    with pytest.warns(UserWarning, match="your function is not run"):
+        assert rows(named, discrepancy=nothing) == plain

@@ -96,7 +96,7 @@ def set_up(
         drawn = {source.name: source for source in stand_ins(private, target, seed)}
         others = [drawn.get(source.name, source) for source in others]
     others, seen = _without_target_rows(others, rows.domain, notices)
-    others = without_small_classes(others, notices)
+    others = released_together(without_small_classes(others, notices))
     intake, first = reading.schema.intake, next(iter(views.values()))
     if raster := intake and intake.raster:
         assert intake and isinstance(first, Domain)
@@ -109,12 +109,12 @@ def set_up(
     if (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)) and not (
         reading.extractors or target.views or raster
     ):
-        found = unreliable_columns(raw, rows.target, problem.classes, reading.schema)
+        found = unreliable_columns(raw, target, problem.classes, reading.schema)
         for cause in dict.fromkeys(cause for cause, _ in found.values()):
             notices.append(cause(columns=[name for name in found if found[name][0] is cause]))
         target = target.without(j for _, span in found.values() for j in span)
     sources = [s.without(target.absent) if isinstance(s, Source) else s for s in others]
-    problem = dataclasses.replace(problem, sources=tuple(released_together(sources)), target=target)
+    problem = dataclasses.replace(problem, sources=tuple(sources), target=target)
     forms = rows.domain.forms if rows.domain.forms != Forms() else None
     schema = dataclasses.replace(reading.schema, forms=forms, intake=intake)
     reading = dataclasses.replace(reading, schema=schema, imputer=rows.imputer)

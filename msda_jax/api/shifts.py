@@ -27,7 +27,7 @@ from msda_jax.diagnostics.shift import column_shifts
 from msda_jax.engine.phases import Workspace
 from msda_jax.model.columns import as_categories, check_names, column_places
 from msda_jax.model.encoding import encoded
-from msda_jax.model.scaling import Scaler, fit_scaler
+from msda_jax.model.scaling import fit_scaler
 from msda_jax.storage.files import write_csv
 from msda_jax.storage.guard import Output
 
@@ -143,15 +143,11 @@ def write_harmonised(
     prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
     reading = prepared.reading
     filled = [reading.encode(taken_in(d, reading.schema.intake)).target.x for d in domains.values()]
-
-    def scaler_of(x: np.ndarray) -> Scaler:
-        return fit_scaler(np.nan_to_num(Release().rows(x)), "robust")
-
-    common = scaler_of(np.vstack(filled[:-1]))
+    common = fit_scaler(np.vstack(filled[:-1]), "robust")
     for output, domain, x in zip(outputs, domains.values(), filled, strict=True):
         if few := len(x) < 2 * LEAST_ROWS and not shared:
             warn([Cause.SCALED_AS_SOURCES(domain=domain.name, count=len(x))])
-        z = (common if shared or few else scaler_of(x))(x)
+        z = (common if shared or few else fit_scaler(x, "robust"))(x)
         extra = domain.ids | (
             {} if domain.y is None else {options.label_column or "label": domain.y}
         )

@@ -147,14 +147,12 @@ class Cause(enum.Enum):
         "was kept. gmm.min_rows sets that number."
     )
     UNGATED_BUNDLE = (
-        "{source} was exported by an earlier release, and a row with a rare value can be read back "
-        "from it. Export it again."
+        "{source} was exported by an earlier release, and can give a row away. Export it again."
     )
     UNGATED_PHASES = (
-        "This run reuses training by an earlier release, so a row with a rare value can be read "
-        "back from its model. Before you share the model, adapt again with a new --out."
+        "This run reuses training by an earlier release, so its model can give a row away. Before "
+        "you share the model, adapt again with a new --out."
     )
-
     UNCONVERGED_SINKHORN = (
         "{source}: Sinkhorn did not converge in {share:.0%} of the steps. Raise "
         "adapt.sinkhorn_epsilon or adapt.sinkhorn_iterations."

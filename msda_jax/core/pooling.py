@@ -12,7 +12,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.labels import some
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Source
-from msda_jax.core.release import strictest
+from msda_jax.core.release import Release
 
 _SCALE_ROWS = 512
 
@@ -76,7 +76,7 @@ def released_together(sources: Sequence[Any]) -> list[Any]:
 def _released(sources: Sequence[Source]) -> list[Source]:
     grouped = any(source.groups is not None for source in sources)
     groups = np.concatenate(_units(sources)) if grouped else None
-    gate = strictest([source.release for source in sources]).over(groups)
+    gate = Release(sources[0].release.k).over(groups)
     ends = np.cumsum([len(source.x) for source in sources])[:-1]
     names = list(dict.fromkeys(name for source in sources for name in source.classes))
     y = np.concatenate([positions(s.classes, names)[s.y] if names else s.y for s in sources])

@@ -138,7 +138,9 @@ class Source:
         """Disowns the columns that the target lacks, unless none would be left."""
         own = np.arange(self.x.shape[1]) if self.columns is None else self.columns
         kept = np.setdiff1d(own, absent)
-        return dataclasses.replace(self, columns=kept) if 0 < len(kept) < len(own) else self
+        if not 0 < len(kept) < len(own):
+            return self
+        return dataclasses.replace(self, columns=kept, home=self.home and self.home.without(absent))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

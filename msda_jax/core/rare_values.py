@@ -70,7 +70,7 @@ def _common(ordered: np.ndarray, least: int) -> np.ndarray:
 
 def standing_alone(x: np.ndarray, least: int) -> np.ndarray:
     """Marks the rows that a covariance, or a mean of near rows, would give back."""
-    if least < 2 or len(x) < least:
+    if least < 2 or len(x) < 3:
         return np.zeros(len(x), bool)
     return _far_out(x, least) | _set_apart(x, least)
 

@@ -57,7 +57,7 @@ class Release:
             classes = np.zeros(len(x), int) if classes is None else classes
             for own in np.unique(classes[alone]):
                 peers = ~alone & (classes == own)
-                peers = peers if peers.sum() >= self.least else ~alone
+                peers = peers if peers.sum() >= self.k else ~alone
                 x[alone & (classes == own)] = rare_values.column_means(x[peers])
             x = self._censored(x, groups, only_far)
         return x

@@ -1,5 +1,6 @@
 """Whole adaptations as functions of arrays."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -117,3 +118,30 @@ def test_the_device_scales_as_the_host_does_without_its_gate(kind):
     padded, mask = np.vstack([x, np.full((7, 5), np.nan)]).astype("f"), np.arange(48) < 41
     found = scaled(fit_scaling(padded, mask, kind), x.astype("f"), kind)
     np.testing.assert_allclose(found, fit_scaler(x, kind, Release(1))(x), atol=1e-3)
+
+
+@pytest.mark.parametrize("function", [msda_jax.smuda, msda_jax.cmda_ot])
+def test_padding_changes_nothing_and_a_far_origin_is_not_converged(function):
+    def fitted(padding=0, origin=0.0):
+        pairs = [(d.x + origin, np.unique(d.y, return_inverse=True)[1]) for d in toy.sources(2)]
+        x, y, mask = msda_jax.stack_sources(pairs)
+        more = [(0, 0), (0, padding)]
+        sources = msda_jax.Sources(np.pad(x, [*more, (0, 0)]), np.pad(y, more), np.pad(mask, more))
+        target = np.pad(toy.target(spread=2).x + origin, more[::-1])
+        given = {"config": "quick", "target_mask": np.arange(90 + padding) < 90, "num_classes": 3}
+        return jax.jit(functools.partial(function, **given))(jax.random.key(0), sources, target)
+
+    plain, padded = fitted(), fitted(padding=150)
+
+    assert (bool(plain.converged), bool(padded.converged)) == (True, True)
+    np.testing.assert_allclose(padded.probabilities[:90], plain.probabilities, atol=5e-3)
+    with pytest.warns(UserWarning, match="float32 flattens"):
+        assert not fitted(origin=1.7e9).converged
+    assert not fitted(origin=1e7).converged
+
+
+def test_cmda_ot_cannot_choose_its_neighbours_on_the_device():
+    sources = msda_jax.stack_sources([(np.eye(4), np.arange(4) % 2)])
+    with pytest.raises(msda_jax.InputError, match=r"clusters\.neighbours"):
+        config = {"clusters.neighbours": 0}
+        msda_jax.cmda_ot(jax.random.key(0), sources, np.eye(4), num_classes=2, config=config)

@@ -225,7 +225,7 @@ def test_membership_on_real_data(name, real_data, tmp_path, monkeypatch):
 
 
 def test_inspect_says_what_an_older_file_holds(msda, run):
-    old = Path(__file__).parent / "released/v2"
+    old = Path(__file__).parents[1] / "released/v2"
     assert "holds 30 target rows" in msda("inspect", old / "auto/model.msda")[1]
     assert "holds 30 target rows" in msda("inspect", old / "auto")[1]
     assert "Export it again" in msda("inspect", old / "mixed_a.msda")[1]

@@ -6,7 +6,7 @@ import pytest
 
 import msda_jax
 from tests import toy
-from tests.cases import run, three, ward
+from tests.cases import line, run, three, ward
 
 
 @pytest.fixture
@@ -88,3 +88,42 @@ def test_time_stamps_and_odd_spellings_read_as_in_predict(converted):
     np.testing.assert_allclose(
         session.run(None, feed)[0], model.predict(rows).probabilities, atol=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("classes", "asked"),
+    [
+        (2, {}),
+        (2, {"prevalence": 0.2, "positive": "ill"}),
+        (3, {}),
+        (3, {"positive": "ill", "recall": 0.9}),
+    ],
+)
+def test_the_file_carries_the_whole_decision(classes, asked, msda, tmp_path):
+    def site(seed):
+        frame = ward(seed, 600, gap=1.5, ill=np.arange(12) == 0)
+        return frame.assign(label=frame.label.mask((frame.v > 1) & (classes > 2), "other"))
+
+    config = {"auto.methods": (), "auto.metric": "balanced-accuracy"}
+    found = run(three(site), site(9), config=config, out=tmp_path / "run", **asked).predictions
+    assert msda("convert", tmp_path / "run", "--sets", "--out", tmp_path / "m.onnx")[0] == 0
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    values = session.run(None, {"x": site(9)[list("uvw")].to_numpy("f")})
+    outputs = {own.name: value for own, value in zip(session.get_outputs(), values, strict=True)}
+
+    assert np.mean(found.labels != np.array(found.classes)[found.probabilities.argmax(1)]) > 0.1
+    if classes == 2:
+        np.testing.assert_array_equal(outputs["flagged"][:, 0], found.labels == "ill")
+    else:
+        np.testing.assert_array_equal(outputs["prediction"][:, 0], found.labels)
+    np.testing.assert_array_equal(outputs["set"], found.sets)
+
+
+def test_the_file_carries_the_interval(msda, tmp_path):
+    found = run(three(line), line(9), out=tmp_path / "run").predictions
+    assert msda("convert", tmp_path / "run", "--sets", "--out", tmp_path / "m.onnx")[0] == 0
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+
+    (bounds,) = session.run(["interval"], {"x": line(9)[list("uvw")].to_numpy("f")})
+
+    np.testing.assert_allclose(bounds, found.intervals, atol=1e-3)

@@ -208,8 +208,11 @@ def _rows_held(kind: str, contents: Any) -> list[str]:
             else []
         )
     count = contents["notes"].get("target_rows_held")
-    held = f"holds {count} target rows" if count else "can give away rows that have a rare value"
-    text = f"Warning: made by an earlier release, this model {held}. Adapt again with a new --out."
+    held = f"holds {count} target rows" if count else "can give rows away"
+    text = (
+        f"Warning: made by an earlier release, this model {held}. Do not share its model.msda, "
+        "results.json, report.html or ONNX file. Adapt again with a new --out."
+    )
     return [text] if contents["notes"].get("ungated") else []
 
 
@@ -226,6 +229,7 @@ def _describe_run(path: Path) -> str:
     else:
         state = "Unfinished. Run the same command again to resume."
     if (model := path / MODEL).exists():
+        run_folder.check_whole(path)
         with container.intact(model):
             state = "\n".join(
                 [state, *_rows_held("model", container.read(model, "model").contents)]
