@@ -1,6 +1,7 @@
 """Orbax checkpoints, one folder for each source, phase and fingerprint."""
 
 import contextlib
+import os
 import re
 import shutil
 import warnings
@@ -63,7 +64,9 @@ class Checkpoints:
             try:
                 _orbax().save(fresh, arrays, custom_metadata=header, force=True)
             except ValueError as error:  # TensorStore's, for a full disk as for all else.
-                raise OSError(str(error).partition(" [")[0]) from error
+                code = re.search(r"(?:OS error |os_error_code=')(\d+)", str(error))
+                cause = os.strerror(int(code[1])) if code else str(error).partition(" [")[0]
+                raise OSError(cause) from error
             try:
                 _remove(path)
                 fresh.rename(path)

@@ -1,12 +1,16 @@
 """Orbax for one host alone. Its v1 interface waits for every host."""
 
 import functools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import orbax.checkpoint as ocp
 import tensorstore
+
+# A failed write is raised too, and then reported in one line.
+logging.getLogger("absl").addFilter(lambda record: "run() raised an" not in str(record.msg))
 
 
 class _OwnArrays(ocp.type_handlers.NumpyHandler):

@@ -7,6 +7,9 @@ import pandas as pd
 import pytest
 
 import msda_jax
+from msda_jax.api.inputs import read_sources
+from msda_jax.core.columns import Schema
+from msda_jax.data.read import read as read_any
 from tests.cases import run, three, ward
 
 
@@ -25,7 +28,7 @@ def test_polars_text(kind):
     labelled = frame.with_columns(label=frame["town"])
 
     found = msda_jax.Domain("a", frame)
-    (source,) = msda_jax.api.inputs.read_sources([labelled], msda_jax.ReadOptions()).values()
+    (source,) = read_sources([labelled], msda_jax.ReadOptions()).values()
 
     assert found.columns[0].levels == ("east", "west")
     np.testing.assert_array_equal(found.x[:, 0], [0, 1, np.nan, 0])
@@ -67,9 +70,9 @@ def test_one_column_of_text_with_entities(tmp_path):
         lines[start::5] = [f"it&#39;s {line}" for line in lines[start::5]]
         lines[70] = "a &amp; b &amp; c &amp; d"
         pd.DataFrame({"comment": lines}).to_csv(tmp_path / "a.csv", index=False)
-        expected = msda_jax.core.columns.Schema(0)
+        expected = Schema(0)
 
-        (found,) = msda_jax.data.read.read(
+        (found,) = read_any(
             str(tmp_path / "a.csv"), msda_jax.ReadOptions(), expected
         )
 

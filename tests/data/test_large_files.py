@@ -1,9 +1,12 @@
 """Files long enough to be scanned in blocks and parsed in parallel, with their oddities late."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from msda_jax import InputError, ReadOptions, read_domain
+from msda_jax.api.inputs import read_sources
 
 ROWS = 300_000
 TOP = 'Exported table\nsize,"depth\nin m",place,label\n'
@@ -53,3 +56,18 @@ def test_a_late_fault_names_its_line(tmp_path, top, last, fault):
 def test_a_named_encoding_needs_no_byte_order_mark(tmp_path, encoding):
     path = write(tmp_path / "a.csv", "1,2,Пермь,§\n", encoding)
     assert read_domain(path, ReadOptions(encoding=encoding)).y[-1] == "§"
+
+
+def test_wide_sparse_sources_are_dense_in_few_cells(tmp_path):
+    rng, paths = np.random.default_rng(0), [tmp_path / f"{name}.svm" for name in "abc"]
+    for path in paths:
+        columns = np.sort(rng.integers(1000, size=(20_000, 12)) + 1000 * np.arange(12), axis=1)
+        path.write_text("".join(f"{row[0] % 2} {':1 '.join(map(str, row))}:1\n" for row in columns))
+
+    tracemalloc.start()
+    sources = read_sources(paths, ReadOptions()).values()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+
+    assert [own.x.shape for own in sources] == [(10_000, 1024)] * 3
+    assert held < 200e6  # All their rows would take 246 MB.

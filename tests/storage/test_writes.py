@@ -3,6 +3,8 @@
 import errno
 import itertools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import fsspec
@@ -112,3 +114,14 @@ def test_inputs_and_runs_live_in_an_object_store(msda, tmp_path):
         "no such file"
         in msda("predict", f"{bucket}/run", f"{bucket}/no.csv", "--out", tmp_path / "p.csv")[2]
     )
+
+
+def test_a_real_failure_to_write_is_one_line(tmp_path):
+    words = ["adapt", *map(str, toy.flags(tmp_path, 2)), "--set", "auto.methods=()", "--out", "run"]
+    limited = ["sh", "-c", 'ulimit -f 8; exec "$@"', "sh", sys.executable, "-B", "-m", "msda_jax"]
+
+    done = subprocess.run([*limited, *words], capture_output=True, text=True, cwd=tmp_path)
+
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "checkpoints" in done.stderr
+    assert os.strerror(errno.EFBIG) in done.stderr

@@ -15,9 +15,16 @@ def command() -> int:
     """Is `main` for a process of its own, whose settings are therefore ours to choose."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # Idle, it would spin on XLA's cores.
     gc.set_threshold(200_000)  # Imports and tracing make many objects, and little garbage.
+    sys.unraisablehook = _unraisable
     status = main()
     gc.freeze()  # Or all of them would be searched again on the way out.
     return status
+
+
+def _unraisable(event: Any) -> None:
+    """After a failed save, Orbax's other writes report to a loop that it has closed."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
