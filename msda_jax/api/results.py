@@ -115,7 +115,7 @@ def _finished(
         spread,
         _unrehearsed(setup),
         doubted,
-        outcome.spread,
+        outcome.reach,
     )
     profile, p = fit_profile(problem.target, *setup.rows.damage), applied(parts, p, target)
     baseline = average_row(problem.target) if has_columns(setup.reading) else None

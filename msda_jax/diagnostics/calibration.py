@@ -58,13 +58,13 @@ def fit_calibration(
     label_spread: float,
     withheld: str | None = None,
     doubted: bool = False,
-    spread: float | None = None,
+    reach: tuple[float, float] | None = None,
 ) -> Calibration:
     """Calibrates the model whose predictions for the target are `p`.
 
     The evidence is the rehearsal's folds, and each given row as predicted without its own label.
     `withheld` is a known reason not to believe the folds. If the model rests on a column that is
-    `doubted`, all its skill is. `spread` is an `Outcome`'s.
+    `doubted`, all its skill is. `reach` is an `Outcome`'s.
     """
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
@@ -74,9 +74,9 @@ def fit_calibration(
     own = rehearsal
     doubts = (own.forgone, own.dissent, max(own.unexplained, doubted)) if own else ()
     estimator, labelled = fit_estimator(folds, p, *doubts), None
-    if estimator and spread is not None:
+    if estimator and reach is not None:
         basis = "the model's own confidence, which allows for the noise and the sites' differences"
-        estimator = dataclasses.replace(estimator, spread=spread, basis=basis)
+        estimator = dataclasses.replace(estimator, spread=reach[0], downside=reach[1], basis=basis)
     if estimator and aim.positive is not None:
         estimator = dataclasses.replace(estimator, detection=fit_detection(folds, p, aim.positive))
     estimator = estimator and dataclasses.replace(estimator, withheld=withheld)

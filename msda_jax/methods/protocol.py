@@ -32,7 +32,8 @@ class Outcome:
         alternatives: Models that the method weighed, to be scored if the target has labels.
         verdict: The method's own; by default the two models are compared without labels.
         rehearsal: How the method did with sources in the target's role, if it tried that.
-        spread: With no rehearsal: how far accuracy lies from the model's confidence, if known.
+        reach: With no rehearsal, if known: the standard deviation of the accuracy around the
+            model's confidence, and how much further below that it may lie.
     """
 
     model: Predictor
@@ -45,7 +46,7 @@ class Outcome:
     alternatives: dict[str, Predictor] = dataclasses.field(default_factory=dict)
     verdict: Verdict | None = None
     rehearsal: Rehearsal | None = None
-    spread: float | None = None
+    reach: tuple[float, float] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

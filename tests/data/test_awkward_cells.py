@@ -72,9 +72,7 @@ def test_one_column_of_text_with_entities(tmp_path):
         pd.DataFrame({"comment": lines}).to_csv(tmp_path / "a.csv", index=False)
         expected = Schema(0)
 
-        (found,) = read_any(
-            str(tmp_path / "a.csv"), msda_jax.ReadOptions(), expected
-        )
+        (found,) = read_any(str(tmp_path / "a.csv"), msda_jax.ReadOptions(), expected)
 
         assert found.texts["comment"].tolist() == lines
 

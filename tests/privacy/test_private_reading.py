@@ -12,6 +12,7 @@ import msda_jax
 from msda_jax import InputError, ReadOptions
 from msda_jax.api import private_export
 from msda_jax.storage.bundle import load_bundle
+from tests import toy
 from tests.cases import ward
 
 HEADER = "u,seen,town,tick,label"
@@ -166,3 +167,17 @@ def test_a_rare_class_is_found_and_the_range_is_honest(at_sites, at_target, expo
     assert np.median(accuracy) > 0.92
     assert honest.sum() >= 7
     assert recall.min() >= 0.8
+
+
+@pytest.mark.parametrize("held", [["cat"] * 18 + ["dog", "owl"], ["cat", "dog"], toy.CLASSES])
+def test_among_three_classes_another_mix_widens_the_range(held, export):
+    target = toy.target(classes=held, rows=300)
+    msda_jax.schema(target, toy.CLASSES, "schema.json", overwrite=True)
+    for source in toy.sources(rows=300):
+        export(source)
+        shutil.copy("site.msda", f"{source.name}.msda")
+
+    summary = msda_jax.adapt([f"site{i}.msda" for i in range(3)], target).summary
+
+    assert summary["estimate"]["low"] <= summary["accuracy"]
+    assert (summary["estimate"]["low"] > 0.85) == (held == toy.CLASSES)

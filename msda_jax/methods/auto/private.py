@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from msda_jax.core.arrays import one_hot
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Problem
 from msda_jax.core.release import Release
@@ -25,6 +26,7 @@ from msda_jax.sites.private.reading import Belief, axes_of, belief_of
 from msda_jax.sites.private.statistics import PrivateSite, rank_scores
 
 _STEPS = 64
+_SHORTFALL = 2
 _NEGLIGIBLE = 0.02
 _SPREAD = 0.07  # Of the accuracy around the confidence.
 
@@ -86,6 +88,17 @@ class _Sums:
 
         return followed(model, Temperature(float(np.exp(minimize_scalar(miss, bounds=(-4, 2)).x))))
 
+    def shortfall(self, model: Predictor) -> float:
+        """Returns the part of a model's skill that is in doubt.
+
+        Its classes should lie as far apart as the sites' do. Parts of one large class cannot.
+        """
+        p, (offsets, *_, shares, _) = self.batch.through(model), self.belief
+        found = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
+        reached = np.sum(found * offsets) / (shares @ np.sum(offsets**2, axis=1) + 1e-12)
+        skill = p.max(axis=1).mean() - 1 / len(shares)
+        return float(np.clip(_SHORTFALL * (1 - reached), 0, 1) * skill)
+
     def unranked(self) -> dict[str, tuple[Predictor, float]]:
         """Returns models, with their shares, for what ranks hide: a rare class, or another mix."""
         if len(self.trial.classes) != 2 or not self.plan.ranked:
@@ -129,7 +142,7 @@ def outcome_of_sums(problem: Problem) -> Outcome:
         details={"candidates": {n: {"share": s} for n, s in zip(models, shares, strict=True)}},
         alternatives=models,
         verdict=Verdict("unclear", "Noisy class means cannot show what adapting gains."),
-        spread=float(np.hypot(_SPREAD, differing)),
+        reach=(float(np.hypot(_SPREAD, differing)), sums.shortfall(ranked) * shares[0]),
     )
 
 
