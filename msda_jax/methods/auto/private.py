@@ -91,8 +91,11 @@ class _Sums:
     def shortfall(self, model: Predictor) -> float:
         """Returns the part of a model's skill that is in doubt.
 
-        Its classes should lie as far apart as the sites' do. Parts of one large class cannot.
+        Its classes should lie as far apart as the sites' do. Parts of one large class cannot. With two
+        classes, `unranked` has weighed that already.
         """
+        if len(self.trial.classes) == 2:
+            return 0.0
         p, (offsets, *_, shares, _) = self.batch.through(model), self.belief
         found = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
         reached = np.sum(found * offsets) / (shares @ np.sum(offsets**2, axis=1) + 1e-12)
@@ -142,7 +145,7 @@ def outcome_of_sums(problem: Problem) -> Outcome:
         details={"candidates": {n: {"share": s} for n, s in zip(models, shares, strict=True)}},
         alternatives=models,
         verdict=Verdict("unclear", "Noisy class means cannot show what adapting gains."),
-        reach=(float(np.hypot(_SPREAD, differing)), sums.shortfall(ranked) * shares[0]),
+        reach=(float(np.hypot(_SPREAD, differing)), sums.shortfall(ranked)),
     )
 
 
