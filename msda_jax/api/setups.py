@@ -109,7 +109,8 @@ def set_up(
     if (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)) and not (
         reading.extractors or target.views or raster
     ):
-        found = unreliable_columns(raw, target, problem.classes, reading.schema)
+        constant = np.ptp(rows.target.x, axis=0) == 0
+        found = unreliable_columns(raw, target, problem.classes, reading.schema, constant)
         for cause in dict.fromkeys(cause for cause, _ in found.values()):
             notices.append(cause(columns=[name for name in found if found[name][0] is cause]))
         target = target.without(j for _, span in found.values() for j in span)

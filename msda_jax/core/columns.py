@@ -90,7 +90,7 @@ class Intake:
         given: The shape of the target's own.
         texts: The columns of free text, each of which becomes its embedding by `text_model`.
         span: The values of black and white in the target's pictures; () before there is a target.
-            With None, each picture is stretched by itself.
+            With None, each picture is only stretched by itself.
         text_digest: Names that model's weights and pooling. With None, its states are averaged,
             and hashing splits words only at spaces and marks.
     """

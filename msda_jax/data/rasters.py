@@ -93,6 +93,12 @@ def _stretched(x: np.ndarray) -> np.ndarray:
     return x / np.maximum(x.max(axis=(1, 2, 3), keepdims=True), 1e-12)
 
 
+def _levelled(x: np.ndarray) -> np.ndarray:
+    """Brings a faint picture half way to full contrast, and keeps its brightness."""
+    change = (_stretched(x) - x) / 2
+    return x + change - change.mean(axis=(1, 2, 3), keepdims=True)
+
+
 def span_of(domain: Domain, known: tuple[float, ...] = ()) -> tuple[float, ...]:
     """Returns the values of black and white: those `known`, if its pictures are stored alike."""
     count = _BLOCK_CELLS // math.prod(own_shape(domain)) + 1
@@ -133,7 +139,7 @@ def resized(
             if x.shape[axis] != size:
                 x = np.moveaxis(np.tensordot(resizing(x.shape[axis], size), x, (1, axis)), 0, axis)
         if raster.kind == IMAGE:
-            x = (x - span[0]) / (span[1] - span[0]) if span else _stretched(x)
+            x = _levelled((x - span[0]) / (span[1] - span[0])) if span else _stretched(x)
         found[start : start + step] = x
     bare = dataclasses.replace(
         domain, x=np.zeros((len(domain.x), 1)), features=None, columns=None, shape=()

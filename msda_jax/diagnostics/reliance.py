@@ -19,9 +19,16 @@ _LEAK_ODDS = 0.01  # For a column that leaves as much unexplained as all the oth
 
 
 def unreliable_columns(
-    sources: Sequence[Source], target: Target, classes: Sequence[str], schema: Schema
+    sources: Sequence[Source],
+    target: Target,
+    classes: Sequence[str],
+    schema: Schema,
+    constant: np.ndarray,
 ) -> dict[str, tuple[Cause, range]]:
-    """Returns, by name, what is wrong with each, and the encoded columns that must go with it."""
+    """Returns, by name, what is wrong with each, and the encoded columns that must go with it.
+
+    `constant` marks the columns that were so before the gate, which leaves more of them so.
+    """
     picks = [sample_rows(len(source.x), SAMPLE_ROWS // len(sources) + 1) for source in sources]
     x = [np.asarray(source.x[rows], float) for source, rows in zip(sources, picks, strict=True)]
     y = [truth_of(source, classes)[rows] for source, rows in zip(sources, picks, strict=True)]
@@ -31,7 +38,7 @@ def unreliable_columns(
     named = zip(schema.names, ranges, strict=True)
     spans = {name: span for name, span in named if span and span[0] not in target.absent}
     strength = np.mean([_linear_share(*pair) for pair in zip(x, answers, strict=True)], axis=0)
-    telling, constant = strength * sum(map(len, x)) > CLEAR**3, np.ptp(target.x, axis=0) == 0
+    telling = strength * sum(map(len, x)) > CLEAR**3
     empty = 0 * strength if target.missing is None else target.missing.mean(axis=0)
     found = {}
     for name, span in spans.items():

@@ -29,10 +29,13 @@ def resized_rows(graph: Graph, intake: Intake) -> Value:
     x = x.then("Einsum", resizing(height, wanted[0]), equation="nhwc,ih->niwc")
     x = x.then("Einsum", resizing(width, wanted[1]), equation="niwc,jw->nijc") @ colouring(channels)
     x, across = _shaped(x, math.prod(wanted)), np.array([1], np.int64)
-    if intake.span:
-        return (x - intake.span[0]) / (intake.span[1] - intake.span[0])
-    x -= x.then("ReduceMin", across)
-    return x / x.then("ReduceMax", across).then("Max", 1e-12)
+    lifted = x - x.then("ReduceMin", across)
+    stretched = lifted / lifted.then("ReduceMax", across).then("Max", 1e-12)
+    if not intake.span:
+        return stretched
+    x = (x - intake.span[0]) / (intake.span[1] - intake.span[0])
+    change = (stretched - x) / 2.0
+    return x + change - change.then("ReduceMean", across)
 
 
 def small_encoder(x: Value, raster: Raster, params: Variables, stats: Variables) -> Value:
