@@ -91,8 +91,8 @@ class _Sums:
     def shortfall(self, model: Predictor) -> float:
         """Returns the part of a model's skill that is in doubt.
 
-        Its classes should lie as far apart as the sites' do. Parts of one large class cannot. With two
-        classes, `unranked` has weighed that already.
+        Its classes should lie as far apart as the sites' do. Parts of one large class cannot.
+        With two classes, `unranked` has weighed that already.
         """
         if len(self.trial.classes) == 2:
             return 0.0
