@@ -91,6 +91,7 @@ def _released(sources: Sequence[Source]) -> list[Source]:
         "x": [_changed(s.x, *change) for s, change in zip(sources, changes, strict=True)]
     }
     if not names:
+        gate.check_enough("The sources", np.concatenate(_units(sources)))
         values = np.concatenate([np.asarray(source.values) for source in sources])
         values = gate.censored(values[:, None], groups, only_far=True)[:, 0]
         parts["values"] = np.split(np.nan_to_num(values), ends)

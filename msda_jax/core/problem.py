@@ -98,10 +98,12 @@ class Source:
     def by_itself(self) -> "Source":
         """What a model of this source alone may learn from, as for a bundle."""
         source, large = self.own, self.class_units >= self.release.k
-        if self.classes and large.any() and not large.all():
+        if not self.classes:
+            self.release.check_enough(self.name, self.units)
+        elif large.any() and not large.all():
             source = source.subset(large[self.y]).compacted()
         released = source.released()
-        if not large.any():
+        if self.classes and not large.any():
             released = dataclasses.replace(released, x=np.zeros_like(released.x))
         vars(released)["digest"] = source.digest  # The gate's result follows from that.
         return released

@@ -11,6 +11,7 @@ import numpy as np
 
 from msda_jax.core import rare_values
 from msda_jax.core.arrays import sample_rows
+from msda_jax.core.errors import InputError
 
 LEAST_ROWS = 5
 _OFF_CENTRE = 0.381966  # An irrational share, so that evenly spaced cells give no cell back.
@@ -43,6 +44,14 @@ class Release:
     def digest(self) -> list[int]:
         """Its part in a fingerprint."""
         return [] if self.least == LEAST_ROWS else [self.least]
+
+    def check_enough(self, name: str, units: np.ndarray) -> None:
+        """Refuses labels of which nothing would be left, not even their mean."""
+        if (count := len(np.unique(units))) < self.k:
+            raise InputError(
+                f"{name}: a model of {count} {'group' if self.least_groups else 'row'}(s) would "
+                "give them away. Add more, or lower gmm.min_rows if the model stays with you."
+            )
 
     def rows(
         self,

@@ -153,3 +153,13 @@ def test_inspect_names_the_files_of_format_3_that_may_hold_rows(msda, tmp_path):
     assert "Warning" not in msda("inspect", old / "private.msda")[1]
     warning = msda("inspect", old / "auto")[1].partition("Warning: made by")[2]
     assert all(name in warning for name in (*FILES, "ONNX"))
+
+
+def test_too_few_groups_for_a_regression_are_refused_and_never_give_zeros():
+    sources = [line(seed).assign(patient=np.arange(200) // 100 + 2 * seed) for seed in range(3)]
+
+    assert run(sources, line(9), group_column="patient").summary["rmse"] < 0.5
+    with pytest.raises(msda_jax.InputError, match="The sources: a model of 4 group"):
+        run(sources[:2], line(9), group_column="patient")
+    with pytest.raises(msda_jax.InputError, match="a: a model of 2 group"):
+        run(sources, line(9), group_column="patient", method="source-only")
