@@ -22,7 +22,7 @@ def test_the_report_is_offline_and_users_text_stays_text(tmp_path, labelled):
     assert "<script" not in page
     assert "cat&lt;script&gt;" in page
     assert not re.findall(r"src=|href=|url\(", page)
-    assert all(part in page for part in ("Source weights", "Least certain", "adapt.entropy"))
+    assert all(part in page for part in ("Source weights", "lowest confidence", "adapt.entropy"))
     first_screen = page.partition("The rehearsal")[0]
     assert all(part in first_screen for part in ("How good", "Did adapting help", "What to do"))
     assert ("Confusion matrix" in page) == labelled

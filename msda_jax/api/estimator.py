@@ -16,7 +16,7 @@ from msda_jax.api.model import Model, load_model
 from msda_jax.api.runner import adapt
 from msda_jax.core.arrays import positions
 from msda_jax.core.config import ConfigLike, flatten
-from msda_jax.core.errors import InputError
+from msda_jax.core.errors import InputError, TooFewError
 from msda_jax.core.labels import class_indices, label_name
 from msda_jax.core.notices import Cause, warn
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
@@ -89,9 +89,15 @@ class _Adapter(BaseEstimator):
                 "No target: mark its rows with a negative sample_domain, or pass target."
             )
         config = config_for([self.method], self.config, self.overrides)
-        result = adapt(
-            sources, target, method=self.method, config=config, seed=self.seed, task=self._task
-        )
+        try:
+            result = adapt(
+                sources, target, method=self.method, config=config, seed=self.seed, task=self._task
+            )
+        except TooFewError as error:
+            if not named:  # scikit-learn's errors for small data give its shape.
+                rows, columns = Domain("X", X).x.shape
+                error.args = (f"X has {rows} sample(s) and {columns} feature(s). {error}",)
+            raise
         notes: dict[str, Any] = {"summary": result.summary}
         if classes := result.model.classes:
             given = np.concatenate([np.asarray(own, object).ravel() for own in labels])

@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Bad data, settings or files. The message names the cause and, where known, the way out."""
 
 
+class TooFewError(InputError):
+    """The data is too small for any model of it to pass the gate."""
+
+
 @contextlib.contextmanager
 def readable(path: Path) -> Iterator[None]:
     """Each format's library has its own errors for a damaged file."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.arrays import group, positions, sample_rows
-from msda_jax.core.errors import InputError
+from msda_jax.core.errors import TooFewError
 from msda_jax.core.labels import some
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Source
@@ -37,7 +37,7 @@ def without_small_classes(sources: Sequence[Any], notices: list[Notice]) -> list
         return list(sources)
     unit = "rows" if all(source.groups is None for source in raw) else "groups"
     if len(large) < 2:
-        raise InputError(
+        raise TooFewError(
             f"The sources have under {k} {unit} of {some(small)}, which a model would give away. "
             "Add more, or lower gmm.min_rows if the model stays with you."
         )

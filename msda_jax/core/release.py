@@ -11,7 +11,7 @@ import numpy as np
 
 from msda_jax.core import rare_values
 from msda_jax.core.arrays import sample_rows
-from msda_jax.core.errors import InputError
+from msda_jax.core.errors import TooFewError
 
 LEAST_ROWS = 5
 _OFF_CENTRE = 0.381966  # An irrational share, so that evenly spaced cells give no cell back.
@@ -48,7 +48,7 @@ class Release:
     def check_enough(self, name: str, units: np.ndarray) -> None:
         """Refuses labels of which nothing would be left, not even their mean."""
         if (count := len(np.unique(units))) < self.k:
-            raise InputError(
+            raise TooFewError(
                 f"{name}: a model of {count} {'group' if self.least_groups else 'row'}(s) would "
                 "give them away. Add more, or lower gmm.min_rows if the model stays with you."
             )

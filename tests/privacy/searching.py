@@ -51,9 +51,10 @@ def _outputs(task, shared):
             found = _are_among(stored.astype(float), own, 3e-8 * np.maximum(abs(stored), 0.5))
             if found.sum() > 2:  # One or two may be by chance.
                 yield f"{found.sum()} rows' outputs in {name}"
-    for ends in re.findall(r"Most lie from (\S+) to (\S+)\. ", shared.text):
-        if set(ends) <= {f"{value:.4g}" for value in own}:
-            yield "predictions in the report"
+    # At the report's four digits, some row's prediction is often the same by chance.
+    deciles = np.quantile(shared.outputs[-len(shared.frames["t"]) :], [0.1, 0.9], method="lower")
+    if "Most lie from {:.4g} to {:.4g}.".format(*deciles) in shared.text:
+        yield "two rows' predictions in the report"
 
 
 def _entries(task, shared):
