@@ -208,17 +208,16 @@ def _usable(domain: Domain, public: Schema, classes: Sequence[str]) -> Domain:
     """A row whose class is not in the schema counts as absent."""
     if domain.weights is not None:
         raise InputError("A private export gives every row, or group, the same weight.")
-    if domain.y is None or not (known := class_indices(domain.y, classes) >= 0).any():
+    if domain.y is None or not ((places := class_indices(domain.y, classes)) >= 0).any():
         raise InputError(f"{domain.origin}: no row has one of the schema's classes.")
     check_groups_filled(domain, every_row=True)
-    _check_classes(domain, classes)
+    _check_classes(domain, classes, places)
     warn(_unlisted_categories(domain, public))
     warn([] if domain.sparse else check_names(domain.origin, domain.schema, public, strict=True))
-    return domain.subset(np.flatnonzero(known))
+    return domain.subset(np.flatnonzero(places >= 0))
 
 
-def _check_classes(domain: Domain, classes: Sequence[str]) -> None:
-    places = class_indices(domain.y, classes)
+def _check_classes(domain: Domain, classes: Sequence[str], places: np.ndarray) -> None:
     if not (unlisted := Counter(domain.y[(places < 0) & (domain.y != MISSING)])):
         return
     names = some(name for name, _ in unlisted.most_common())

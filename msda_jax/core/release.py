@@ -61,14 +61,14 @@ class Release:
         only_far: bool = False,
     ) -> np.ndarray:
         """Returns `censored` rows, in which any that stands alone becomes its class's mean."""
-        x = self._censored(x, groups, only_far)
+        x = self.censored(x, groups, only_far)
         if (alone := rare_values.standing_alone(x, self.least)).any():
             classes = np.zeros(len(x), int) if classes is None else classes
             for own in np.unique(classes[alone]):
                 peers = ~alone & (classes == own)
                 peers = peers if peers.sum() >= self.k else ~alone
                 x[alone & (classes == own)] = rare_values.column_means(x[peers])
-            x = self._censored(x, groups, only_far)
+            x = self.censored(x, groups, only_far)
         return x
 
     def censored(
@@ -79,9 +79,6 @@ class Release:
         `only_far` spares a column's extremes if they lie near its other values. No statistic then
         shows them, and an exact law between the columns stays exact.
         """
-        return self._censored(x, groups, only_far)
-
-    def _censored(self, x: np.ndarray, groups: np.ndarray | None, only_far: bool) -> np.ndarray:
         if groups is None:
             return rare_values.censored(x, self.least, only_far)
         found, order = rare_values.censored(x, self.k, only_far), np.argsort(groups)
