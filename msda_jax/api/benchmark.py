@@ -15,7 +15,7 @@ from msda_jax.api.assembly import prepare
 from msda_jax.api.inputs import PathLike, read_sources
 from msda_jax.api.peers import peer_predictions
 from msda_jax.api.results import calibrated, verdict_of
-from msda_jax.api.scores import Truth, known_labels, run_scores
+from msda_jax.api.scores import Truth, known_labels
 from msda_jax.api.setups import Setup, run_method, set_up
 from msda_jax.api.standings import standings
 from msda_jax.api.tasks import labelled_rows, values_of
@@ -132,7 +132,7 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
         for method in able:
             for setup, outcome in zip(setups, run_method(method, setups, workspace), strict=True):
                 found = calibrated(setup, outcome)[1]
-                if (scores := run_scores(setup, outcome, found)) is None:
+                if (scores := setup.scores(outcome, found)) is None:
                     raise InputError(f"{setup.problem.target.name}: it holds only others' rows.")
                 truths[setup] = truth = known_labels(found, setup.unseen_labels())
                 blend = outcome.alternatives.get("adapted blend", outcome.model)

@@ -11,7 +11,6 @@ from msda_jax.api.assembly import Prepared
 from msda_jax.api.intake import input_line
 from msda_jax.api.model import Model, check_prevalence_is_of, checked_outputs
 from msda_jax.api.reasons import average_row, has_columns, importance
-from msda_jax.api.scores import run_scores
 from msda_jax.api.setups import Setup
 from msda_jax.api.shifts import shift_facts
 from msda_jax.api.subgroups import subgroup_facts
@@ -199,7 +198,7 @@ def conclude(
     model.notes.update(method=method, weights=weights, target=problem.target.name)
     if any(as_notice(w).cause in UNGATED for w in outcome.warnings):
         model.notes["ungated"] = True
-    scores, sources = run_scores(setup, outcome, predictions, given), _sources(problem, outcome)
+    scores, sources = setup.scores(outcome, predictions, given), _sources(problem, outcome)
     notices = [
         *setup.prepared.notices,
         *rows.domain.notes,

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msda_jax.api.setups import Setup
 from msda_jax.api.tasks import label_codes
 from msda_jax.core.arrays import positions, widened
 from msda_jax.core.labels import MISSING, class_indices, label_values
-from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Given
+from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Target
 from msda_jax.diagnostics.metrics import as_decided, measure, metric_for
 from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import networks_in
@@ -106,30 +105,35 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
 
 
 def run_scores(
-    setup: Setup, outcome: Outcome, found: Predictions, given: Given | None = None
+    outcome: Outcome,
+    found: Predictions,
+    target: Target,
+    labels: np.ndarray | None,
+    metric: str,
+    corrected: bool = False,
 ) -> dict[str, Any] | None:
     """Scores a run's predictions, the unadapted model, each source's alone, and any candidates.
 
-    `score` and `unadapted_score` are by the metric that the user asked for.
+    `score` and `unadapted_score` are by the `metric` that the user asked for. Predictions that
+    were `corrected` with a few labels are no longer the outcome's own.
     """
-    labels = setup.unseen_labels(given)
     if (scores := batch_scores(found, labels)) is None:
         return None
-    truth, problem = known_labels(found, labels), setup.problem
+    truth = known_labels(found, labels)
     name = "accuracy" if found.classes else "rmse"
-    metric = metric_for(CLASSIFICATION if found.classes else REGRESSION, problem.config.auto.metric)
+    metric = metric_for(CLASSIFICATION if found.classes else REGRESSION, metric)
     networks = networks_in(outcome.model)
     one_each = [member.source for member in networks] == list(outcome.weights)
     alone = {member.source: member for member in networks if one_each}
     models = [outcome.unadapted, *alone.values(), *outcome.alternatives.values()]
-    batches = zip(*predicted_together(models, setup.rows.target), strict=True)
+    batches = zip(*predicted_together(models, target), strict=True)
     outputs = dict(zip(models, map(np.concatenate, batches), strict=True))
 
     def score(model: Predictor, by: str = name) -> float:
         return truth.score(by, outputs[model], model.classes, metric)
 
     def unadapted(by: str) -> float:
-        same = outcome.model is outcome.unadapted and given is None
+        same = outcome.model is outcome.unadapted and not corrected
         own = scores.get(by.replace("-", "_")) if same else None
         return score(outcome.unadapted, by) if own is None else own
 

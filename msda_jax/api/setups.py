@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from msda_jax.api.assembly import Prepared
 from msda_jax.api.rows import encode_views, following_target
+from msda_jax.api.scores import run_scores
 from msda_jax.api.tasks import as_source, labelled_rows
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Forms, Schema
@@ -32,6 +33,7 @@ from msda_jax.sites.moments import drawn_source
 from msda_jax.sites.private.reading import stand_ins
 from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.sites.site import Site
+from msda_jax.storage.predictions import Predictions
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,6 +64,14 @@ class Setup:
             if trained_on is not None:
                 labels[np.isin(units, units[trained_on])] = MISSING
         return labels
+
+    def scores(
+        self, outcome: Outcome, predictions: Predictions, given: Given | None = None
+    ) -> dict[str, Any] | None:
+        """Scores a run on the labels that came with its target."""
+        labels = self.unseen_labels(given)
+        metric = self.problem.config.auto.metric
+        return run_scores(outcome, predictions, self.rows.target, labels, metric, given is not None)
 
 
 def set_up(

@@ -5,7 +5,6 @@ from typing import Any
 
 from msda_jax.api.model import Model, checked_outputs
 from msda_jax.api.results import verdict_of
-from msda_jax.api.scores import run_scores
 from msda_jax.api.setups import Setup
 from msda_jax.core.config import flatten
 from msda_jax.core.notices import UNCONVERGED, as_notice
@@ -43,7 +42,7 @@ def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
         p = best_temperature(outcome.rehearsal.scored())(p)
     model = Model(followed(outcome.model), setup.reading)
     found = model.decided(rows, p, Decision(weights=class_weights(metric, p)))
-    scores = run_scores(setup, outcome, found) or {}
+    scores = setup.scores(outcome, found) or {}
     verdict, notices = (
         verdict_of(problem, outcome),
         list(map(as_notice, [*setup.notices, *outcome.warnings])),
