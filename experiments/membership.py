@@ -21,7 +21,7 @@ from sklearn.metrics import auc, roc_auc_score, roc_curve
 
 import msda_jax
 from common import Rows, Study, parser
-from msda_jax.api.benchmark import three_targets
+from msda_jax.apps.benchmark.run import three_targets
 from msda_jax.core.arrays import positions
 from msda_jax.sites.private.discriminants import discriminant
 from msda_jax.sites.private.reading import axes_of, belief_of

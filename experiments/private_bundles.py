@@ -19,9 +19,9 @@ from sklearn.linear_model import LogisticRegression
 import msda_jax
 from common import Rows, Study, parser
 from msda_jax import Domain
-from msda_jax.api.assembly import table_schema
-from msda_jax.api.benchmark import three_targets
+from msda_jax.apps.benchmark.run import three_targets
 from msda_jax.model.encoding import encoded
+from msda_jax.prepare.layout import table_schema
 from msda_jax.sites.private.noise import multiplier_for
 
 DELTA, PEER_STEPS = 1e-5, 40

@@ -15,8 +15,8 @@ import msda_jax
 from common import Rows, Study, parser
 from msda_jax.core.columns import DEFAULT_TEXT_MODEL
 from msda_jax.data import rasters
-from msda_jax.engine.sentences import embed_texts
 from msda_jax.methods.pooled_network import METHOD
+from msda_jax.prepare.sentences import embed_texts
 
 
 def ours(study: Study, paths: list[Path], target: Path) -> Rows:

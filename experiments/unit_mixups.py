@@ -8,8 +8,8 @@ import pandas as pd
 
 from common import Rows, Study, parser
 from msda_jax import Domain, ReadOptions
-from msda_jax.api.benchmark import three_targets
-from msda_jax.api.shifts import measure_shift
+from msda_jax.api.shift import measure_shift
+from msda_jax.apps.benchmark.run import three_targets
 from msda_jax.core.columns import NUMBER
 
 FACTOR, COLUMNS, LEAST_VALUES = 2.2, 4, 4

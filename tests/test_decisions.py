@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 import msda_jax
 from msda_jax import InputError
 from msda_jax.core.arrays import split_groups
-from msda_jax.diagnostics.contributions import contributions
+from msda_jax.evaluate.contributions import contributions
 from msda_jax.model.learners import Linear
 from msda_jax.model.parts import Pipeline
 from tests import toy

@@ -13,8 +13,9 @@ import pytest
 import msda_jax
 from msda_jax.core.architecture import Architecture, layer_shapes, shapes_of
 from msda_jax.engine import devices, hosts, loop
+from msda_jax.engine.supervised import initial_variables
 from msda_jax.model.forward import forward
-from msda_jax.nn.network import Network, initial_variables
+from msda_jax.nn.network import Network
 from tests import toy
 
 V2 = Path(__file__).parent / "storage/v2"

@@ -13,10 +13,10 @@ from flax import nnx
 
 import msda_jax
 from msda_jax import Domain, InputError
-from msda_jax.api import intake
 from msda_jax.apps import tpu_check
 from msda_jax.data import arrays, rasters
-from msda_jax.engine.sentences import embed_texts
+from msda_jax.prepare import intake
+from msda_jax.prepare.sentences import embed_texts
 from tests import toy
 from tests.vision import record
 

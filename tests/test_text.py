@@ -10,7 +10,7 @@ import safetensors.numpy
 from scipy.special import erf
 
 from msda_jax import InputError, ReadOptions
-from msda_jax.engine import sentences
+from msda_jax.prepare import sentences
 from tests.cases import run, three
 
 SCRIPTS = {

@@ -10,9 +10,9 @@ from scipy.stats import norm
 
 import msda_jax
 from msda_jax.core.problem import Given, Target
-from msda_jax.diagnostics.calibration import Aim, fit_calibration
-from msda_jax.diagnostics.few_labels import fit_correction
-from msda_jax.diagnostics.rehearsal import Fold, Rehearsal
+from msda_jax.evaluate.calibration import Aim, fit_calibration
+from msda_jax.evaluate.few_labels import fit_correction
+from msda_jax.evaluate.rehearsal import Fold, Rehearsal
 from msda_jax.model.parts import applied
 from tests import toy
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import msda_jax
 from msda_jax.core.problem import Problem, Target
-from msda_jax.diagnostics.calibration import Aim, fit_calibration
+from msda_jax.evaluate.calibration import Aim, fit_calibration
 from msda_jax.methods import auto
 from msda_jax.methods.auto.folds import Folds
 from msda_jax.methods.auto.record import Record

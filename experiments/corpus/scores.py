@@ -15,7 +15,7 @@ _WITHHELD = {"error": 50.0, "interval score": 100.0, "misleading": False}
 
 def reference_score(task: Task) -> float:
     """Returns that of pooled logistic or ridge regression."""
-    from msda_jax.api.peers import peer_predictions
+    from msda_jax.apps.benchmark.peers import peer_predictions
 
     rows = pd.concat([*task.sources.values(), task.target])
     rows = rows.drop(columns=task.data.group_column or [])

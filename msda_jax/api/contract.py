@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.api.model import load_model
-from msda_jax.api.runner import adapt
+from msda_jax.api.adapt import adapt
+from msda_jax.api.load import load_model
 from msda_jax.core.config import ConfigLike
 from msda_jax.data.domain import Domain
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import get_method
-from msda_jax.storage.predictions import Predictions
+from msda_jax.model.predictions import Predictions
 
 _CLASSES = np.array(["cat", "dog", "owl"])
 

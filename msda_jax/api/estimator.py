@@ -11,14 +11,14 @@ from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from msda_jax.api.inputs import PathLike
-from msda_jax.api.model import Model, load_model
-from msda_jax.api.runner import adapt
+from msda_jax.api.adapt import adapt
+from msda_jax.api.load import load_model
 from msda_jax.core.arrays import positions
 from msda_jax.core.config import ConfigLike, flatten
 from msda_jax.core.errors import InputError, TooFewError
 from msda_jax.core.labels import class_indices, label_name
 from msda_jax.core.notices import Cause, warn
+from msda_jax.core.paths import PathLike
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.data.domain import Domain
 from msda_jax.data.sparse import is_sparse
@@ -26,7 +26,8 @@ from msda_jax.data.views import Data, is_path
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for
-from msda_jax.storage.predictions import Predictions
+from msda_jax.model.predictions import Predictions
+from msda_jax.outputs.model import Model
 
 _UNSCALED = 8  # A target this many times off in scale or centre did not pass the sources' scaler.
 

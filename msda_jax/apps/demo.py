@@ -11,7 +11,7 @@ from scipy import ndimage
 from sklearn.datasets import load_digits
 
 from msda_jax.data.domain import Domain
-from msda_jax.storage.files import write_csv
+from msda_jax.files.writing import write_csv
 
 _MEASURES = ("bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g")
 

@@ -123,3 +123,6 @@ def is_at(file: str, spec: str) -> bool:
         if re.fullmatch(pattern, file) or (both and os.path.samefile(file, whole)):
             return True
     return False
+
+
+PathLike = str | os.PathLike[str]

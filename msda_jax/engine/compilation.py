@@ -3,14 +3,12 @@
 import contextlib
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from msda_jax.core.cache import cache_folder
 
-Task = Callable[[], None]
 _SETTINGS = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
 
 
@@ -35,15 +33,6 @@ def compilation_cache() -> Iterator[None]:
         yield
     finally:
         apply(before)
-
-
-@contextlib.contextmanager
-def meanwhile(tasks: Sequence[Task]) -> Iterator[None]:
-    """Runs tasks that only fill JAX's caches. What fails there fails again in its proper place."""
-    with ThreadPoolExecutor(len(tasks) or 1) as pool:
-        for task in tasks:
-            pool.submit(task)
-        yield
 
 
 def _mended(folder: Path) -> Path:

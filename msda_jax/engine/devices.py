@@ -19,8 +19,8 @@ from jax.experimental import multihost_utils
 
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
+from msda_jax.core.processes import host_count, host_index
 from msda_jax.engine.phases import Layout
-from msda_jax.engine.processes import host_count, host_index
 from msda_jax.nn.network import HEAVY_BYTES
 from msda_jax.nn.sharding import BATCH_AXIS
 

@@ -16,9 +16,9 @@ from msda_jax.core.arrays import Tree, bucket, group
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback, Event
 from msda_jax.engine import devices
+from msda_jax.engine.cpu.compiling import hasty
 from msda_jax.engine.phases import Layout, Slot, Workspace
 from msda_jax.nn.steps import Metrics, State, Step
-from msda_jax.ops.compiling import hasty
 
 SCAN_STEPS = 20  # Fixed, so that a longer run calls the same program more often.
 _CURVE_POINTS = 200

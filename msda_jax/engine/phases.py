@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from msda_jax.core.arrays import group
 from msda_jax.core.events import Callback
-from msda_jax.engine.processes import is_writer
+from msda_jax.core.processes import is_writer
 
 
 class Slot(NamedTuple):

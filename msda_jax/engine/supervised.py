@@ -5,12 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
+from msda_jax.core.architecture import Architecture, Variables
 from msda_jax.core.arrays import Tree
+from msda_jax.engine.cpu.compiling import hasty
 from msda_jax.engine.loop import Recipe, draw_rows
-from msda_jax.nn.network import Network, varied
+from msda_jax.nn.network import Network, initialise, varied
 from msda_jax.nn.steps import Step, supervised_step
 
 HOLDOUT_ROWS = 512
@@ -76,3 +79,7 @@ class Supervised(Recipe):
             score = jnp.mean(logits.argmax(axis=1) == y)
         best = optax.tree.where(score >= carry["best_score"], params, carry["best"])
         return {**carry, "best": best, "best_score": jnp.maximum(score, carry["best_score"])}
+
+
+def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
+    return jax.device_get(hasty(initialise, static_argnums=0)(architecture, key))

@@ -18,18 +18,12 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, TASKS, Problem, truth_of
 from msda_jax.engine.loop import SCAN_STEPS, Job, Recipe, train
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.engine.supervised import Supervised
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.engine.supervised import Supervised, initial_variables
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.model.member import Member
 from msda_jax.model.scaling import fit_scaler, label_scale
-from msda_jax.nn.network import (
-    Network,
-    architecture_for,
-    batch_forward,
-    initial_variables,
-    lane_bytes,
-    varied,
-)
+from msda_jax.nn.network import Network, architecture_for, batch_forward, lane_bytes, varied
 from msda_jax.nn.steps import Step, descent_step
 from msda_jax.ops import information
 from msda_jax.ops.class_shares import class_shares

@@ -2,51 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from msda_jax.core.errors import InputError
-from msda_jax.core.events import Curves
-from msda_jax.core.notices import Notice
 from msda_jax.core.problem import CLASSIFICATION, Problem, Source
 from msda_jax.core.setting import Setting
 from msda_jax.core.settings import SETTINGS
-from msda_jax.diagnostics.rehearsal import Rehearsal
-from msda_jax.diagnostics.verdict import Verdict
-from msda_jax.engine.compilation import Task, compilation_cache, meanwhile
+from msda_jax.engine.compilation import compilation_cache
+from msda_jax.engine.cpu.compiling import Task, meanwhile
 from msda_jax.engine.phases import Workspace
-from msda_jax.model.parts import Predictor
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Outcome:
-    """A method's model, the unadapted model to compare it with, and an account of the work.
-
-    Attributes:
-        model: The adapted model.
-        unadapted: The model that it is judged against.
-        weights: Each source's share in the model.
-        sources: JSON facts about each source.
-        details: JSON facts about the whole.
-        warnings: Shown to the user.
-        curves: Each loss term over training, under a title for the lane.
-        alternatives: Models that the method weighed, to be scored if the target has labels.
-        verdict: The method's own; by default the two models are compared without labels.
-        rehearsal: How the method did with sources in the target's role, if it tried that.
-        reach: With no rehearsal, if known: the standard deviation of the accuracy around the
-            model's confidence, and how much further below that it may lie.
-    """
-
-    model: Predictor
-    unadapted: Predictor
-    weights: dict[str, float]
-    sources: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    details: dict[str, Any] = dataclasses.field(default_factory=dict)
-    warnings: list[Notice | str] = dataclasses.field(default_factory=list)
-    curves: dict[str, Curves] = dataclasses.field(default_factory=dict)
-    alternatives: dict[str, Predictor] = dataclasses.field(default_factory=dict)
-    verdict: Verdict | None = None
-    rehearsal: Rehearsal | None = None
-    reach: tuple[float, float] | None = None
+from msda_jax.evaluate.outcome import Outcome
 
 
 @dataclasses.dataclass(frozen=True)

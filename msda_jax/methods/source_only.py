@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msda_jax.core.problem import TASKS, Problem
 from msda_jax.core.settings import FEDERATED
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.methods.weighting import unadapted_outcome
 from msda_jax.sites.training import sites_of
 

@@ -9,8 +9,8 @@ import numpy as np
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import REGRESSION, SAMPLE_ROWS, Problem, Target
 from msda_jax.core.voting import are_confident
-from msda_jax.diagnostics.criteria import TRUSTED, pair_agreement
-from msda_jax.methods.protocol import Outcome
+from msda_jax.evaluate.criteria import TRUSTED, pair_agreement
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member
 from msda_jax.sites.guards import small_classes

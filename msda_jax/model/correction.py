@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.records import stored
-from msda_jax.model.learners import normalised, similarities
+from msda_jax.model.learners import similarities
 from msda_jax.model.parts import Batch, Part
 from msda_jax.model.scaling import Scaler
+from msda_jax.ops.probabilities import normalised
 
 LEAST_KEPT = 0.1  # A class keeps this share of its probability, so a few labels rule none out.
 LEAST_DOUBT = 0.05

@@ -4,7 +4,6 @@ A constant, or a flag for the gap, would tell a model which site a row is from.
 """
 
 import dataclasses
-import math
 from collections import Counter
 
 import numpy as np
@@ -15,6 +14,7 @@ from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
+from msda_jax.model.outliers import outlier_limits
 from msda_jax.model.parts import Part
 
 _FIT_ROWS = 4096
@@ -23,7 +23,6 @@ _WIDE = 512  # Above this, a domain with no gaps is not worth a decomposition.
 _FIT_ROUNDS = 3
 FILL_STEPS = 12
 FARTHEST = 3.0  # In asinh units; about ten standard deviations.
-_CODE_SHARE, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE = 0.05, 50, 2000
 
 
 @stored("Imputer", "centre spread offset left right limit")
@@ -112,34 +111,6 @@ def fit_imputer(
         signal = np.maximum(1 - noise / (singular**2 + 1e-12), 0)
         imputer = dataclasses.replace(imputer, left=right.T * signal, right=right)
     return imputer
-
-
-def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
-    """Returns how far from its column's median a value must lie to be a slip or a code.
-
-    That is many times as far as any ordinary value. Far values that several rows hold are ordinary
-    too, unless they repeat one code, such as 999999.
-    """
-    limits, count = np.full(x.shape[1], np.inf), math.ceil(_CODE_SHARE * len(x)) + release.least
-    step = BLOCK_CELLS // 8 // len(x) + 1
-    for start in range(0, x.shape[1] if len(x) >= max(2 * count, 20) else 0, step):
-        block = x[:, start : start + step].astype(float)
-        distance = np.nan_to_num(abs(block - release.quantiles(block, [0.5])))
-        top = np.sort(np.partition(distance, -count - 1, axis=0)[-count - 1 :], axis=0)
-        usual = np.count_nonzero(distance, axis=0) > len(x) / 2
-        factor = np.where(usual, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE)
-        higher = np.vstack([top[1:], top[-1] + np.inf])
-        kinds_above = np.cumsum((higher > top)[::-1], axis=0)[::-1] - 1
-        # In a mostly constant column, the gap must lie above several ordinary values.
-        ordinary = np.cumsum(top > 0, axis=0) >= np.where(usual, 1, 3)
-        below_gap = ordinary & (higher > top * factor) & (kinds_above < release.least)
-        # The limit rests on several ordinary values, and on none of the largest.
-        last = np.argmax(below_gap, axis=0)[None]
-        end = np.minimum(last, count + 1 - release.least)
-        window = np.take_along_axis(top, np.maximum(end - np.arange(release.least)[:, None], 0), 0)
-        found = window.mean(axis=0) * factor
-        limits[start : start + step] = np.where(below_gap.any(axis=0) & (found > 0), found, np.inf)
-    return limits
 
 
 def outlier_notices(

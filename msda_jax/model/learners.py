@@ -7,15 +7,7 @@ import numpy as np
 
 from msda_jax.core.records import stored
 from msda_jax.model.parts import Part
-
-
-def normalised(scores: np.ndarray) -> np.ndarray:
-    return scores / scores.sum(axis=1, keepdims=True)
-
-
-def probabilities_of(logits: np.ndarray) -> np.ndarray:
-    """It takes NumPy's arrays or JAX's."""
-    return normalised(logits.__array_namespace__().exp(logits - logits.max(axis=1, keepdims=True)))
+from msda_jax.ops.probabilities import normalised, probabilities_of
 
 
 @stored("Linear", "kernel bias")

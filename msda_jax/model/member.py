@@ -14,9 +14,9 @@ from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
 from msda_jax.model.forward import forward
-from msda_jax.model.learners import probabilities_of
 from msda_jax.model.parts import Batch, Predictor
 from msda_jax.model.scaling import Scaler, fit_scaler
+from msda_jax.ops.probabilities import probabilities_of
 
 BLOCK_ROWS = 512  # One shape serves every input, and a row's result is the same in any company.
 _CALIBRATION_ROWS = 2048

@@ -6,9 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from msda_jax.core.records import stored
-from msda_jax.model.learners import normalised, probabilities_of
 from msda_jax.model.parts import Batch, Part
 from msda_jax.model.scaling import Scaler
+from msda_jax.ops import discriminant
+from msda_jax.ops.probabilities import normalised, probabilities_of
 
 
 @stored("Refinement", "bias scaler kernel")
@@ -16,7 +17,7 @@ from msda_jax.model.scaling import Scaler
 class Refinement(Part):
     """Adds a bias, and perhaps the target's own discriminant, to a prediction's logarithm."""
 
-    FLOOR: ClassVar = 1e-3
+    FLOOR: ClassVar = discriminant.FLOOR
 
     bias: np.ndarray
     scaler: Scaler | None = None

@@ -16,7 +16,6 @@ from msda_jax.nn.encoder import described, without_dropout
 from msda_jax.nn.layers import NormElu, dot_general
 from msda_jax.nn.sharding import gathered, spread
 from msda_jax.ops.augment import augmented
-from msda_jax.ops.compiling import hasty
 
 HEAVY_BYTES = 2**27  # A lane of this size runs alone on a CPU, and may span idle devices.
 
@@ -78,10 +77,6 @@ _uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 def initialise(architecture: Architecture, key: Array) -> Variables:
     variables = nn.unbox(Network(architecture).init(key, jnp.zeros((1, architecture.features))))
     return {"params": variables["params"], "batch_stats": variables.get("batch_stats", {})}
-
-
-def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
-    return jax.device_get(hasty(initialise, static_argnums=0)(architecture, key))
 
 
 def expected_shapes(architecture: Architecture) -> Variables:

@@ -16,9 +16,9 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, Source
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.engine.supervised import Supervised
+from msda_jax.engine.supervised import Supervised, initial_variables
 from msda_jax.model.scaling import Scaler
-from msda_jax.nn.network import Network, initial_variables, lane_bytes
+from msda_jax.nn.network import Network, lane_bytes
 from msda_jax.ops.hierarchical import group_rows, match_groups
 from msda_jax.sites.training import training_labels
 from msda_jax.sites.transport import Move, Moved, by_mass, transport

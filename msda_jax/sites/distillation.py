@@ -11,8 +11,8 @@ import numpy as np
 from msda_jax.core.arrays import shuffled
 from msda_jax.core.config import load_config
 from msda_jax.core.fingerprints import key_for
-from msda_jax.diagnostics.metrics import auc
 from msda_jax.engine.phases import Workspace
+from msda_jax.evaluate.metrics import auc
 from msda_jax.model.scaling import label_scale
 from msda_jax.sites.training import SiteRequest, train_networks
 

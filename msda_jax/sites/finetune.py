@@ -17,9 +17,9 @@ from ml_collections import ConfigDict
 from msda_jax.core.arrays import Tree
 from msda_jax.core.columns import IMAGE_SIZE, Extractor
 from msda_jax.core.fingerprints import fingerprint, key_for
+from msda_jax.data.images.batches import decoded_batches
 from msda_jax.data.images.sets import Images
 from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.features import decoded_batches
 from msda_jax.engine.loop import SCAN_STEPS, Job, Recipe, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.nn.backbones.backbone import Backbone, features, load_backbone

@@ -15,13 +15,13 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Problem, Source
 from msda_jax.engine.compilation import compilation_cache
+from msda_jax.engine.cpu.compiling import hasty
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised
+from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised, initial_variables
 from msda_jax.model.member import Member
 from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
-from msda_jax.nn.network import Network, architecture_for, initial_variables, lane_bytes
-from msda_jax.ops.compiling import hasty
+from msda_jax.nn.network import Network, architecture_for, lane_bytes
 from msda_jax.ops.gmm import fit_gmm
 from msda_jax.sites.guards import is_unlearnable
 from msda_jax.sites.site import Site

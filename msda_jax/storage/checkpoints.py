@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.processes import host_count, host_index, is_writer
+from msda_jax.engine.broadcast import from_writer
 from msda_jax.engine.phases import Slot
-from msda_jax.engine.processes import from_writer, host_count, host_index, is_writer
+from msda_jax.files.writing import writing
 from msda_jax.storage import container, migrate, trees
-from msda_jax.storage.files import writing
 
 
 class Checkpoints:

@@ -12,8 +12,8 @@ import safetensors
 import safetensors.numpy
 
 from msda_jax.core.errors import InputError
+from msda_jax.files.writing import write_bytes
 from msda_jax.storage import migrate, trees
-from msda_jax.storage.files import write_bytes
 from msda_jax.storage.migrate import VERSION, check_version
 
 MAX_BYTES = {"bundle": 2**30, "model": 2**34}

@@ -18,6 +18,8 @@ from msda_jax.core.columns import Schema, plain_name
 from msda_jax.core.errors import InputError
 from msda_jax.core.records import rebuilt
 from msda_jax.data.options import ReadOptions
+from msda_jax.files.guard import digest_of
+from msda_jax.files.writing import MODEL, PREDICTIONS, RESULTS, RUN_FILES
 from msda_jax.model.correction import Correction, dual_correction
 from msda_jax.model.decision import DEFAULT_COVERAGE, Decision
 from msda_jax.model.ensemble import Ensemble, networks_in
@@ -29,8 +31,6 @@ from msda_jax.model.scaling import LabelScale, Projection, RankSteps, Scaler
 from msda_jax.model.smoothing import Smoother
 from msda_jax.sites.site import Site
 from msda_jax.storage import trees
-from msda_jax.storage.files import MODEL, PREDICTIONS, RESULTS, RUN_FILES
-from msda_jax.storage.guard import digest_of
 
 VERSION = 4
 FIRST_GATED = 4

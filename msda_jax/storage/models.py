@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from msda_jax.core.errors import InputError
+from msda_jax.files.writing import MODEL
 from msda_jax.storage import container, run_folder
-from msda_jax.storage.files import MODEL
 from msda_jax.storage.soundness import check_reading
 
 

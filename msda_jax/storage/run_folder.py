@@ -13,10 +13,12 @@ import numpy as np
 
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import folded
-from msda_jax.engine.processes import from_writer, is_writer
-from msda_jax.storage import migrate
-from msda_jax.storage.checkpoints import Checkpoints
-from msda_jax.storage.files import (
+from msda_jax.core.processes import is_writer
+from msda_jax.engine.broadcast import from_writer
+from msda_jax.files.guard import check_not_an_input, check_replaceable, digest_of
+from msda_jax.files.remote import mirrored
+from msda_jax.files.switch import replacing_all, settle
+from msda_jax.files.writing import (
     MARKER,
     MODEL,
     RESULTS,
@@ -25,10 +27,9 @@ from msda_jax.storage.files import (
     replacing,
     write_json,
 )
-from msda_jax.storage.guard import check_not_an_input, check_replaceable, digest_of
+from msda_jax.storage import migrate
+from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.migrate import VERSION, check_version
-from msda_jax.storage.remote import mirrored
-from msda_jax.storage.switch import replacing_all, settle
 
 ROW_KEYS = "checkpoints/rows.npy"
 

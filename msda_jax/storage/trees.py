@@ -7,9 +7,9 @@ import numpy as np
 
 from msda_jax.core.notices import Notice
 from msda_jax.core.records import fields_of, form_of, rebuilt
-from msda_jax.diagnostics.class_mix import Residuals
-from msda_jax.diagnostics.drift import Profile
-from msda_jax.diagnostics.estimate import Estimator
+from msda_jax.evaluate.class_mix import Residuals
+from msda_jax.evaluate.drift import Profile
+from msda_jax.evaluate.estimate import Estimator
 from msda_jax.model.correction import Correction
 from msda_jax.model.decision import Decision
 from msda_jax.model.ensemble import Ensemble

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import msda_jax
-from msda_jax.api.inputs import read_sources
 from msda_jax.core.columns import Schema
 from msda_jax.data.read import read as read_any
+from msda_jax.prepare.inputs import read_sources
 from tests.cases import run, three, ward
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from msda_jax import InputError, ReadOptions, read_domain
-from msda_jax.api.inputs import read_sources
+from msda_jax.prepare.inputs import read_sources
 
 ROWS = 300_000
 TOP = 'Exported table\nsize,"depth\nin m",place,label\n'

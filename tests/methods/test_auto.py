@@ -4,7 +4,7 @@ import scipy.sparse
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import msda_jax
-from msda_jax.diagnostics import criteria
+from msda_jax.evaluate import criteria
 from tests import toy
 
 TEN = tuple("0123456789")

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 import msda_jax
 from msda_jax.core.problem import Source
 from msda_jax.core.release import Release
-from msda_jax.diagnostics.metrics import measure
+from msda_jax.evaluate.metrics import measure
 from msda_jax.methods.auto.learners import Effort, Labelled, fit_forest
 from msda_jax.model.learners import Forest
 from msda_jax.sites.moments import drawn_source, fit_moments

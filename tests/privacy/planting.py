@@ -17,7 +17,7 @@ from onnx import numpy_helper
 
 import msda_jax
 from msda_jax.apps.cli import main
-from msda_jax.diagnostics import conformal
+from msda_jax.evaluate import conformal
 from msda_jax.storage.bundle import load_bundle
 from tests import toy
 

@@ -17,11 +17,11 @@ from sklearn.metrics import roc_auc_score
 
 import membership
 import msda_jax
-from msda_jax.api import private_export
 from msda_jax.core.release import Release
 from msda_jax.methods.auto.learners import Effort, KernelFitter, Labelled, fit_forest
 from msda_jax.model.correction import Correction
 from msda_jax.model.ensemble import networks_in
+from msda_jax.outputs import private_bundle
 from msda_jax.storage import trees
 from tests import toy
 
@@ -219,7 +219,7 @@ def test_membership_on_real_data(name, real_data, tmp_path, monkeypatch):
     assert membership_auc(domain, tmp_path, None) <= 0.65
 
     rng = np.random.default_rng(0)  # The real noise cannot be seeded, and a test must repeat.
-    monkeypatch.setattr(private_export, "noisy", lambda exact, scale: rng.normal(exact, scale))
+    monkeypatch.setattr(private_bundle, "noisy", lambda exact, scale: rng.normal(exact, scale))
     draws = pd.DataFrame([membership.private_rows(domain)[0] for _ in range(3)])
     assert draws["adapted model"].mean() <= 0.56
 

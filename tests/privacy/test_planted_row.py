@@ -30,11 +30,11 @@ PICTURES = Task(route="source-only", columns=planting.SIDE**2, pictures=True, ra
 
 # The task in which the search finds a row once that use is taken out.
 FOUND_IN = {
-    "api/assembly.py:prepare:over": PATIENTS,
-    "api/assembly.py:prepare:rows": BUNDLES,
-    "api/assembly.py:_typical:censored": SOURCE,
-    "api/shifts.py:shift_facts:over": PATIENTS,
-    "api/subgroups.py:subgroup_facts:disclosable": TARGET,
+    "prepare/sources.py:prepare:over": PATIENTS,
+    "prepare/sources.py:prepare:rows": BUNDLES,
+    "prepare/sources.py:_typical:censored": SOURCE,
+    "evaluate/shift_facts.py:shift_facts:over": PATIENTS,
+    "evaluate/subgroups.py:subgroup_facts:disclosable": TARGET,
     "core/pooling.py:_released:over": PATIENTS,
     "core/pooling.py:_released:rows": SOURCE,
     "core/pooling.py:_released:censored": SOURCE,
@@ -44,12 +44,12 @@ FOUND_IN = {
     "core/problem.py:released:weights": NETWORKS,
     "core/problem.py:released:rows:2": TARGET,
     "core/problem.py:released:weights:2": TARGET,
-    "diagnostics/conformal.py:fit_cutoffs:blurred": SOURCE,
-    "diagnostics/conformal.py:fit_cutoffs:blurred:2": TARGET,
-    "diagnostics/few_labels.py:__init__:groups": TARGET,
-    "diagnostics/graph.py:basis:rank": WIDE,
-    "diagnostics/shift.py:_summary:censored": SOURCE,
-    "diagnostics/shift.py:_summary:quantiles": SOURCE,
+    "evaluate/conformal.py:fit_cutoffs:blurred": SOURCE,
+    "evaluate/conformal.py:fit_cutoffs:blurred:2": TARGET,
+    "evaluate/few_labels.py:__init__:groups": TARGET,
+    "evaluate/graph.py:basis:rank": WIDE,
+    "evaluate/shift.py:_summary:censored": SOURCE,
+    "evaluate/shift.py:_summary:quantiles": SOURCE,
     "methods/auto/learners.py:__init__:groups": SOURCE,
     "methods/auto/normalisation.py:with_projection:rank": WIDE,
     "model/decision.py:operating_point:blurred": HEAVY,
@@ -61,13 +61,13 @@ FOUND_IN = {
     "sites/moments.py:_factors:rank": GROUPED_BUNDLES,
     "sites/moments.py:released_by_class:rows": BUNDLES,
     "sites/moments.py:fit_moments:quantiles": BUNDLES,
-    "storage/report/page.py:render:groups": SOURCE,
-    "storage/report/page.py:_span:quantiles": SOURCE,
+    "outputs/report/page.py:render:groups": SOURCE,
+    "outputs/report/page.py:_span:quantiles": SOURCE,
 }
 # The search cannot see these, so only the list below notices their absence.
 UNSEEN = {
     # They act on thousands of rows, and guard against subtracting two means.
-    "api/assembly.py:_typical:picks",
+    "prepare/sources.py:_typical:picks",
     "core/problem.py:sample:picks",
     "core/problem.py:sample:sample",
     "core/problem.py:_sampled:picks",
@@ -82,7 +82,7 @@ UNSEEN = {
     "sites/moments.py:fit_moments:sample",
     # Their results are sent to sites or used on the way, and are in no file.
     "methods/cmda_ot/summary.py:summary_of:groups",
-    "model/filling.py:outlier_limits:quantiles",
+    "model/outliers.py:outlier_limits:quantiles",
     "sites/private/reading.py:stand_ins:quantiles",
 }
 TASKS = [*dict.fromkeys(FOUND_IN.values()), PICTURES, *map(planting.random_task, range(16))]

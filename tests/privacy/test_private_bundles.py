@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import beta, norm
 
 import msda_jax
-from msda_jax.api import private_export
 from msda_jax.core.problem import Source
+from msda_jax.outputs import private_bundle
 from msda_jax.sites.moments import drawn_source, fit_moments
 from msda_jax.sites.private import noise
 from msda_jax.sites.private.statistics import Plan, statistics
@@ -88,7 +88,7 @@ def test_an_audit_with_a_planted_row_stays_below_the_claim_only_with_noise(
     noisy, export, monkeypatch
 ):
     calls, plain = [], site(0, 40).assign(label="well")
-    monkeypatch.setattr(private_export, "noisy", lambda *given: calls.append(given) or given[0])
+    monkeypatch.setattr(private_bundle, "noisy", lambda *given: calls.append(given) or given[0])
     planted = plain.reindex(range(41)).fillna(
         {"u": 99, "v": 99, "w": 99, "ward": "east", "label": "ill"}
     )
@@ -123,7 +123,7 @@ def test_the_seed_decides_no_noise_and_the_ledger_adds_up(export, msda, tmp_path
 
 
 def test_values_outside_the_schema_leave_no_name_and_no_other_trace(export, monkeypatch):
-    monkeypatch.setattr(private_export, "noisy", lambda exact, scale: exact)
+    monkeypatch.setattr(private_bundle, "noisy", lambda exact, scale: exact)
     plain = site(0).assign(ward=lambda f: f.ward.mask(f.index < 20))
     odd = plain.assign(ward=plain.ward.fillna("isolation"), secret=7).reindex(range(401))
     odd = odd.fillna({"u": 1e9, "v": 0, "w": 0, "label": "plague"})
@@ -133,7 +133,7 @@ def test_values_outside_the_schema_leave_no_name_and_no_other_trace(export, monk
 
 
 def test_a_group_is_one_unit(export, monkeypatch):
-    monkeypatch.setattr(private_export, "noisy", lambda exact, scale: exact)
+    monkeypatch.setattr(private_bundle, "noisy", lambda exact, scale: exact)
     frame, options = (
         site(0).assign(patient=range(400)),
         msda_jax.ReadOptions(group_column="patient"),

@@ -10,7 +10,7 @@ import pytest
 
 import msda_jax
 from msda_jax import InputError, ReadOptions
-from msda_jax.api import private_export
+from msda_jax.outputs import private_bundle
 from msda_jax.storage.bundle import load_bundle
 from tests import toy
 from tests.cases import ward
@@ -29,7 +29,7 @@ CELLS = {
 def export(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MSDA_LEDGER", "ledger")
-    monkeypatch.setattr(private_export, "noisy", lambda exact, scale: exact)
+    monkeypatch.setattr(private_bundle, "noisy", lambda exact, scale: exact)
     msda_jax.schema(ward(9), ["ill", "well"], "schema.json")
 
     def export(source, epsilon=3, **options):
@@ -150,7 +150,7 @@ def test_a_ledger_of_version_1_still_counts(export, tmp_path):
 @pytest.mark.parametrize(("at_sites", "at_target"), [(2, 20), (10, 10)])
 def test_a_rare_class_is_found_and_the_range_is_honest(at_sites, at_target, export, monkeypatch):
     rng, runs = np.random.default_rng(0), []
-    monkeypatch.setattr(private_export, "noisy", lambda exact, scale: rng.normal(exact, scale))
+    monkeypatch.setattr(private_bundle, "noisy", lambda exact, scale: rng.normal(exact, scale))
     for draw in range(8):
         for i in range(3):
             ward(10 * draw + i, gap=3, ill=np.arange(at_sites) == 0).to_csv("a.csv", index=False)

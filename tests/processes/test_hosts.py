@@ -82,7 +82,7 @@ def test_kill_9_at_random_moments_loses_nothing(msda, tmp_path):
     # Forking a process that has done the imports saves most of each start.
     starter = multiprocessing.get_context("forkserver")
     starter.set_forkserver_preload(
-        ["msda_jax.api.runner", "msda_jax.methods.smuda", "orbax.checkpoint"]
+        ["msda_jax.api.adapt", "msda_jax.methods.smuda", "orbax.checkpoint"]
     )
     for _ in range(10):
         process = starter.Process(target=main, args=[list(map(str, words))])

@@ -9,7 +9,7 @@ import pytest
 
 import msda_jax
 from msda_jax import InputError
-from msda_jax.storage.remote import mirrored
+from msda_jax.files.remote import mirrored
 from tests.cases import ward
 
 ADAPT = ("adapt", "--source", "a.csv", "b.csv", "--set", "auto.methods=()", "--out", "run")

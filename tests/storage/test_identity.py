@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import msda_jax
-from msda_jax.storage import switch
+from msda_jax.files import switch
 from tests import toy
 from tests.cases import ward
 

@@ -8,8 +8,8 @@ from PIL import Image
 
 import msda_jax
 from msda_jax.data.read import read
-from msda_jax.engine.features import embedded
 from msda_jax.engine.phases import Workspace
+from msda_jax.prepare.pictures import embedded
 from tests import toy
 from tests.vision import record
 

@@ -9,21 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.api.model import load_model
-from msda_jax.api.shifts import measure_shift, write_harmonised
+import msda_jax
+from msda_jax.api.load import load_model
+from msda_jax.api.shift import measure_shift, write_harmonised
 from msda_jax.apps.cli import text
 from msda_jax.apps.cli.flags import config_of, options_of, pairs_of, seeds_of
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import fetched, is_remote, located
+from msda_jax.core.processes import is_writer
 from msda_jax.data.options import ReadOptions
-from msda_jax.engine.processes import is_writer
+from msda_jax.files.guard import Output
+from msda_jax.files.writing import replacing, write_bytes, write_json
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.model.decision import DEFAULT_COVERAGE
+from msda_jax.outputs.label_sheet import write_sheet
+from msda_jax.outputs.report.words import guarantee_line
 from msda_jax.storage import run_folder
-from msda_jax.storage.files import replacing, write_bytes, write_json
-from msda_jax.storage.guard import Output
-from msda_jax.storage.label_sheet import write_sheet
-from msda_jax.storage.report.words import guarantee_line
 from msda_jax.storage.run_folder import Claim
 
 
@@ -44,7 +45,6 @@ def _operating(args: Namespace) -> dict[str, Any]:
 
 
 def demo(args: Namespace) -> None:
-    from msda_jax.api import runner
     from msda_jax.apps.demo import write_digits, write_penguins
 
     penguins, digits = (os.path.join(args.out, name) for name in ("penguins", "data"))
@@ -54,7 +54,7 @@ def demo(args: Namespace) -> None:
     print(
         "The sex of Gentoo penguins, from two smaller species. The Gentoos' labels only score it."
     )
-    result = runner.adapt(
+    result = msda_jax.adapt(
         [os.path.join(penguins, f"{name}.csv") for name in ("adelie", "chinstrap")],
         os.path.join(penguins, "gentoo.csv"),
         method=args.method,
@@ -69,9 +69,7 @@ def demo(args: Namespace) -> None:
 
 
 def adapt(args: Namespace) -> None:
-    from msda_jax.api import runner
-
-    result = runner.adapt(
+    result = msda_jax.adapt(
         args.source,
         args.target,
         method=args.method,
@@ -147,7 +145,7 @@ def convert(args: Namespace) -> None:
     out = _output(args, ".onnx", args.run)
     if importlib.util.find_spec("onnx") is None:
         raise InputError('This needs the onnx package: pip install ".[onnx]".')
-    from msda_jax.storage.onnx.model import to_onnx
+    from msda_jax.outputs.onnx.model import to_onnx
 
     model = load_model(args.run)
     with out.opened() as path:
@@ -157,9 +155,7 @@ def convert(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    from msda_jax.api import exporting
-
-    spent = exporting.export(
+    spent = msda_jax.export(
         args.source,
         args.out,
         config=config_of(args),
@@ -187,9 +183,7 @@ def export(args: Namespace) -> None:
 
 
 def schema(args: Namespace) -> None:
-    from msda_jax.api import private_export
-
-    private_export.schema(
+    msda_jax.schema(
         args.data, args.classes, args.out, options=options_of(args), overwrite=args.overwrite
     )
     print(f"Wrote {args.out}. It holds names and no statistic. Read it before you share it.")
@@ -200,11 +194,9 @@ def inspect(args: Namespace) -> None:
 
 
 def embed(args: Namespace) -> None:
-    from msda_jax.api import exporting
-
     out = _output(args, ".npz", args.images)
     options = ReadOptions(backbone=args.backbone, image_root=args.image_root)
-    domain = exporting.embed_images(args.images, options, progress=True, like=args.like)
+    domain = msda_jax.embed_images(args.images, options, progress=True, like=args.like)
     arrays = {
         "x": domain.x,
         "path": domain.ids["path"].astype(str),
@@ -217,13 +209,11 @@ def embed(args: Namespace) -> None:
 
 
 def sweep(args: Namespace) -> None:
-    from msda_jax.api import sweeps
-
     # A comma inside brackets belongs to one value, such as a list of widths.
     grid = {
         k: re.findall(r"[(\[].*?[)\]]|[^,\s]+", v) for k, v in pairs_of(args.grid, "--grid").items()
     }
-    table = sweeps.sweep(
+    table = msda_jax.sweep(
         args.source,
         args.target,
         methods=args.method or [DEFAULT_METHOD],
@@ -241,10 +231,9 @@ def sweep(args: Namespace) -> None:
 
 
 def compare(args: Namespace) -> None:
-    from msda_jax.api import comparison
-    from msda_jax.storage.report.comparison import difference_line, summary_table
+    from msda_jax.outputs.report.comparison import difference_line, summary_table
 
-    found = comparison.compare(
+    found = msda_jax.compare(
         args.source,
         seeds=seeds_of(args.seeds),
         config=config_of(args),
@@ -258,7 +247,7 @@ def compare(args: Namespace) -> None:
 
 
 def benchmark(args: Namespace) -> None:
-    from msda_jax.api.benchmark import Schedule, run_benchmark
+    from msda_jax.apps.benchmark.run import Schedule, run_benchmark
 
     three, settings = args.targets == "three", (config_of(args), args.seed, options_of(args))
     plan = Schedule(args.method, three, args.labels, *settings, args.task)

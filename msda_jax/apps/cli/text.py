@@ -13,16 +13,13 @@ import numpy as np
 from msda_jax.core.arrays import group
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.processes import host_count
 from msda_jax.core.records import fields_of
-from msda_jax.diagnostics.verdict import HEADLINES
-from msda_jax.engine.processes import host_count
-from msda_jax.sites.private.statistics import PrivateSite
-from msda_jax.storage import container, run_folder
-from msda_jax.storage.bundle import load_bundle
-from msda_jax.storage.files import MODEL, RESULTS
-from msda_jax.storage.predictions import Predictions
-from msda_jax.storage.report.words import (
-    class_facts,
+from msda_jax.evaluate.scores import class_facts
+from msda_jax.evaluate.verdict import HEADLINES
+from msda_jax.files.writing import MODEL, RESULTS
+from msda_jax.model.predictions import Predictions
+from msda_jax.outputs.report.words import (
     column_lines,
     expectation_lines,
     guarantee_line,
@@ -30,6 +27,9 @@ from msda_jax.storage.report.words import (
     subgroup_table,
     typical,
 )
+from msda_jax.sites.private.statistics import PrivateSite
+from msda_jax.storage import container, run_folder
+from msda_jax.storage.bundle import load_bundle
 
 MOMENTS_REVEAL = (
     "It holds each class's mean and covariance in your own columns. Its reader can draw realistic "

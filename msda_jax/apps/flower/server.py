@@ -11,10 +11,6 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.api.assembly import Prepared
-from msda_jax.api.results import RESULT_FILES, Result, conclude, save_result
-from msda_jax.api.setups import set_up, with_validation
-from msda_jax.api.workspaces import open_workspace, take_run
 from msda_jax.apps.flower.link import Link
 from msda_jax.apps.flower.node import LAST_QUESTION
 from msda_jax.core.columns import Schema, plain_name
@@ -27,14 +23,20 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import read_views
 from msda_jax.engine.compilation import compilation_cache
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.cmda_ot.averaging import Answers, Client
 from msda_jax.methods.cmda_ot.federation import Dialogue, Question, coordinate
-from msda_jax.methods.protocol import Outcome
-from msda_jax.model.columns import check_names, common_layout, united
+from msda_jax.model.columns import check_names
 from msda_jax.model.encoding import slots_of
 from msda_jax.model.reading import Reading
 from msda_jax.nn.network import fits
+from msda_jax.outputs.result import Result, conclude
+from msda_jax.outputs.run_files import RESULT_FILES, save_result, take_run
+from msda_jax.prepare.layout import common_layout, united
+from msda_jax.prepare.setup import set_up, with_validation
+from msda_jax.prepare.sources import Prepared
 from msda_jax.storage.run_folder import Claim
+from msda_jax.storage.workspaces import open_workspace
 
 _FAREWELL_SECONDS = 5
 

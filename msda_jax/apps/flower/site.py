@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from msda_jax.api.assembly import Prepared, prepare
-from msda_jax.api.inputs import read_sources
 from msda_jax.apps.flower.node import LAST_QUESTION, serve_questions
 from msda_jax.core.config import load_config
 from msda_jax.core.errors import InputError
@@ -19,6 +17,8 @@ from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.cmda_ot.averaging import client_of
 from msda_jax.model.encoding import slots_of
+from msda_jax.prepare.inputs import read_sources
+from msda_jax.prepare.sources import Prepared, prepare
 from msda_jax.sites.client import ANSWERS, ServerMessage, Task
 from msda_jax.sites.guards import guard_small_classes
 

@@ -17,13 +17,14 @@
 from collections.abc import Sequence
 
 from msda_jax.core.problem import TASKS, Problem
-from msda_jax.engine.compilation import Task
+from msda_jax.engine.cpu.compiling import Task
 from msda_jax.engine.phases import Workspace
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.auto.candidates import asked_methods
 from msda_jax.methods.auto.contest import Contest
 from msda_jax.methods.auto.networks import run_methods
 from msda_jax.methods.auto.private import outcome_of_sums, sums_alone
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import get_method
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from msda_jax.diagnostics.metrics import points
-from msda_jax.diagnostics.rehearsal import Rehearsal
-from msda_jax.diagnostics.verdict import Verdict
+from msda_jax.evaluate.metrics import points
+from msda_jax.evaluate.rehearsal import Rehearsal
+from msda_jax.evaluate.verdict import Verdict
 from msda_jax.methods.auto.trial import Candidate
 
 _NEGLIGIBLE_SHARE = 0.01

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.class_mix import label_shifted
-from msda_jax.diagnostics.refinements import clustered
+from msda_jax.evaluate.class_mix import label_shifted
+from msda_jax.evaluate.refinements import clustered
 from msda_jax.methods.auto import networks
 from msda_jax.methods.auto.private import private_discriminant
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial

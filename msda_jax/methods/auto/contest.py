@@ -10,15 +10,15 @@ import numpy as np
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import UNCONVERGED, Cause, Notice, as_notice
 from msda_jax.core.problem import Problem, Source, Target, truth_of
-from msda_jax.diagnostics.metrics import metric_for
 from msda_jax.engine.phases import Workspace
+from msda_jax.evaluate.metrics import metric_for
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.auto.blend import Assessment, Choice
 from msda_jax.methods.auto.candidates import POOLED, affords, asked_methods, network_candidates
 from msda_jax.methods.auto.folds import LEAST_FOLDS, Folds, families, rehearse
 from msda_jax.methods.auto.record import Record
 from msda_jax.methods.auto.signs import Signs
 from msda_jax.methods.auto.trial import Candidate, Trial
-from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.parts import predicted_together
 

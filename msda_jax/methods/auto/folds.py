@@ -12,9 +12,9 @@ from msda_jax.core.events import Event
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Problem, Source, Target, truth_of
-from msda_jax.diagnostics.metrics import metric_for, points
-from msda_jax.diagnostics.overlap import kin, merged
 from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.evaluate.metrics import metric_for, points
+from msda_jax.evaluate.overlap import kin, merged
 from msda_jax.methods.auto.candidates import POOLED, affords
 from msda_jax.methods.auto.learners import Effort
 from msda_jax.methods.auto.portfolio import POOLED_ROWS, Pool, Portfolio

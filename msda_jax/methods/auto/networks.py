@@ -8,11 +8,12 @@ import numpy as np
 from scipy.special import softmax
 
 from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.criteria import TRUSTED, source_agreement
-from msda_jax.diagnostics.refinements import clustered
 from msda_jax.engine.phases import Workspace
+from msda_jax.evaluate.criteria import TRUSTED, source_agreement
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.evaluate.refinements import clustered
 from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.model.member import rescaled
 from msda_jax.model.parts import followed
 

@@ -10,7 +10,7 @@ from msda_jax.core.arrays import BLOCK_CELLS, by_weight, sample_rows
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import SAMPLE_ROWS, Problem, Source, Target, truth_of
 from msda_jax.core.release import strictest
-from msda_jax.diagnostics.class_mix import Residuals, fit_residuals
+from msda_jax.evaluate.class_mix import Residuals, fit_residuals
 from msda_jax.methods.auto.learners import Effort, KernelFitter, Labelled, fit_forest, fit_linear
 from msda_jax.methods.auto.normalisation import SCALINGS, fit_space, pooled_sample, with_projection
 from msda_jax.model.parts import Part, Pipeline

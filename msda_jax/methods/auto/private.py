@@ -11,10 +11,10 @@ from msda_jax.core.arrays import one_hot
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Problem
 from msda_jax.core.release import Release
-from msda_jax.diagnostics.refinements import clustered
-from msda_jax.diagnostics.verdict import Verdict
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.evaluate.refinements import clustered
+from msda_jax.evaluate.verdict import Verdict
 from msda_jax.methods.auto.trial import Fitted, Trial
-from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.learners import Linear
 from msda_jax.model.parts import Batch, Part, Pipeline, Predictor, followed

@@ -12,8 +12,8 @@ import numpy as np
 
 from msda_jax.core.arrays import by_weight, sample_rows
 from msda_jax.core.problem import SAMPLE_ROWS
-from msda_jax.diagnostics.class_mix import log_likelihood, surprise, unexplained
-from msda_jax.diagnostics.metrics import MATERIAL
+from msda_jax.evaluate.class_mix import log_likelihood, surprise, unexplained
+from msda_jax.evaluate.metrics import MATERIAL
 from msda_jax.methods.auto.trial import Candidate, Trial
 
 # Each class is a free share with which to fit a shift, so with more than so many it takes more

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
-from msda_jax.diagnostics.metrics import MATERIAL, metric_for, points
-from msda_jax.diagnostics.rehearsal import FAR, NOTABLE, Fold, Rehearsal
-from msda_jax.diagnostics.verdict import KEPT, Verdict
+from msda_jax.evaluate.metrics import MATERIAL, metric_for, points
+from msda_jax.evaluate.rehearsal import FAR, NOTABLE, Fold, Rehearsal
+from msda_jax.evaluate.verdict import KEPT, Verdict
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
 from msda_jax.methods.auto.folds import LEAST_FOLDS, Folds
 from msda_jax.methods.auto.readings import Readings, labels_of

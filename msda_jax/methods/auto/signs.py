@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msda_jax.diagnostics.class_mix import explained_by_mix
-from msda_jax.diagnostics.verdict import KEPT, Change, Verdict, compare, judge_values
+from msda_jax.evaluate.class_mix import explained_by_mix
+from msda_jax.evaluate.verdict import KEPT, Change, Verdict, compare, judge_values
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
 from msda_jax.methods.auto.networks import aligned_agreement
 from msda_jax.methods.auto.trial import Candidate, Trial

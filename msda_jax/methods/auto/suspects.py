@@ -9,7 +9,7 @@ from msda_jax.core.arrays import one_hot, sample_rows, split_groups
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import SAMPLE_ROWS
-from msda_jax.diagnostics.metrics import CLEAR, as_decided, correlation
+from msda_jax.evaluate.metrics import CLEAR, as_decided, correlation
 from msda_jax.methods.auto.portfolio import Portfolio
 
 _TELLING = 0.4  # A correlation with the labels, or a class's recall.

@@ -9,9 +9,10 @@ import numpy as np
 
 from msda_jax.core.arrays import widened
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
-from msda_jax.diagnostics.graph import graph_of
+from msda_jax.evaluate.graph import graph_of
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.auto.portfolio import Pool
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.model.parts import Batch, Predictor
 
 

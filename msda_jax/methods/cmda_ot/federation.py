@@ -18,9 +18,10 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Problem
-from msda_jax.diagnostics.graph import graph_of
-from msda_jax.diagnostics.refinements import clustered
 from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.evaluate.graph import graph_of
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.evaluate.refinements import clustered
 from msda_jax.methods.cmda_ot import clusters
 from msda_jax.methods.cmda_ot.averaging import (
     Answers,
@@ -31,7 +32,6 @@ from msda_jax.methods.cmda_ot.averaging import (
 )
 from msda_jax.methods.cmda_ot.summary import nearest_clusters, summary_of
 from msda_jax.methods.cmda_ot.validation import Validation
-from msda_jax.methods.protocol import Outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member
 from msda_jax.model.parts import Predictor, followed

@@ -13,7 +13,6 @@ from msda_jax.core.architecture import Architecture
 from msda_jax.core.arrays import Tree
 from msda_jax.core.config import ConfigLike
 from msda_jax.core.errors import InputError
-from msda_jax.diagnostics.refinements import em_discriminant
 from msda_jax.engine.pure import (
     Fit,
     Sources,
@@ -36,6 +35,7 @@ from msda_jax.nn.own_encoder import outputs
 from msda_jax.nn.steps import State
 from msda_jax.ops.clustering import spectral_labels
 from msda_jax.ops.combine import shares
+from msda_jax.ops.discriminant import em_discriminant
 from msda_jax.ops.hierarchical import group_rows, match_groups
 from msda_jax.ops.lapack import one_by_one
 from msda_jax.sites.client import PROBE_ROUNDS

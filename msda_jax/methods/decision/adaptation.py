@@ -11,8 +11,8 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.decision.objective import Joint, source_weights
-from msda_jax.methods.protocol import Outcome
 from msda_jax.methods.weighting import unadapted_outcome
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.nn.network import Network, lane_bytes

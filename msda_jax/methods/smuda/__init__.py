@@ -17,7 +17,8 @@ from collections.abc import Sequence
 from msda_jax.core.problem import TASKS, Problem
 from msda_jax.core.settings import FEDERATED
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.protocol import Method, Outcome
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.methods.protocol import Method
 from msda_jax.methods.smuda.adaptation import adapt_sites, adapted_outcome
 from msda_jax.methods.smuda.ahead import compile_tasks
 from msda_jax.methods.weighting import unadapted_outcome

@@ -22,9 +22,10 @@ from msda_jax.core.problem import (
     Summarised,
     Target,
 )
+from msda_jax.engine.cpu.compiling import hasty
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.methods.protocol import Outcome
+from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn, chosen_discrepancy
 from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
 from msda_jax.methods.weighting import target_distance
@@ -32,7 +33,6 @@ from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member, rescaled
 from msda_jax.nn.network import Network, lane_bytes
 from msda_jax.ops.class_shares import class_shares
-from msda_jax.ops.compiling import hasty
 from msda_jax.ops.gmm import sample_each_class
 from msda_jax.sites.site import Site
 

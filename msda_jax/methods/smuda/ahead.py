@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
-from msda_jax.engine.compilation import Task
+from msda_jax.engine.cpu.compiling import Task
 from msda_jax.engine.devices import is_lone_cpu
 from msda_jax.engine.loop import compile_job
 from msda_jax.engine.phases import Workspace

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import softmax
 
-from msda_jax.diagnostics.refinements import bias_towards
 from msda_jax.model.learners import Linear
+from msda_jax.ops.discriminant import bias_towards
 from msda_jax.sites.private.reading import Axes, Belief, between_classes
 
 _RIDGE = 0.3  # Times the mean variance.

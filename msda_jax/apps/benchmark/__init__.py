@@ -1,0 +1,1 @@
+"""`msda benchmark`: our methods beside simple peers."""

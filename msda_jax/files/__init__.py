@@ -1,0 +1,1 @@
+"""Writing safely, to a disk or an object store. It knows no format."""

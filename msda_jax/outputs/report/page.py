@@ -1,0 +1,109 @@
+"""Fills the report's template."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from msda_jax.core.arrays import positions
+from msda_jax.core.config import flatten
+from msda_jax.core.problem import Target
+from msda_jax.core.release import centres
+from msda_jax.evaluate.verdict import HEADLINES
+from msda_jax.model.member import Member
+from msda_jax.model.parts import Predictor
+from msda_jax.model.predictions import Predictions
+from msda_jax.outputs.report import figures, words
+
+_MAP_ROWS = 1000
+_LISTED_COLUMNS = 10
+_LISTED_CONFUSIONS = 15
+_MOST_MATRIX_CLASSES = 40
+
+
+def render(
+    summary: Mapping[str, Any],
+    predictions: Predictions,
+    target: Target,
+    before: Predictor,
+    after: Predictor,
+) -> str:
+    classes, sample = predictions.classes, target.sample(_MAP_ROWS)
+    colours = figures.colours(len(classes))
+    counts = Counter(predictions.labels.tolist() if classes else ())
+
+    def drawn(model: Predictor) -> list[tuple[float, float, str]]:
+        p = model(sample)
+        z = _embeddings(model, sample, p)
+        groups = sample.release.groups(z, len(z), p.argmax(axis=1))
+        p = centres(p, groups) if groups else p
+        if classes:
+            shades = [colours[c] for c in positions(model.classes, classes)[p.argmax(axis=1)]]
+        else:
+            shades = [f"hsl({250 - 2.2 * v:.0f} 65% 45%)" for v in figures.percents(p[:, 0])]
+        return figures.embedding_map(centres(z, groups), shades) if groups else []
+
+    loader = jinja2.PackageLoader("msda_jax.outputs", "report")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {
+        "percent": "{:.1%}".format,
+        "number": "{:.4g}".format,
+        "typical": words.typical,
+    }
+    return environment.get_template("page.html").render(
+        run=summary,
+        headline=HEADLINES[summary["verdict"]["outcome"]],
+        shown=words.shown,
+        operating=words.operating_line(summary),
+        subgroups=[words.subgroup_table(summary, name) for name in summary["subgroups"]],
+        guarantees=[words.guarantee_line(*own) for own in summary["privacy"].items()],
+        steps=words.next_steps(summary),
+        curves=figures.loss_panels(summary["curves"]),
+        columns=words.column_lines(summary["columns"]),
+        shifted=(summary["shift"] or {}).get("columns", [])[:_LISTED_COLUMNS],
+        maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
+        shares=list(zip(classes, colours, map(counts.__getitem__, classes), strict=True)),
+        commonest=counts.most_common(3),
+        values=_span(predictions, target),
+        reach=None if predictions.intervals is None else np.ptp(predictions.intervals[0]) / 2,
+        doubtful=0 if predictions.sets is None else int(np.sum(predictions.sets.sum(axis=1) > 1)),
+        matrix_fits=len(classes) <= _MOST_MATRIX_CLASSES,
+        confusions=_commonest_confusions(summary),
+        settings=list(flatten(summary["config"])),
+    )
+
+
+def _embeddings(model: Predictor, sample: Target, p: np.ndarray) -> np.ndarray:
+    """Joins the encoders' embeddings by weight. A linear model has only its probabilities."""
+    parts = [
+        np.sqrt(weight) * leaf.embeddings(sample.view(leaf.source))
+        for weight, leaf in model.leaves()
+        if isinstance(leaf, Member) and leaf.architecture.widths
+    ]
+    if parts:
+        return np.hstack(parts)
+    if p.shape[1] <= 2 and not sample.views:
+        return next(model.leaves())[1].embeddings(sample.x)
+    return np.log(p + 1e-6) if model.classes else (p - p.mean()) / (p.std() or 1)
+
+
+def _span(predictions: Predictions, target: Target) -> list[float] | None:
+    """Returns the low and the high decile of predicted numbers."""
+    if predictions.classes or target.too_few:
+        return None
+    return target.release.quantiles(predictions.labels[:, None], [0.1, 0.9])[:, 0].tolist()
+
+
+def _commonest_confusions(summary: Mapping[str, Any]) -> list[tuple[str, str, int]]:
+    if not summary["scores"] or not summary["classes"]:
+        return []
+    wrong, names = np.array(summary["scores"]["confusion"]), summary["classes"]
+    np.fill_diagonal(wrong, 0)
+    pairs = zip(
+        *np.divmod(np.argsort(-wrong, axis=None)[:_LISTED_CONFUSIONS], len(names)), strict=True
+    )
+    return [(names[i], names[j], wrong[i, j]) for i, j in pairs if wrong[i, j]]

@@ -1,0 +1,81 @@
+"""Takes a run's folder for a target, and writes its results there."""
+
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from msda_jax.core.columns import plain_name
+from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.problem import Target
+from msda_jax.core.processes import is_writer
+from msda_jax.data.domain import Domain
+from msda_jax.data.images.sets import Images
+from msda_jax.data.keys import row_keys
+from msda_jax.data.tables.sheets import WORKBOOKS
+from msda_jax.engine.phases import Workspace
+from msda_jax.evaluate.few_labels import suggested_rows
+from msda_jax.files.guard import digest_of
+from msda_jax.files.writing import MODEL, PREDICTIONS, RESULTS, write_bytes, write_json
+from msda_jax.outputs.result import Result
+from msda_jax.prepare.setup import Setup
+from msda_jax.storage import container
+from msda_jax.storage.run_folder import Job, RunFolder
+
+
+def take_run(
+    workspace: Workspace, setups: Sequence[Setup], files: Sequence[str]
+) -> np.ndarray | None:
+    """Takes a run for the targets of `setups`, and returns the keys of its earlier rows."""
+    if not isinstance(run := workspace.store, RunFolder):
+        return None
+    before, targets = run.target_keys(), [setup.rows.domain for setup in setups]
+    first, label = targets[0], setups[0].reading.options.label_column or "label"
+    content = _content(setups[0].given) if len(setups) == 1 else None
+    keys = np.concatenate([row_keys(target) for target in targets])
+    classes = sorted({name for setup in setups for name in setup.problem.classes})
+    run.take_for(Job(first.name, keys, content, plain_name(label), classes), files)
+    return before
+
+
+def _content(target: Domain | Images) -> str:
+    """Hashes a target as it was given, whichever columns or features are then taken from it."""
+    if isinstance(target, Images):
+        return fingerprint([zlib.crc32(target.read(i)) for i in range(len(target.paths))])
+    if target.origin == target.name or not os.path.isfile(target.origin):
+        return fingerprint(target.x, [own.tolist() for own in target.texts.values()])
+    part = target.split or target.origin.lower().endswith(WORKBOOKS)
+    return fingerprint(digest_of(Path(target.origin)), target.name * part)
+
+
+RESULT_FILES = (MODEL, PREDICTIONS, "report.html", RESULTS)
+
+
+def save_result(
+    result: Result,
+    target: Target,
+    workspace: Workspace,
+    all_probabilities: bool = False,
+) -> None:
+    summary, predictions, computed = result.summary, result.predictions, len(workspace.computed)
+    summary["phases"] = {"computed": computed, "reused": len(workspace.results) - computed}
+    if not is_writer() or not isinstance(workspace.store, RunFolder):
+        return
+    from msda_jax.outputs.report.page import render  # Runs in memory need no templates.
+
+    p = predictions.probabilities if predictions.classes else predictions.labels[:, None]
+    chosen = suggested_rows(target, p, np.array(summary["target_labels"], int) - 1)
+    deciding = (summary["rehearsal"] or {}).get("deciding_rows", [])
+    wanted = dict.fromkeys([*deciding, *(row + 1 for row in chosen)])
+    summary["suggested_rows"] = [row for row in wanted if row not in summary["target_labels"]][
+        : len(chosen)
+    ]
+    page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
+    with workspace.store.writing(RESULT_FILES) as (model, table, report, results):
+        container.write(model, "model", vars(result.model))
+        predictions.write(table, all_probabilities)
+        write_bytes(report, page.encode(errors="replace"))
+        write_json(results, summary)
+    workspace.store.prune(workspace.results, result.weights)

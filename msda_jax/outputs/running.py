@@ -1,0 +1,31 @@
+"""Runs a method on prepared problems."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from msda_jax.core.errors import InputError
+from msda_jax.core.notices import Cause
+from msda_jax.engine.phases import Workspace
+from msda_jax.evaluate.outcome import Outcome
+from msda_jax.methods.protocol import Method
+from msda_jax.prepare.setup import Setup
+
+
+def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) -> list[Outcome]:
+    """Runs a method, and keeps from its outcomes what would give rows away."""
+    outcomes = method([setup.problem for setup in setups], workspace)
+    for i, setup in enumerate(setups):
+        problem, outcome = setup.problem, outcomes[i]
+        old = [s.name for s in problem.sources if getattr(s, "ungated", None)]
+        notices = [*outcome.warnings, *(Cause.UNGATED_BUNDLE(source=name) for name in old)]
+        notices += [Cause.UNGATED_PHASES()] * workspace.store.inherited
+        if problem.target.too_few:
+            notices.append(Cause.TOO_FEW_ROWS(least=problem.target.release.least))
+            outcome = dataclasses.replace(outcome, model=outcome.unadapted)
+        if len({name for _, leaf in outcome.model.leaves() for name in leaf.classes}) == 1:
+            raise InputError(
+                f"{method.name} learns from each source alone, and only one class has "
+                "gmm.min_rows rows in any. Use auto, which pools them."
+            )
+        outcomes[i] = dataclasses.replace(outcome, warnings=notices)
+    return outcomes

@@ -1,0 +1,1 @@
+"""From files and frames to a `Problem`: reading, columns, the task, cleaning and embedding."""

@@ -1,0 +1,126 @@
+"""Turns arrays of pictures, signals and free text into columns."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from msda_jax.core.arrays import sample_rows
+from msda_jax.core.columns import (
+    DEFAULT_TEXT_MODEL,
+    HASHED,
+    IMAGE,
+    TABLE,
+    Column,
+    Intake,
+    Schema,
+    full_name,
+    if_typed,
+    plain_name,
+)
+from msda_jax.core.errors import InputError
+from msda_jax.core.notices import Cause, Notice
+from msda_jax.data.domain import Domain
+from msda_jax.data.options import ReadOptions
+from msda_jax.data.rasters import are_photos, as_images, common_raster, kind_of, resized
+from msda_jax.sites.site import Bundle
+
+_SOURCE_CELLS = 2**26  # Of all sources' pictures or signals. Training draws about as many.
+
+
+def take_in_sources(
+    entries: Mapping[str, Any], options: ReadOptions
+) -> tuple[dict[str, Any], Intake | None, list[Notice]]:
+    tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
+    if tables and all(are_photos(domain, options.input) for domain in tables.values()):
+        return {**entries, **{name: as_images(domain) for name, domain in tables.items()}}, None, []
+    intake, notices = _chosen(entries, tables, options)
+    found = dict(entries)
+    for name, domain in tables.items() if intake else ():
+        assert intake
+        if not intake.raster:
+            found[name] = taken_in(domain, intake)
+            continue
+        most = max(_SOURCE_CELLS // (len(tables) * math.prod(intake.raster.shape)), 1000)
+        found[name] = resized(domain, intake.raster, sample_rows(len(domain.x), most), intake.span)
+        notices += [Cause.SAMPLED_ROWS(source=name, count=most)] * (most < len(domain.x))
+    return found, intake, notices
+
+
+def _common_intake(intakes: Collection[Intake | None]) -> Intake | None:
+    """A bundle that records no span or digest goes with those that do."""
+    bare = {own and dataclasses.replace(own, span=None, text_digest=None) for own in intakes}
+    recorded = set(intakes) - bare
+    if len(bare) > 1 or len(recorded) > 1:
+        raise InputError(
+            "The bundles took in their text or arrays in different ways. Export them alike."
+        )
+    return (recorded or bare).pop()
+
+
+def _chosen(
+    entries: Mapping[str, Any], tables: Mapping[str, Domain], options: ReadOptions
+) -> tuple[Intake | None, list[Notice]]:
+    if agreed := {e.schema.intake for e in entries.values() if isinstance(e, Bundle)}:
+        return _common_intake(agreed), []
+    if len(kinds := {kind_of(d, options.input) for d in tables.values()}) > 1:
+        raise InputError(
+            f"The sources are a mix of {' and '.join(sorted(kinds))} input. Pass --input."
+        )
+    if kinds - {TABLE}:
+        raster = common_raster(list(tables.values()), kinds.pop())
+        return Intake(raster, span=() if raster.kind == IMAGE else None), []
+    texts = {plain_name(name): name for domain in tables.values() for name in domain.texts}
+    if lacking := [name for name in options.text_columns if plain_name(name) not in texts]:
+        raise InputError(f"The sources have no column {lacking[0]!r}. Check its spelling.")
+    if not texts:
+        return None, []
+    model, notices = full_name(options.text_model or DEFAULT_TEXT_MODEL), []
+    from msda_jax.prepare.sentences import digest_of, embed_texts  # Tables need no JAX.
+
+    try:
+        embed_texts([""], model)
+    except InputError as error:
+        if options.text_model:
+            raise
+        model, notices = HASHED, [Cause.HASHED_TEXT(private=str(error))]
+    return Intake(
+        texts=tuple(texts.values()), text_model=model, text_digest=digest_of(model)
+    ), notices
+
+
+def taken_in(domain: Domain, intake: Intake | None) -> Domain:
+    if intake is None:
+        return domain
+    if intake.raster:
+        return resized(domain, intake.raster, span=intake.span)
+    own, schema = {plain_name(name): cells for name, cells in domain.texts.items()}, domain.schema
+    kept = [j for j, name in enumerate(schema.names) if name not in domain.texts]
+    names, parts = [schema.names[j] for j in kept], [domain.x[:, kept]]
+    for name in intake.texts:
+        if plain_name(name) not in own:
+            raise InputError(f"{domain.origin}: has no column of text named {name!r}.")
+        parts.append(_embedded(own[plain_name(name)], intake))
+        names += [f"{name}[{i}]" for i in range(parts[-1].shape[1])]
+    kinds = [schema.kinds[j] for j in kept] + [Column()] * (len(names) - len(kept))
+    return dataclasses.replace(
+        domain, x=np.hstack(parts), features=names, columns=if_typed(kinds), texts={}
+    )
+
+
+def _embedded(texts: np.ndarray, intake: Intake) -> np.ndarray:
+    from msda_jax.prepare.sentences import embed_texts  # Tables need no JAX.
+
+    return embed_texts(texts.tolist(), intake.text_model, intake.text_digest)
+
+
+def input_line(schema: Schema) -> str | None:
+    """Says what the input was taken to be."""
+    if (intake := schema.intake) is None:
+        return None
+    if intake.raster:
+        return f"{intake.raster.kind}s, as {' x '.join(map(str, intake.raster.shape))}"
+    how = "hashed TF-IDF" if intake.text_model == HASHED else intake.text_model
+    return f"free text in {', '.join(map(repr, intake.texts))}, through {how}"
