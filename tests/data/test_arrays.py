@@ -4,7 +4,7 @@ import scipy.io
 from sklearn.datasets import dump_svmlight_file
 
 from msda_jax import InputError, read_domain
-from tests import toy
+from tests.fixtures import toy
 
 X, Y = toy.target().x, np.arange(90) % 3 + 1
 

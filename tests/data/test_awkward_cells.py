@@ -10,7 +10,7 @@ import msda_jax
 from msda_jax.core.columns import Schema
 from msda_jax.data.read import read as read_any
 from msda_jax.prepare.inputs import read_sources
-from tests.cases import run, three, ward
+from tests.fixtures.cases import run, three, ward
 
 
 def read(tmp_path, text):

@@ -3,7 +3,6 @@
 import io
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from PIL import Image
 import msda_jax
 from msda_jax.data.images.sets import decode
 from msda_jax.data.rasters import span_of
+from tests import fixtures
 
 
 def test_a_rotated_jpeg_whose_resolution_is_text():
@@ -83,6 +83,6 @@ def test_the_span_of_pictures(low, high, kind, span):
 
 @pytest.mark.parametrize("flag", ["group_column", "weight_column"])
 def test_folders_of_images_have_no_column_of_groups(flag):
-    photos = Path(__file__).parents[1] / "released/v1/data/photos"
+    photos = fixtures.PHOTOS
     with pytest.raises(msda_jax.InputError, match="images have no columns"):
         msda_jax.adapt([photos / "a"], photos / "t", **{flag: "patient"})

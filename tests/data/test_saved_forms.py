@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import msda_jax
 from msda_jax import InputError, ReadOptions, read_domain
-from tests.cases import run, three, ward
+from tests.fixtures.cases import run, three, ward
 
 ROWS = 90
 
@@ -226,7 +226,7 @@ assert result.model.predict(sys.argv[3]).scores["accuracy"] == result.summary["a
 
 @linux
 def test_many_small_sources_stay_small():
-    code = """from tests.cases import ward
+    code = """from tests.fixtures.cases import ward
 msda_jax.adapt({str(i): ward(i, 50) for i in range(200)}, ward(999), config={"auto.methods": ()})"""
 
     assert peak_megabytes(code) < 1000

@@ -8,7 +8,7 @@ import pytest
 
 from msda_jax import InputError, ReadOptions, read_domain
 from msda_jax.data import limits
-from tests import toy
+from tests.fixtures import toy
 
 CLEAN = toy.target()
 HEADER = [*CLEAN.features, "label"]

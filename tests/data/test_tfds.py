@@ -1,5 +1,7 @@
+import importlib.util
 import io
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ from PIL import Image
 
 from msda_jax import InputError, ReadOptions
 from msda_jax.data.read import read
-from tests import toy
+from msda_jax.data.tfds import _prepared_builder
+from tests.fixtures import toy
 
 
 class ToyDomains(tfds.core.GeneratorBasedBuilder):
@@ -64,3 +67,12 @@ def test_a_slice_has_its_own_rows(tmp_path, kind):
         read(f"{builder.data_dir}:{s}", ReadOptions())[0] for s in ("train", "train[20%:50%]")
     )
     np.testing.assert_array_equal(part.x, whole.x[18:45])
+
+
+def test_without_array_record_a_data_set_is_prepared_as_parquet(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    library = mock.Mock(**{"builder.return_value.is_prepared.return_value": False})
+
+    builder = _prepared_builder(library, "tfds:set", "set")
+
+    assert builder.download_and_prepare.call_args.kwargs["file_format"] == "parquet"

@@ -7,7 +7,7 @@ import pytest
 
 import published
 import ranks
-from tests import toy
+from tests.fixtures import toy
 
 SCRIPTS = Path(ranks.__file__).parent
 

@@ -9,7 +9,7 @@ from corpus.scores import scored
 from corpus.sets import DataSet, data_sets
 from corpus.spoilers import SPOILERS, STRATUM
 from corpus.tasks import NATURAL, run, score_of, tasks_of
-from tests.cases import line, ward
+from tests.fixtures.cases import line, ward
 
 
 @pytest.mark.parametrize(

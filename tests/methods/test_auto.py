@@ -5,7 +5,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import msda_jax
 from msda_jax.evaluate import criteria
-from tests import toy
+from msda_jax.model.ensemble import networks_in
+from tests.fixtures import toy
 
 TEN = tuple("0123456789")
 LABEL_FREE = {"preset": "quick", "auto.evidence": "label-free"}
@@ -160,3 +161,13 @@ def test_the_methods_and_the_budget_hold_without_a_rehearsal():
 def test_a_target_of_two_rows_or_of_copies(rows):
     result = toy.adapt(toy.sources(), toy.target().subset(np.array(rows)), "auto")
     assert result.summary["accuracy"] == 1
+
+
+def test_every_member_has_its_own_embeddings():
+    config = toy.config(auto__evidence="label-free", auto__temperature=10)
+    # Only a target that needs adapting gets a blend of several networks for each source.
+    target = toy.changed(toy.target(), x=toy.target().x + np.resize([4, -4], 6))
+    model = toy.adapt(toy.sources(2), target, "auto", config=config).model
+    found = model.embeddings(target)
+    assert len(found) == len(networks_in(model.predictor)) > 4
+    assert {"site0", "site1"} <= set(found)

@@ -3,7 +3,7 @@ import pytest
 
 from msda_jax.methods.cmda_ot import clusters
 from msda_jax.sites import transport
-from tests import toy
+from tests.fixtures import toy
 
 
 def run(target=None, validation=None, **overrides):

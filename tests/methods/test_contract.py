@@ -7,7 +7,7 @@ import pytest
 
 import msda_jax
 from msda_jax.methods import METHODS
-from tests import toy
+from tests.fixtures import toy
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 

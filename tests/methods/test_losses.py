@@ -11,7 +11,7 @@ from msda_jax.core.architecture import Architecture
 from msda_jax.methods.decision.objective import Joint
 from msda_jax.nn.network import Network
 from msda_jax.ops import information
-from tests import toy
+from tests.fixtures import toy
 
 RNG = np.random.default_rng(0)
 X, HEAD = RNG.normal(size=(40, 1)).astype("f"), np.array([[2.0, -1, 0]], "f")

@@ -13,7 +13,7 @@ import msda_jax
 from msda_jax.core.release import Release
 from msda_jax.engine.pure import fit_scaling, scaled
 from msda_jax.model.scaling import fit_scaler
-from tests import toy
+from tests.fixtures import toy
 
 METHODS = {"smuda": "adapt.entropy", "cmda_ot": "transport.eta"}
 DOMAINS = [

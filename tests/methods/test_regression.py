@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import msda_jax
-from tests import toy
+from tests.fixtures import toy
 
 SOURCES = [toy.amounts(name, seed) for seed, name in enumerate("ab")]
 TARGET = toy.amounts("target", 9, shift=2)

@@ -8,10 +8,10 @@ import msda_jax
 from msda_jax.core.problem import Source
 from msda_jax.core.release import Release
 from msda_jax.evaluate.metrics import measure
-from msda_jax.methods.auto.learners import Effort, Labelled, fit_forest
+from msda_jax.methods.auto.learners import Effort, Labelled, fit_forest, fit_linear
 from msda_jax.model.learners import Forest
 from msda_jax.sites.moments import drawn_source, fit_moments
-from tests import toy
+from tests.fixtures import toy
 
 TEN = tuple("0123456789")
 
@@ -210,3 +210,15 @@ def test_candidates_share_their_parts_even_after_loading(monkeypatch, tmp_path):
     model(toy.target().x)
     uses = [leaf for _, leaf in model.leaves() if isinstance(leaf.parts[-1], Forest)]
     assert len(applied) == len(set(applied)) == 2 < len(uses)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_linear_learner_has_its_penalty_with_no_deprecated_argument():
+    rng = np.random.default_rng(0)
+    z, y = rng.normal(size=(60, 40)), np.arange(60) % 2
+    root = (10 / z.var(axis=0).sum()) ** 0.5  # Shrinking the rows is the same as a penalty.
+
+    found = fit_linear([Labelled(z, y, np.ones(60))], 2, Effort(100, 100, 1))
+
+    expected = LogisticRegression(tol=1e-8).fit(root * z, y).coef_[0] * root
+    np.testing.assert_allclose(found.kernel[:, 1], expected, atol=0.01)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import msda_jax
-from tests import toy
+from tests.fixtures import toy
 
 
 def test_adaptation_recovers_from_a_shift_with_the_head_frozen():

@@ -5,7 +5,7 @@ import pytest
 
 import msda_jax
 from msda_jax.storage import container
-from tests import toy
+from tests.fixtures import toy
 
 
 @pytest.fixture(scope="module")

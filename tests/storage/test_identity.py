@@ -13,8 +13,9 @@ import pytest
 
 import msda_jax
 from msda_jax.files import switch
-from tests import toy
-from tests.cases import ward
+from tests import fixtures
+from tests.fixtures import toy
+from tests.fixtures.cases import ward
 
 ADAPT = ("adapt", "--source", "a.csv", "b.csv", "--target", "t.csv", "--set", "auto.methods=()")
 FILES = ("model.msda", "predictions.csv", "results.json", "report.html")
@@ -79,7 +80,7 @@ def test_other_labels_or_other_rows_need_overwrite(msda):
 
 
 def test_a_run_of_format_3_knows_its_labels_too(msda):
-    old = Path(__file__).parents[1] / "released/v3"
+    old = fixtures.RELEASED / "v3"
     shutil.copytree(old / "smuda", "old")
     for name in "ab":
         frame = pd.read_csv(old / f"data/blobs_{name}.csv").rename(columns={"label": "pet"})
