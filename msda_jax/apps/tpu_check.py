@@ -24,10 +24,10 @@ from msda_jax.core.problem import Source, Target
 from msda_jax.engine import devices
 from msda_jax.engine.loop import SCAN_STEPS, Job, initial_state, lane_data, scan_steps
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job
+from msda_jax.methods.smuda.phases import AdaptRequest, adapt_job
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.backbones import resnet
-from msda_jax.sites.client import ServerMessage, Task, client_job
+from msda_jax.sites.client import ClientRequest, ServerMessage, client_job
 from msda_jax.sites.finetune import FineTune
 from msda_jax.sites.training import SiteRequest, source_job, train_sites
 from msda_jax.sites.transport import transport_block
@@ -57,7 +57,9 @@ def _jobs() -> dict[str, Job]:
     return {
         "smuda: source training": source_job(request, scaler),
         "smuda: adaptation": adapt_job(AdaptRequest(site, Target("target", x), config, 0)),
-        "cmda-ot: client training": client_job(Task(source, message, {}), None, message.start, 1),
+        "cmda-ot: client training": client_job(
+            ClientRequest(source, message, {}), None, message.start, 1
+        ),
     }
 
 

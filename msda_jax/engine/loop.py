@@ -16,7 +16,7 @@ from msda_jax.core.arrays import Tree, bucket, group
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback, Event
 from msda_jax.engine import devices
-from msda_jax.engine.cpu.compiling import hasty
+from msda_jax.engine.cpu.compiling import fast_jit
 from msda_jax.engine.phases import Layout, Slot, Workspace
 from msda_jax.nn.steps import Metrics, State, Step
 
@@ -130,7 +130,7 @@ def scan_steps(
 
 def program(job: Job) -> Callable[..., tuple[Tree, Metrics]]:
     if job.steps * job.model_bytes < _SHORT_JOB and jax.default_backend() == "cpu":
-        return hasty(devices.mapped(scan_steps, job.recipe, shared=2), donate_argnums=0)
+        return fast_jit(devices.mapped(scan_steps, job.recipe, shared=2), donate_argnums=0)
     return devices.mapped(scan_steps, job.recipe, shared=2, donate=True)
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from msda_jax.core.architecture import Architecture, Variables
 from msda_jax.core.arrays import Tree
-from msda_jax.engine.cpu.compiling import hasty
+from msda_jax.engine.cpu.compiling import fast_jit
 from msda_jax.engine.loop import Recipe, draw_rows
 from msda_jax.nn.network import Network, initialise, varied
 from msda_jax.nn.steps import Step, supervised_step
@@ -82,4 +82,4 @@ class Supervised(Recipe):
 
 
 def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
-    return jax.device_get(hasty(initialise, static_argnums=0)(architecture, key))
+    return jax.device_get(fast_jit(initialise, static_argnums=0)(architecture, key))

@@ -19,7 +19,7 @@ FAR = 2 * CLEAR
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Fold:
+class FoldResult:
     """A source's rows as a `target`: their labels, and the other sources' predictions for them.
 
     `keys` holds the hashes of the rows as they were read, if they were.
@@ -50,7 +50,7 @@ class Rehearsal:
     """
 
     metric: str
-    folds: tuple[Fold, ...]
+    folds: tuple[FoldResult, ...]
     gain: float
     error: float
     changed: float
@@ -119,7 +119,7 @@ class Rehearsal:
         return [cause(ratio=self.distance, rows=rows) for cause, holds in found.items() if holds]
 
     def facts(self) -> dict[str, Any]:
-        def score(p: np.ndarray, fold: Fold) -> float:
+        def score(p: np.ndarray, fold: FoldResult) -> float:
             return measure(self.metric, as_decided(self.metric, p), fold.truth)
 
         folds = [

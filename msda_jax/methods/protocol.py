@@ -8,7 +8,7 @@ from msda_jax.core.problem import CLASSIFICATION, Problem, Source
 from msda_jax.core.setting import Setting
 from msda_jax.core.settings import SETTINGS
 from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.cpu.compiling import Task, meanwhile
+from msda_jax.engine.cpu.compiling import Warmup, meanwhile
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.outcome import Outcome
 
@@ -41,7 +41,7 @@ class Method:
     tasks: tuple[str, ...] = (CLASSIFICATION,)
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict, compare=False)
     ignores: tuple[str, ...] = ()
-    ahead: Callable[[Problem, Workspace], Sequence[Task]] | None = None
+    ahead: Callable[[Problem, Workspace], Sequence[Warmup]] | None = None
 
     def __post_init__(self) -> None:
         if self.settings and any(key.partition(".")[0] == self.name for key in SETTINGS):

@@ -66,7 +66,7 @@ class ServerMessage:
         return Slot(source.name, phase, fingerprint(source.digest, self.digest, settings))
 
 
-class Task(NamedTuple):
+class ClientRequest(NamedTuple):
     source: Source
     message: ServerMessage
     payload: dict[str, Any]
@@ -78,19 +78,21 @@ class Task(NamedTuple):
         return positions(self.source.classes, self.message.classes)[self.source.y]
 
 
-def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+def match(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
     """Names the target's clusters after each source's classes."""
 
     def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        for index, task in enumerate(tasks[i] for i in missing):
-            source, message, _ = task
+        for index, request in enumerate(requests[i] for i in missing):
+            source, message, _ = request
             count = len(message.classes)
-            own = _groups(source.x, task.labels, count, message.scaler)
+            own = _groups(source.x, request.labels, count, message.scaler)
             clusters = _groups(
                 message.rows, np.asarray(message.clusters), count, message.scaler.identity()
             )
             marks = np.asarray(message.clusters)
-            sizes = (np.bincount(own, minlength=count) for own in (task.labels, marks[marks >= 0]))
+            sizes = (
+                np.bincount(own, minlength=count) for own in (request.labels, marks[marks >= 0])
+            )
 
             chosen, distance, converged = jax.device_get(match_groups(*own, *clusters, *sizes))
             yield (
@@ -98,22 +100,22 @@ def match(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
                 {"classes": chosen, "distance": float(distance), "converged": bool(converged)},
             )
 
-    slots = [message.slot(source, "match", message.clusters) for source, message, _ in tasks]
+    slots = [message.slot(source, "match", message.clusters) for source, message, _ in requests]
     return workspace.run(slots, compute)
 
 
-def guess(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+def guess(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
     """Fits a ridge to centred rows, with which the target labels its validation rows."""
     from sklearn.linear_model import RidgeCV
 
-    def one(task: Task) -> dict[str, Any]:
-        message, rows = task.message, sample_rows(len(task.source.x), SAMPLE_ROWS)
-        x = message.scaler(task.source.x, rows)
-        ridge = RidgeCV(np.logspace(-2, 4, 7)).fit(x - x.mean(axis=0), task.labels[rows])
+    def one(request: ClientRequest) -> dict[str, Any]:
+        message, rows = request.message, sample_rows(len(request.source.x), SAMPLE_ROWS)
+        x = message.scaler(request.source.x, rows)
+        ridge = RidgeCV(np.logspace(-2, 4, 7)).fit(x - x.mean(axis=0), request.labels[rows])
         return {"kernel": ridge.coef_, "bias": float(ridge.intercept_)}
 
-    slots = [task.message.slot(task.source, "guess") for task in tasks]
-    return workspace.run(slots, lambda missing: enumerate(one(tasks[i]) for i in missing))
+    slots = [request.message.slot(request.source, "guess") for request in requests]
+    return workspace.run(slots, lambda missing: enumerate(one(requests[i]) for i in missing))
 
 
 def _groups(
@@ -128,12 +130,12 @@ def _groups(
     return groups, mask
 
 
-def probe(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+def probe(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
     """Returns a model of each source's own rows, and of each transport, for the target to score."""
-    return [result["reply"] for result in _transported(tasks, workspace)]
+    return [result["reply"] for result in _transported(requests, workspace)]
 
 
-def _transported(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+def _transported(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
     slots = [
         message.slot(
             source,
@@ -143,17 +145,17 @@ def _transported(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, 
             message.config.compute.matmul,
             message.shares,
         )
-        for source, message, _ in tasks
+        for source, message, _ in requests
     ]
 
     def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        wanted = [tasks[i] for i in missing]
-        grids = [_moves(task) for task in wanted]
+        wanted = [requests[i] for i in missing]
+        grids = [_moves(request) for request in wanted]
         moved = iter(transport(list(itertools.chain(*grids)), workspace))
         options: list[list[Moved | None]] = [[None, *(next(moved) for _ in g)] for g in grids]
         jobs = [
-            client_job(task, option and option[:2], task.message.start, "probe")
-            for task, own in zip(wanted, options, strict=True)
+            client_job(request, option and option[:2], request.message.start, "probe")
+            for request, own in zip(wanted, options, strict=True)
             for option in own
         ]
         models = iter(_trained(jobs, workspace, "Scoring transports"))
@@ -168,8 +170,8 @@ def _transported(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, 
     return workspace.run(slots, compute)
 
 
-def _moves(task: Task) -> list[Move]:
-    source, message, _ = task
+def _moves(request: ClientRequest) -> list[Move]:
+    source, message, _ = request
     settings = message.config.transport
     if settings.keep == "never":
         return []
@@ -185,18 +187,18 @@ def _moves(task: Task) -> list[Move]:
     ]
 
 
-def train_round(tasks: Sequence[Task], workspace: Workspace) -> list[dict[str, Any]]:
+def train_round(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
     """Trains each client from the model in its payload, on the rows that the target chose."""
     jobs = [
         client_job(
-            task,
-            own["rows"][task.payload["rows"]],
-            task.payload["variables"],
-            task.payload["round"],
+            request,
+            own["rows"][request.payload["rows"]],
+            request.payload["variables"],
+            request.payload["round"],
         )
-        for task, own in zip(tasks, _transported(tasks, workspace), strict=True)
+        for request, own in zip(requests, _transported(requests, workspace), strict=True)
     ]
-    return _trained(jobs, workspace, f"Round {tasks[0].payload['round']}")
+    return _trained(jobs, workspace, f"Round {requests[0].payload['round']}")
 
 
 def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict[str, Any]]:
@@ -211,10 +213,10 @@ def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict
 
 
 def client_job(
-    task: Task, moved: Sequence[np.ndarray] | None, start: Variables, turn: int | str
+    request: ClientRequest, moved: Sequence[np.ndarray] | None, start: Variables, turn: int | str
 ) -> Job:
     """Builds a round's training, or the probe's, on the transported rows or else the originals."""
-    source, message, _ = task
+    source, message, _ = request
     settings, architecture = message.config.client, message.architecture
     key = key_for(message.seed, source.name, "client", turn)
     gradient_only = turn != "probe" and message.config.federation.algorithm == "fedsgd"
@@ -228,7 +230,11 @@ def client_job(
             : steps * batch
         ]
         x = message.scaler(source.x, rows) if moved is None else moved[0][rows]
-        return {"x": x, "y": task.labels[rows], "known": np.isin(message.classes, source.classes)}
+        return {
+            "x": x,
+            "y": request.labels[rows],
+            "known": np.isin(message.classes, source.classes),
+        }
 
     numbers = {name: settings[name] for name in Supervised.SETTINGS}
     network = Network(architecture, settings.dropout, message.config.compute.matmul)
@@ -253,7 +259,7 @@ def learning_rate(message: ServerMessage) -> float:
     return message.config.client.learning_rate / message.architecture.features**0.5
 
 
-ANSWERS: dict[str, Callable[[Sequence[Task], Workspace], list[dict[str, Any]]]] = {
+ANSWERS: dict[str, Callable[[Sequence[ClientRequest], Workspace], list[dict[str, Any]]]] = {
     "match": match,
     "guess": guess,
     "transport": probe,

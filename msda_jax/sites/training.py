@@ -15,7 +15,7 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Problem, Source
 from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.cpu.compiling import hasty
+from msda_jax.engine.cpu.compiling import fast_jit
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.engine.supervised import HOLDOUT_ROWS, Supervised, initial_variables
@@ -194,7 +194,7 @@ def summarise(request: SiteRequest, member: Member) -> dict[str, Any]:
         pad_rows(a, bucket(max(len(z), _GMM_ROWS)))
         for a in (z, source.y, correct | scarce[source.y])
     )
-    fit = hasty(fit_gmm, static_argnames="num_classes")
+    fit = fast_jit(fit_gmm, static_argnames="num_classes")
     gmm = jax.device_get(fit(*padded, num_classes=len(source.counts), shrinkage=settings.shrinkage))
     return {
         "gmm": gmm,

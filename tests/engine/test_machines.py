@@ -154,7 +154,7 @@ def both(jobs, workspace, label):
         found.extend(done for _, done in train(jobs, workspace, label))
         loop.devices.spanning_chunks = lambda *_: []
     return [(0, found[0])]
-import msda_jax.methods.smuda.adaptation as adaptation
+import msda_jax.methods.smuda.phases as adaptation
 adaptation.train = both
 toy.adapt([waves(0)], waves(1), config=toy.config(adapt__steps=1, source__steps=20))
 assert [type(given[1]) for given in used][-1] is SourceFree and len(used) == 2

@@ -12,7 +12,7 @@ import msda_jax
 from msda_jax.core.problem import Given, Target
 from msda_jax.evaluate.calibration import Aim, fit_calibration
 from msda_jax.evaluate.few_labels import fit_correction
-from msda_jax.evaluate.rehearsal import Fold, Rehearsal
+from msda_jax.evaluate.rehearsal import FoldResult, Rehearsal
 from msda_jax.model.parts import applied
 from tests.fixtures import toy
 
@@ -63,7 +63,9 @@ def test_a_target_harder_than_every_source_gets_larger_sets():
         p = 1 / (1 + np.exp(-2 * gap * (rng.normal(size=4000) + gap * (2 * y - 1))))
         return np.c_[1 - p, p], y
 
-    folds = tuple(Fold(Target(name, p), y, p, p) for name in "abc" for p, y in [calibrated(2)])
+    folds = tuple(
+        FoldResult(Target(name, p), y, p, p) for name in "abc" for p, y in [calibrated(2)]
+    )
     rehearsal = Rehearsal("accuracy", folds, 0.0, 1.0, 0.0, "pooled")
     target = Target("t", rng.normal(size=(4000, 2)))
     for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):

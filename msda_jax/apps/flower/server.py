@@ -25,7 +25,7 @@ from msda_jax.data.views import read_views
 from msda_jax.engine.compilation import compilation_cache
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.cmda_ot.averaging import Answers, Client
-from msda_jax.methods.cmda_ot.federation import Dialogue, Question, coordinate
+from msda_jax.methods.cmda_ot.phases import Dialogue, Question, coordinate
 from msda_jax.model.columns import check_names
 from msda_jax.model.encoding import slots_of
 from msda_jax.model.reading import Reading

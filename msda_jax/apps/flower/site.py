@@ -19,7 +19,7 @@ from msda_jax.methods.cmda_ot.averaging import client_of
 from msda_jax.model.encoding import slots_of
 from msda_jax.prepare.inputs import read_sources
 from msda_jax.prepare.sources import Prepared, prepare
-from msda_jax.sites.client import ANSWERS, ServerMessage, Task
+from msda_jax.sites.client import ANSWERS, ClientRequest, ServerMessage
 from msda_jax.sites.guards import guard_small_classes
 
 
@@ -60,7 +60,9 @@ class _Site:
         message = ServerMessage(
             **message | {"rows": self.rows, "config": load_config(None, message["config"])}
         )
-        return ANSWERS[kind]([Task(self.enrolled, message, question["payload"])], self.workspace)[0]
+        return ANSWERS[kind](
+            [ClientRequest(self.enrolled, message, question["payload"])], self.workspace
+        )[0]
 
 
 @compilation_cache()

@@ -10,7 +10,7 @@ import jax
 
 
 @functools.cache
-def hasty(function: Callable[..., Any], **options: Any) -> Any:
+def fast_jit(function: Callable[..., Any], **options: Any) -> Any:
     """Is `jax.jit` for calls from the host: options for the compiler cannot be nested."""
     flags: dict[str, Any] = {}
     if jax.default_backend() == "cpu":
@@ -24,11 +24,11 @@ def hasty(function: Callable[..., Any], **options: Any) -> Any:
     return jax.jit(function, compiler_options=flags, **options)
 
 
-Task = Callable[[], None]
+Warmup = Callable[[], None]
 
 
 @contextlib.contextmanager
-def meanwhile(tasks: Sequence[Task]) -> Iterator[None]:
+def meanwhile(tasks: Sequence[Warmup]) -> Iterator[None]:
     """Runs tasks that only fill JAX's caches. What fails there fails again in its proper place."""
     with ThreadPoolExecutor(len(tasks) or 1) as pool:
         for task in tasks:

@@ -9,7 +9,7 @@ from scipy.special import softmax
 from msda_jax.evaluate.metrics import points
 from msda_jax.evaluate.rehearsal import Rehearsal
 from msda_jax.evaluate.verdict import Verdict
-from msda_jax.methods.auto.trial import Candidate
+from msda_jax.methods.auto.fold import Candidate
 
 _NEGLIGIBLE_SHARE = 0.01
 

@@ -10,8 +10,8 @@ from msda_jax.core.problem import Problem
 from msda_jax.evaluate.class_mix import label_shifted
 from msda_jax.evaluate.refinements import clustered
 from msda_jax.methods.auto import networks
+from msda_jax.methods.auto.fold import Candidate, Fitted, Fold
 from msda_jax.methods.auto.private import private_discriminant
-from msda_jax.methods.auto.trial import Candidate, Fitted, Trial
 from msda_jax.methods.registry import get_method
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.parts import Predictor, followed
@@ -20,35 +20,35 @@ _LEARNERS = ("linear", "kernel", "trees")
 _METHOD_SECONDS = 30  # Mostly for compiling. A network for raw inputs takes twice that.
 
 
-def _learner(space: str, name: str, trial: Trial) -> Fitted | None:
-    model = trial.pool.predictor(space, name, trial.normalisation(space))
+def _learner(space: str, name: str, fold: Fold) -> Fitted | None:
+    model = fold.training.predictor(space, name, fold.normalisation(space))
     return Fitted(model) if model else None
 
 
-def _even(trial: Trial, members: Sequence[Predictor]) -> Ensemble:
-    return Ensemble(trial.classes, tuple(members), np.ones(len(members)))
+def _even(fold: Fold, members: Sequence[Predictor]) -> Ensemble:
+    return Ensemble(fold.classes, tuple(members), np.ones(len(members)))
 
 
-def _mean(space: str, trial: Trial, learners: Sequence[str] = _LEARNERS) -> Fitted:
-    fitted = [trial.fitted.get(f"{space} {name}") for name in learners]
-    return Fitted(_even(trial, [own.model for own in fitted if own]))
+def _mean(space: str, fold: Fold, learners: Sequence[str] = _LEARNERS) -> Fitted:
+    fitted = [fold.fitted.get(f"{space} {name}") for name in learners]
+    return Fitted(_even(fold, [own.model for own in fitted if own]))
 
 
-def _clusters(spaces: Sequence[str], balanced: bool, trial: Trial) -> Fitted | None:
+def _clusters(spaces: Sequence[str], balanced: bool, fold: Fold) -> Fitted | None:
     """Starts without the linear learner, which is sure of itself where a shift has misled it."""
     members = []
-    for space in spaces if trial.classes else ():
-        start = _mean(space, trial, _LEARNERS[1:]).model
-        shares = trial.pool.prior if balanced else None
-        members.append(followed(start, clustered(trial.graph, trial.spread(start), shares)))
-    return Fitted(_even(trial, members)) if members else None
+    for space in spaces if fold.classes else ():
+        start = _mean(space, fold, _LEARNERS[1:]).model
+        shares = fold.training.prior if balanced else None
+        members.append(followed(start, clustered(fold.graph, fold.spread(start), shares)))
+    return Fitted(_even(fold, members)) if members else None
 
 
-def _label_shift(trial: Trial) -> Fitted | None:
-    if not trial.classes:
+def _label_shift(fold: Fold) -> Fitted | None:
+    if not fold.classes:
         return None
-    refinement = label_shifted(trial.p["shared mean"], trial.pool.prior)
-    return Fitted(followed(trial.fitted["shared mean"].model, refinement))
+    refinement = label_shifted(fold.p["shared mean"], fold.training.prior)
+    return Fitted(followed(fold.fitted["shared mean"].model, refinement))
 
 
 def _pooled() -> Iterator[Candidate]:

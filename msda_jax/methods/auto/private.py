@@ -14,7 +14,7 @@ from msda_jax.core.release import Release
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.evaluate.refinements import clustered
 from msda_jax.evaluate.verdict import Verdict
-from msda_jax.methods.auto.trial import Fitted, Trial
+from msda_jax.methods.auto.fold import Fitted, Fold
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.learners import Linear
 from msda_jax.model.parts import Batch, Part, Pipeline, Predictor, followed
@@ -22,7 +22,7 @@ from msda_jax.model.refinement import Temperature
 from msda_jax.model.scaling import RankSteps, Scaler, UnitRows, fit_scaler
 from msda_jax.sites.private.class_shares import fit_gaussians
 from msda_jax.sites.private.discriminants import discriminant, plausible
-from msda_jax.sites.private.reading import Belief, axes_of, belief_of
+from msda_jax.sites.private.hypothesis import Belief, axes_of, belief_of
 from msda_jax.sites.private.statistics import PrivateSite, rank_scores
 
 _STEPS = 64
@@ -43,12 +43,12 @@ def sums_alone(problem: Problem) -> bool:
 
 
 class _Sums:
-    """The sites' sums, added up so that their noise averages out, beside a trial's features."""
+    """The sites' sums, added up so that their noise averages out, beside a fold's features."""
 
-    def __init__(self, trial: Trial, sites: Sequence[PrivateSite]) -> None:
-        sample, plan, slots = trial.sample, sites[0].plan, sites[0].slots
+    def __init__(self, fold: Fold, sites: Sequence[PrivateSite]) -> None:
+        sample, plan, slots = fold.sample, sites[0].plan, sites[0].slots
         assert slots is not None
-        self.trial, self.plan, self.batch = trial, plan, Batch(sample)
+        self.fold, self.plan, self.batch = fold, plan, Batch(sample)
         if plan.ranked:
             scaler = fit_scaler(sample.x[:, slots], "standard", sample.release)
             scaler = dataclasses.replace(scaler, columns=slots)
@@ -61,21 +61,21 @@ class _Sums:
                 UnitRows(~plan.coded),
             )
         self.axes = axes_of(self.batch.through(*self.parts) * plan.scales)
-        self.belief = belief_of(sites, trial.classes, self.axes)
+        self.belief = belief_of(sites, fold.classes, self.axes)
 
     def model(self, belief: Belief, **steps: int) -> Pipeline:
         found = discriminant(belief, self.axes, **steps)
         linear = Linear((found.kernel * self.plan.scales[:, None]).astype("f"), found.bias)
-        return Pipeline("pooled/private", self.trial.classes, (*self.parts, linear))
+        return Pipeline("pooled/private", self.fold.classes, (*self.parts, linear))
 
     def averaged(self) -> Predictor:
         """Fits each plausible target. The model is as sure as those fits agree with it."""
-        trial, shares = self.trial, self.belief.shares
-        members = tuple(map(self.model, plausible(self.belief, key_for(trial.problem.seed))))
-        mean = Ensemble(trial.classes, members, np.ones(len(members)))
+        fold, shares = self.fold, self.belief.shares
+        members = tuple(map(self.model, plausible(self.belief, key_for(fold.problem.seed))))
+        mean = Ensemble(fold.classes, members, np.ones(len(members)))
         p = self.batch.through(mean)
-        spread = trial.graph.spread(p, trial.problem.config.auto.smoothing)
-        model = followed(mean, clustered(trial.graph, spread, shares))
+        spread = fold.graph.spread(p, fold.problem.config.auto.smoothing)
+        model = followed(mean, clustered(fold.graph, spread, shares))
         refined = self.batch.through(model)
         answers = refined.argmax(axis=1)
         agreement = p[np.arange(len(p)), answers].mean()
@@ -94,7 +94,7 @@ class _Sums:
         Its classes should lie as far apart as the sites' do. Parts of one large class cannot.
         With two classes, `unranked` has weighed that already.
         """
-        if len(self.trial.classes) == 2:
+        if len(self.fold.classes) == 2:
             return 0.0
         p, (offsets, *_, shares, _) = self.batch.through(model), self.belief
         found = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
@@ -104,31 +104,31 @@ class _Sums:
 
     def unranked(self) -> dict[str, tuple[Predictor, float]]:
         """Returns models, with their shares, for what ranks hide: a rare class, or another mix."""
-        if len(self.trial.classes) != 2 or not self.plan.ranked:
+        if len(self.fold.classes) != 2 or not self.plan.ranked:
             return {}
         scaler = self.parts[0]
         found = fit_gaussians(self.belief, self.axes, self.plan, self.batch.through(scaler))
         shares = found.smooth * found.probabilities * (0.5, 1, 1)  # Ranks serve the first too.
         names = ("private Gaussians", "lower share", "higher share")
         return {
-            name: (Pipeline("pooled/own", self.trial.classes, (scaler, linear)), float(share))
+            name: (Pipeline("pooled/own", self.fold.classes, (scaler, linear)), float(share))
             for name, linear, share in zip(names, found.models, shares, strict=True)
             if share > _NEGLIGIBLE
         }
 
 
-def private_discriminant(trial: Trial) -> Fitted | None:
-    pooled = [trial.pool.portfolio.sources[i] for i in trial.pool.among]
+def private_discriminant(fold: Fold) -> Fitted | None:
+    pooled = [fold.training.pooled_sources.sources[i] for i in fold.training.among]
     if not (sites := [source.private for source in pooled if source.private]):
         return None
-    sums = _Sums(trial, _alike(sites))
+    sums = _Sums(fold, _alike(sites))
     return Fitted(sums.model(sums.belief))
 
 
 def outcome_of_sums(problem: Problem) -> Outcome:
     """Rows drawn from class means would add nothing to the means, so no fold is played."""
-    trial, sites = Trial(problem, problem.classes), [s.private for s in problem.raw_sources]
-    sums = _Sums(trial, sites)
+    fold, sites = Fold(problem, problem.classes), [s.private for s in problem.raw_sources]
+    sums = _Sums(fold, sites)
     unranked, ranked = sums.unranked(), sums.averaged()
     models = {"private discriminant": ranked} | {name: own for name, (own, _) in unranked.items()}
     shares = [share for _, share in unranked.values()]

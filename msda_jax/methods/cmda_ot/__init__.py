@@ -12,7 +12,7 @@
 
 from msda_jax.core.problem import TASKS
 from msda_jax.core.settings import SOURCE_FREE
-from msda_jax.methods.cmda_ot.federation import federate
+from msda_jax.methods.cmda_ot.phases import federate
 from msda_jax.methods.protocol import Method
 
 METHOD = Method(

@@ -4,7 +4,7 @@
 """
 
 from msda_jax.core.settings import FEDERATED
-from msda_jax.methods.decision.adaptation import run
+from msda_jax.methods.decision.phases import run
 from msda_jax.methods.protocol import Method
 
 METHOD = Method("decision", run, uses=("encoder",), ignores=FEDERATED)

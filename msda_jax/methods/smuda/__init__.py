@@ -19,8 +19,8 @@ from msda_jax.core.settings import FEDERATED
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.protocol import Method
-from msda_jax.methods.smuda.adaptation import adapt_sites, adapted_outcome
 from msda_jax.methods.smuda.ahead import compile_tasks
+from msda_jax.methods.smuda.phases import adapt_sites, adapted_outcome
 from msda_jax.methods.weighting import unadapted_outcome
 from msda_jax.sites.training import sites_of
 

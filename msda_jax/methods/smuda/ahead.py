@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
-from msda_jax.engine.cpu.compiling import Task
+from msda_jax.engine.cpu.compiling import Warmup
 from msda_jax.engine.devices import is_lone_cpu
 from msda_jax.engine.loop import compile_job
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.smuda.adaptation import AdaptRequest, adapt_job, rows_if_shared
+from msda_jax.methods.smuda.phases import AdaptRequest, adapt_job, rows_if_shared
 from msda_jax.model.member import Member
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.network import expected_shapes
@@ -18,7 +18,7 @@ from msda_jax.sites.site import Site
 from msda_jax.sites.training import SiteRequest, placed, source_job, summarise
 
 
-def compile_tasks(problem: Problem, workspace: Workspace) -> list[Task]:
+def compile_tasks(problem: Problem, workspace: Workspace) -> list[Warmup]:
     """Has none if the sources are trained, or if the rows would take longer than the compiler."""
     sources = problem.raw_sources
     # A user's code may not be safe to trace in two threads.

@@ -11,7 +11,7 @@ from msda_jax.core.arrays import widened
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
 from msda_jax.evaluate.graph import graph_of
 from msda_jax.evaluate.outcome import Outcome
-from msda_jax.methods.auto.portfolio import Pool
+from msda_jax.methods.auto.pooling import TrainingSet
 from msda_jax.methods.protocol import Method
 from msda_jax.model.parts import Batch, Predictor
 
@@ -39,13 +39,13 @@ class Candidate:
     name: str
     assumes: str
     adapts: bool
-    fit: Callable[["Trial"], Fitted | None]
+    fit: Callable[["Fold"], Fitted | None]
     method: Method | None = None
     cost: float = 0.0
 
 
-class Trial:
-    """The real target, or a fold, which also has the labels `truth` and its rows' hashes `keys`.
+class Fold:
+    """A source as the target, with its labels `truth` and row hashes `keys`; or the real one.
 
     Attributes:
         classes: Those of the whole problem, in which `p` is given.
@@ -53,7 +53,7 @@ class Trial:
         outcomes: Each whole method's, by name.
     """
 
-    pool: Pool
+    training: TrainingSet
     residuals: Any
 
     def __init__(
@@ -66,7 +66,7 @@ class Trial:
         self.outcomes: dict[str, Outcome] = {}
         # Candidates share these parts, which are then stored and applied once.
         self.normalisation = functools.cache(
-            lambda kind: self.pool.portfolio.spaces[kind].normalisation(self.sample.x)
+            lambda kind: self.training.pooled_sources.spaces[kind].normalisation(self.sample.x)
         )
 
     @property

@@ -16,11 +16,11 @@ from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.evaluate.metrics import metric_for, points
 from msda_jax.evaluate.overlap import kin, merged
 from msda_jax.methods.auto.candidates import POOLED, affords
+from msda_jax.methods.auto.fold import Fitted, Fold
 from msda_jax.methods.auto.learners import Effort
-from msda_jax.methods.auto.portfolio import POOLED_ROWS, Pool, Portfolio
+from msda_jax.methods.auto.pooling import POOLED_ROWS, PooledSources, TrainingSet
 from msda_jax.methods.auto.resemblance import with_missing_cells
-from msda_jax.methods.auto.suspects import suspects
-from msda_jax.methods.auto.trial import Fitted, Trial
+from msda_jax.methods.auto.screening import screen_sources
 from msda_jax.sites.moments import drawn_source, fit_moments, released_by_class
 
 LEAST_FOLDS = 2
@@ -29,7 +29,7 @@ _FOLD_ROWS = 1500
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Folds:
-    """The `real` target's trial, and those of the `folds`.
+    """The `real` target's fold, and those of the `folds`.
 
     Attributes:
         left_out: The sources that get no weight.
@@ -37,8 +37,8 @@ class Folds:
         rows: "pooled" if the sources' own rows were used, or "sampled" if their Gaussians were.
     """
 
-    real: Trial
-    folds: list[Trial] = dataclasses.field(default_factory=list)
+    real: Fold
+    folds: list[Fold] = dataclasses.field(default_factory=list)
     left_out: Sequence[str] = ()
     notices: Sequence[Notice] = ()
     seconds: float = 0.0
@@ -76,11 +76,13 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
     )
     inputs = ([source.digest for source in sources], target.digest(""), target.absent)
     slot = Slot(None, "rehearsal", fingerprint(inputs, chosen, problem.seed))
-    (kept,) = workspace.run([slot], lambda _: [(0, _play(problem, sources, cast, workspace))])
+    (kept,) = workspace.run(
+        [slot], lambda _: [(0, _score_folds(problem, sources, cast, workspace))]
+    )
     left_out = [name for first in kept["left_out"] for name in members[first]]
     sound = tuple(s for s in problem.sources if s.name not in left_out)
 
-    real = Trial(dataclasses.replace(problem, sources=sound), problem.classes)
+    real = Fold(dataclasses.replace(problem, sources=sound), problem.classes)
     real.fitted = {name: Fitted(model) for name, model in kept["models"].items()}
     real.p, real.residuals = dict(kept["real"][0]), kept["real"][1]
     folds = []
@@ -88,7 +90,7 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
         played, truth, keys, hidden = cast[name]
         others = tuple(_without_groups(s, hidden) for s in sound if s.name not in members[name])
         own = dataclasses.replace(problem, sources=others, target=played)
-        folds.append(fold := Trial(own, problem.classes, truth, keys))
+        folds.append(fold := Fold(own, problem.classes, truth, keys))
         fold.p, fold.residuals = dict(p), residuals
     shared = [Cause.SHARED_ROWS(sources=own) for own in members.values() if own[1:]]
     pooled = settings.pooling and any(not s.private for s in problem.raw_sources)
@@ -131,22 +133,23 @@ def _cast(source: Source, sources: Sequence[Source], problem: Problem) -> _Role:
     return _Role(target, truth[rows], None if source.keys is None else source.keys[rows], hidden)
 
 
-def _play(
+def _score_folds(
     problem: Problem, sources: Sequence[Source], cast: Mapping[str, _Role], workspace: Workspace
 ) -> dict[str, Any]:
     start, settings = time.monotonic(), problem.config.auto
-    portfolio = Portfolio(sources, problem)
-    left_out, notices = suspects(portfolio)
+    pooled_sources = PooledSources(sources, problem)
+    left_out, notices = screen_sources(pooled_sources)
     sound = [i for i, source in enumerate(sources) if source.name not in left_out]
 
-    def played(target: Target, pool: Pool) -> Trial:
-        trial = Trial(dataclasses.replace(problem, target=target), problem.classes)
-        trial.pool, trial.residuals = pool, pool.residuals(trial.sample)
-        trial.enter(POOLED)
-        return trial
+    def played(target: Target, training: TrainingSet) -> Fold:
+        fold = Fold(dataclasses.replace(problem, target=target), problem.classes)
+        fold.training, fold.residuals = training, training.residuals(fold.sample)
+        fold.enter(POOLED)
+        return fold
 
     real = played(
-        problem.target, Pool(portfolio, sound, Effort(POOLED_ROWS, 10_000, settings.trees))
+        problem.target,
+        TrainingSet(pooled_sources, sound, Effort(POOLED_ROWS, 10_000, settings.trees)),
     )
     able = [i for i in sound if len(sound) > 1 and len(cast[sources[i].name].truth) > 1]
     order = sorted(able, key=lambda i: fingerprint(problem.seed, sources[i].name))
@@ -160,12 +163,12 @@ def _play(
             if count > LEAST_FOLDS and not affords(problem, spent, spent / count):
                 break
             role, others = cast[sources[i].name], [j for j in sound if j != i]
-            trial = played(role.target, Pool(portfolio, others, light, role.hidden))
-            folds[role.target.name] = trial.p, trial.residuals
+            fold = played(role.target, TrainingSet(pooled_sources, others, light, role.hidden))
+            folds[role.target.name] = fold.p, fold.residuals
             bar.update()
             if workspace.callback:
                 metric = metric_for(problem.task, settings.metric)
-                scores = {name: points(metric, p, role.truth) for name, p in trial.p.items()}
+                scores = {name: points(metric, p, role.truth) for name, p in fold.p.items()}
                 workspace.callback(Event("rehearsal", role.target.name, count, scores))
     return {
         "models": {name: fitted.model for name, fitted in real.fitted.items()},

@@ -38,7 +38,7 @@ from msda_jax.model.parts import Predictor, followed
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.encoder import described
 from msda_jax.ops.combine import fedavg
-from msda_jax.sites.client import ANSWERS, ServerMessage, Task
+from msda_jax.sites.client import ANSWERS, ClientRequest, ServerMessage
 
 
 class Question(NamedTuple):
@@ -66,12 +66,12 @@ def federate(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]
     while waiting:
         kind = min((question.kind for question in waiting.values()), key=list(ANSWERS).index)
         asked = {i: question for i, question in waiting.items() if question.kind == kind}
-        tasks = [
-            Task(sources[i][name], question.message, payload)
+        requests = [
+            ClientRequest(sources[i][name], question.message, payload)
             for i, question in asked.items()
             for name, payload in question.payloads.items()
         ]
-        replies = iter(ANSWERS[kind](tasks, workspace))
+        replies = iter(ANSWERS[kind](requests, workspace))
         for i, question in asked.items():
             try:
                 waiting[i] = dialogues[i].send({name: next(replies) for name in question.payloads})
@@ -100,7 +100,7 @@ def coordinate(
     message = ServerMessage(classes, scaler, shown, config, problem.seed, label, encoder=encoder)
 
     if given is not None:
-        validation = Validation(message, scaler(given.x), Task(given, message, {}).labels)
+        validation = Validation(message, scaler(given.x), ClientRequest(given, message, {}).labels)
         log.details["validation"] = {"rows": len(given.x), "labels": "given"}
     elif label:
         validation = yield from _pseudo_values(message, rows, log)

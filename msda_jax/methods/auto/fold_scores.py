@@ -8,33 +8,34 @@ import numpy as np
 
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.evaluate.metrics import MATERIAL, metric_for, points
-from msda_jax.evaluate.rehearsal import FAR, NOTABLE, Fold, Rehearsal
+from msda_jax.evaluate.rehearsal import FAR, NOTABLE, FoldResult, Rehearsal
 from msda_jax.evaluate.verdict import KEPT, Verdict
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
-from msda_jax.methods.auto.folds import LEAST_FOLDS, Folds
-from msda_jax.methods.auto.readings import Readings, labels_of
-from msda_jax.methods.auto.trial import Candidate
+from msda_jax.methods.auto.fold import Candidate
+from msda_jax.methods.auto.hypotheses import Hypotheses, labels_of
+from msda_jax.methods.auto.rehearsing import LEAST_FOLDS, Folds
 
 _CAUTION = 0.3  # Standard deviations of a candidate's gain over the folds.
 _AVERSION = 2.0  # A point that is lost off the rehearsed track counts for so many.
 
 
-class Record:
-    """Scores the candidates. Its lists over trials hold the folds, and then the real target."""
+class FoldScores:
+    """Scores the candidates. Its lists hold the folds, and then the real target."""
 
     worth = 30
 
     def __init__(self, folds: Folds, candidates: Sequence[Candidate], metric: str) -> None:
         self.real, self.folds, self.rows = folds.real, folds.folds, folds.rows
-        self.trials, self.metric = [*self.folds, self.real], metric
+        self.every_fold, self.metric = [*self.folds, self.real], metric
         self.settings = self.real.problem.config.auto
         self.blend = Blend(candidates, self.settings.temperature)
         self.names, self.scores = self.blend.names, np.zeros(len(candidates))
         if len(self.folds) < LEAST_FOLDS:
             return
-        self.twins = {name: self._twin(name) for name in self.names}
+        self.nearest = {name: self._nearest_candidate(name) for name in self.names}
         self.p = [
-            np.array([t.p.get(n, t.p[self.twins[n]]) for n in self.names]) for t in self.trials
+            np.array([t.p.get(n, t.p[self.nearest[n]]) for n in self.names])
+            for t in self.every_fold
         ]
         self.points = self._table(
             [{n: points(metric, p, fold.truth) for n, p in fold.p.items()} for fold in self.folds]
@@ -42,31 +43,31 @@ class Record:
         gains = self.points - self.points[:, :1]
         self.merit = gains.mean(axis=0) - _CAUTION * gains.std(axis=0, ddof=1)
         merit = self.merit + self._by_consistency()
-        record = self.blend.shares(merit)
-        each = zip(self.trials, self.p, strict=True)
-        self.readings = [Readings(t, candidates, p, record, self.folds) for t, p in each]
-        real = self.readings[-1]
+        by_merit = self.blend.shares(merit)
+        each = zip(self.every_fold, self.p, strict=True)
+        self.hypotheses = [Hypotheses(t, candidates, p, by_merit, self.folds) for t, p in each]
+        real = self.hypotheses[-1]
         self.losses = np.array([real.losses(p) for p in self.p[-1]]) @ real.doubt
         self.trust = 1 - real.doubt.sum()
         self.scores = self.trust * merit - _AVERSION * self.losses + self.blend.scale * real.fit
 
-    def _twin(self, name: str) -> str:
-        """A whole method plays only some folds. On the rest, the likest candidate stands in."""
+    def _nearest_candidate(self, name: str) -> str:
+        """A whole method plays only some folds. On the rest, the nearest candidate stands in."""
         always = [n for n in self.names if all(n in fold.p for fold in self.folds)]
         if name in always:
             return name
         return min(always, key=lambda n: np.sum((self.real.p[n] - self.real.p[name]) ** 2))
 
     def _table(self, rows: Sequence[dict[str, float]]) -> np.ndarray:
-        """Returns [trials, candidates]. A gap is filled with the twin's value, plus its lead."""
+        """Returns [folds, candidates]. A gap takes the nearest one's value, plus its lead."""
         own = np.array([[row.get(name, np.nan) for name in self.names] for row in rows])
-        twins = np.array([[row[self.twins[name]] for name in self.names] for row in rows])
-        lead = np.ma.masked_invalid(own - twins)[: len(self.folds)].mean(axis=0).filled(0)
-        return np.where(np.isnan(own), twins + lead, own)
+        nearest = np.array([[row[self.nearest[name]] for name in self.names] for row in rows])
+        lead = np.ma.masked_invalid(own - nearest)[: len(self.folds)].mean(axis=0).filled(0)
+        return np.where(np.isnan(own), nearest + lead, own)
 
     def _by_consistency(self) -> np.ndarray:
         """Credits a rise in neighbour consistency, as far as points followed that in the folds."""
-        table = self._table([trial.consistencies() for trial in self.trials])
+        table = self._table([fold.consistencies() for fold in self.every_fold])
         x, y = (own - own.mean(axis=1, keepdims=True) for own in (table[:-1], self.points))
         slope = np.clip(np.sum(x * y) / (np.sum(x * x) + 1e-9), 0, 1)
         # Clustering raises consistency whether or not it is right, so only half is believed.
@@ -84,8 +85,8 @@ class Record:
         rehearsed = self.blend.choose(self.merit)
         before = self._blended(rehearsed.baseline, choice.baseline)
         after = self._blended(rehearsed.shares, choice.shares)
-        real, lead = self.readings[-1], choice.shares - choice.baseline
-        other_mix = _excess([own.other_mix for own in self.readings])
+        real, lead = self.hypotheses[-1], choice.shares - choice.baseline
+        other_mix = _excess([own.other_mix for own in self.hypotheses])
         # The folds vouch for no gain on a class mix that they did not have.
         gains = self.trust * (1 - other_mix.sum()) * self.points @ lead - self.losses @ lead
         gains += choice.belief * (choice.lead - gains)
@@ -94,7 +95,7 @@ class Record:
         room = min((100 - self.points.max(axis=1).mean()) / 25, 1) if self.real.classes else 1
         adapts = bool(gains.mean() > NOTABLE * room and changed > 0)
         kept = after if adapts else before
-        dissent = [own.losses(p) @ own.belief for own, p in zip(self.readings, kept, strict=True)]
+        dissent = [own.losses(p) @ own.belief for own, p in zip(self.hypotheses, kept, strict=True)]
         # Clustering makes a model sure of itself anywhere, so the unadapted one's doubt counts too.
         unsure = [1 - p.max(axis=1).mean() if self.real.classes else 0 for p in before]
         distance = float(real.belief @ real.surprises.offset)
@@ -103,7 +104,7 @@ class Record:
         each = zip(self.folds, before, after, strict=False)
         rehearsal = Rehearsal(
             metric_for(CLASSIFICATION if self.real.classes else REGRESSION, self.settings.metric),
-            tuple(Fold(f.problem.target, f.truth, b, a, f.keys) for f, b, a in each),
+            tuple(FoldResult(f.problem.target, f.truth, b, a, f.keys) for f, b, a in each),
             float(gains.mean()),
             float(gains.std(ddof=1)) / math.sqrt(len(gains)),
             changed,

@@ -15,17 +15,19 @@ from msda_jax.evaluate.metrics import metric_for
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.auto.blend import Assessment, Choice
 from msda_jax.methods.auto.candidates import POOLED, affords, asked_methods, network_candidates
-from msda_jax.methods.auto.folds import LEAST_FOLDS, Folds, families, rehearse
-from msda_jax.methods.auto.record import Record
-from msda_jax.methods.auto.signs import Signs
-from msda_jax.methods.auto.trial import Candidate, Trial
+from msda_jax.methods.auto.fold import Candidate, Fold
+from msda_jax.methods.auto.fold_scores import FoldScores
+from msda_jax.methods.auto.label_free import LabelFreeCriteria
+from msda_jax.methods.auto.rehearsing import LEAST_FOLDS, Folds, families, rehearse
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.parts import predicted_together
 
-Evidence = Record | Signs  # Each has a `blend`, `scores`, and a `worth` in labelled rows.
+Evidence = (
+    FoldScores | LabelFreeCriteria
+)  # Each has a `blend`, `scores`, and a `worth` in labelled rows.
 
 
-class Contest:
+class Selection:
     def __init__(self, problem: Problem, workspace: Workspace) -> None:
         self.problem, self.rehearses = problem, _rehearses(problem)
         asked = metric_for(problem.task, problem.config.auto.metric)
@@ -34,12 +36,12 @@ class Contest:
         if self.rehearses:
             self.folds = rehearse(problem, workspace)
         else:
-            self.folds = Folds(Trial(problem, problem.classes))
+            self.folds = Folds(Fold(problem, problem.classes))
         self.real, self.table = self.folds.real, list(POOLED)
         self._decided: tuple[Evidence, Choice, Assessment] | None = None
 
-    def later_entries(self, workspace: Workspace) -> list[tuple[Trial, Candidate]]:
-        """Returns the candidates that need JAX and are worth their time, each with its trials."""
+    def later_entries(self, workspace: Workspace) -> list[tuple[Fold, Candidate]]:
+        """Returns the candidates that need JAX and are worth their time, each with its folds."""
 
         def joins(candidate: Candidate) -> bool:
             affordable = affords(self.problem, self.folds.seconds, candidate.cost)
@@ -49,16 +51,16 @@ class Contest:
         if not later:
             return []
         self.table, self._decided = [*self.table, *later], None
-        trials = [self.real, *self.folds.folds[:LEAST_FOLDS]]
+        every_fold = [self.real, *self.folds.folds[:LEAST_FOLDS]]
         if self.folds.rows == "sampled":
             from msda_jax.sites.training import sites_of
 
             (sites,) = sites_of([self.real.problem], workspace)
-            for trial in trials:
-                names = [source.name for source in trial.problem.sources]
+            for fold in every_fold:
+                names = [source.name for source in fold.problem.sources]
                 own = tuple(site for site in sites if site.name in names)
-                trial.problem = dataclasses.replace(trial.problem, sources=own)
-        return list(itertools.product(trials, later))
+                fold.problem = dataclasses.replace(fold.problem, sources=own)
+        return list(itertools.product(every_fold, later))
 
     def _methods_join(self) -> bool:
         """Whole methods take most of the time, and assume that the target is an offset site."""
@@ -80,9 +82,9 @@ class Contest:
             few = self.problem.target.too_few
             entered = [c for c in self.table if c.name in self.real.p and not (few and c.adapts)]
             evidence: Evidence = (
-                Record(self.folds, entered, self.metric)
+                FoldScores(self.folds, entered, self.metric)
                 if self.rehearses
-                else Signs(self.real, entered)
+                else LabelFreeCriteria(self.real, entered)
             )
             choice = self._choose(evidence)
             self._decided = evidence, choice, evidence.assess(choice)

@@ -20,7 +20,7 @@ POOLED_ROWS = 30_000
 _MOST_REPEATS = 4
 
 
-class Portfolio:
+class PooledSources:
     """Holds a sample of each source as it is, and as `parts` in each space once projected."""
 
     def __init__(self, sources: Sequence[Source], problem: Problem) -> None:
@@ -62,14 +62,16 @@ def _weights(sources: Sequence[Source]) -> list[np.ndarray]:
     return [own * scale for own in given]
 
 
-class Pool:
-    """The sources `among` a portfolio's, without their `hidden` groups."""
+class TrainingSet:
+    """The sources `among` the pooled ones, without their `hidden` groups."""
 
     def __init__(
-        self, portfolio: Portfolio, among: Sequence[int], effort: Effort, hidden: Any = ()
+        self, pooled_sources: PooledSources, among: Sequence[int], effort: Effort, hidden: Any = ()
     ) -> None:
-        self.portfolio, self.among, self.effort = portfolio, among, effort
-        self._used = [s.outside(hidden) & (i in among) for i, s in enumerate(portfolio.sources)]
+        self.pooled_sources, self.among, self.effort = pooled_sources, among, effort
+        self._used = [
+            s.outside(hidden) & (i in among) for i, s in enumerate(pooled_sources.sources)
+        ]
 
     def _rows(self, parts: Sequence[Labelled], used: bool = True) -> list[Labelled]:
         each = zip(parts, self._used, strict=True)
@@ -77,7 +79,7 @@ class Pool:
 
     def _whole(self, kind: str) -> Labelled:
         """Scales the linear learner's rows when it needs them. Kept, they would fill the memory."""
-        own, ends = self.portfolio, np.cumsum([len(used) for used in self._used])
+        own, ends = self.pooled_sources, np.cumsum([len(used) for used in self._used])
         used = np.flatnonzero(np.concatenate(self._used))
         used = used[sample_rows(len(used), self.effort.rows)]
         z = np.empty((len(used), len(own.scalers[kind][0].centre)), np.float32)
@@ -89,7 +91,7 @@ class Pool:
 
     def predictor(self, kind: str, name: str, scaler: Scaler) -> Pipeline | None:
         """Fits a learner, for the domain that `scaler` brings into the space."""
-        own, classes = self.portfolio, len(self.portfolio.classes)
+        own, classes = self.pooled_sources, len(self.pooled_sources.classes)
         learner: Part | None
         if name == "linear":
             learner = fit_linear([self._whole(kind)], classes, self.effort)
@@ -104,16 +106,21 @@ class Pool:
 
     @functools.cached_property
     def prior(self) -> np.ndarray:
-        parts, classes = self._rows(self.portfolio.parts["plain"]), len(self.portfolio.classes)
+        parts, classes = (
+            self._rows(self.pooled_sources.parts["plain"]),
+            len(self.pooled_sources.classes),
+        )
         counts = np.sum([np.bincount(part.y, part.weight, classes) for part in parts], axis=0)
         return counts / counts.sum()
 
     def residuals(self, target: Target) -> Residuals:
-        space, label, sources = self.portfolio.spaces["plain"], self.portfolio.label, []
-        for z, y, weight in self._rows(self.portfolio.parts["plain"]):
+        space, label, sources = self.pooled_sources.spaces["plain"], self.pooled_sources.label, []
+        for z, y, weight in self._rows(self.pooled_sources.parts["plain"]):
             rows = by_weight(weight, len(y))[
                 sample_rows(len(y), SAMPLE_ROWS // len(self.among) + 1)
             ]
             sources.append((z[rows], label(y[rows]) if label else y[rows]))
         z = space.narrowed(space.common(target.x, by_weight(target.weights, len(target.x))))
-        return fit_residuals(sources, len(self.portfolio.classes), z, len(np.unique(target.units)))
+        return fit_residuals(
+            sources, len(self.pooled_sources.classes), z, len(np.unique(target.units))
+        )

@@ -22,7 +22,7 @@ from msda_jax.core.problem import (
     Summarised,
     Target,
 )
-from msda_jax.engine.cpu.compiling import hasty
+from msda_jax.engine.cpu.compiling import fast_jit
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.evaluate.outcome import Outcome
@@ -152,7 +152,7 @@ def adapt_job(request: AdaptRequest) -> Job:
         _, p = start.outputs(sample)
         arrays = {
             "x": request.start.scaler(x, order),
-            "samples": hasty(sample_each_class, static_argnums=2)(
+            "samples": fast_jit(sample_each_class, static_argnums=2)(
                 key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
             ),
             "frozen": frozen,

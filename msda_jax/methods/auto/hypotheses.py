@@ -14,7 +14,7 @@ from msda_jax.core.arrays import by_weight, sample_rows
 from msda_jax.core.problem import SAMPLE_ROWS
 from msda_jax.evaluate.class_mix import log_likelihood, surprise, unexplained
 from msda_jax.evaluate.metrics import MATERIAL
-from msda_jax.methods.auto.trial import Candidate, Trial
+from msda_jax.methods.auto.fold import Candidate, Fold
 
 # Each class is a free share with which to fit a shift, so with more than so many it takes more
 # evidence to leave the rehearsal.
@@ -26,12 +26,12 @@ def labels_of(p: np.ndarray) -> np.ndarray:
     return p.argmax(axis=1) if p.shape[1] > 1 else p[:, 0]
 
 
-class Readings:
-    """Weighs the candidates' [K, n, outputs] predictions `p` for a trial, given their `record`.
+class Hypotheses:
+    """Weighs the candidates' [K, n, outputs] predictions `p` for a fold, given their `by_merit`.
 
     Attributes:
         fit: [K] the log likelihood of each one's residuals.
-        doubt: [K] the probability that the trial is not as rehearsed, and that this one is right.
+        doubt: [K] the probability that the fold is not as rehearsed, and that this one is right.
         belief: [K] the probability that it is right, whether as rehearsed or not.
         unexplained: The share of the telling spread that even the believed leave unexplained.
         other_mix: [K] the belief in each, if its class shares are far from the sources'.
@@ -39,29 +39,32 @@ class Readings:
 
     def __init__(
         self,
-        trial: Trial,
+        fold: Fold,
         candidates: Sequence[Candidate],
         p: np.ndarray,
-        record: np.ndarray,
-        folds: Sequence[Trial],
+        by_merit: np.ndarray,
+        folds: Sequence[Fold],
     ) -> None:
-        self.trial, self.labels = trial, np.array([labels_of(own) for own in p])
-        self.rows = by_weight(trial.sample.weights, len(trial.sample.x))
+        self.fold, self.labels = fold, np.array([labels_of(own) for own in p])
+        self.rows = by_weight(fold.sample.weights, len(fold.sample.x))
         self.assumes = np.array([c.assumes for c in candidates])
-        shares = np.array([trial.residuals.shares_of(own[self.rows]) for own in self.labels])
+        shares = np.array([fold.residuals.shares_of(own[self.rows]) for own in self.labels])
         for i in np.flatnonzero(self.assumes == "mix"):
             shares[i] = p[i, self.rows].mean(axis=0)
         usual = [(fold.residuals, fold.truth) for fold in folds]
-        self.surprises = surprise(trial.residuals, shares, usual)
+        self.surprises = surprise(fold.residuals, shares, usual)
         self.fit = log_likelihood(self.surprises)
         sizes, likelihood = Counter(self.assumes), np.exp(self.fit - self.fit.max())
         odds = (_EVEN_ODDS_CLASSES / shares.shape[1]) ** 3
         prior = np.array([odds / len(sizes) / sizes[own] for own in self.assumes])
-        total = (record + prior) @ likelihood
-        self.doubt, self.belief = prior * likelihood / total, (record + prior) * likelihood / total
-        self.unexplained = float(self.belief @ unexplained(trial.residuals, shares, usual))
+        total = (by_merit + prior) @ likelihood
+        self.doubt, self.belief = (
+            prior * likelihood / total,
+            (by_merit + prior) * likelihood / total,
+        )
+        self.unexplained = float(self.belief @ unexplained(fold.residuals, shares, usual))
         self.other_mix = self.belief * (self.surprises.move**2 > 2 * MATERIAL)
-        if not trial.classes:
+        if not fold.classes:
             errors = [
                 min(np.mean((own[:, 0] - f.truth) ** 2) for own in f.p.values()) for f in folds
             ]
@@ -70,17 +73,19 @@ class Readings:
     def losses(self, p: np.ndarray) -> np.ndarray:
         """Returns the points that predictions would lose, were each candidate's answers right."""
         found, answers = labels_of(p)[self.rows], self.labels[:, self.rows]
-        if self.trial.classes:
+        if self.fold.classes:
             return 100 * np.mean(found != answers, axis=1)
         return 100 * np.log1p(np.mean((found - answers) ** 2, axis=1) / self.usual_error) / 2
 
     def deciding_rows(self) -> tuple[int, ...]:
-        """If two readings both fit and answer very differently, returns rows that would decide."""
-        beliefs = [self.belief * (self.assumes == reading) for reading in np.unique(self.assumes)]
-        leaders = [own.argmax() for own in beliefs if own.sum() > MATERIAL and self.trial.classes]
+        """If two hypotheses fit and answer very differently, returns rows that would decide."""
+        beliefs = [
+            self.belief * (self.assumes == hypothesis) for hypothesis in np.unique(self.assumes)
+        ]
+        leaders = [own.argmax() for own in beliefs if own.sum() > MATERIAL and self.fold.classes]
         for first, second in itertools.combinations(leaders, 2):
             if (differ := self.labels[first] != self.labels[second]).mean() > 2 * MATERIAL:
-                target = self.trial.problem.target
+                target = self.fold.problem.target
                 rows = target.release.picks(len(target.x), SAMPLE_ROWS)[differ]
                 return tuple(rows[sample_rows(len(rows), _DECIDING_ROWS)].tolist())
         return ()

@@ -8,18 +8,18 @@ import numpy as np
 from msda_jax.evaluate.class_mix import explained_by_mix
 from msda_jax.evaluate.verdict import KEPT, Change, Verdict, compare, judge_values
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
+from msda_jax.methods.auto.fold import Candidate, Fold
 from msda_jax.methods.auto.networks import aligned_agreement
-from msda_jax.methods.auto.trial import Candidate, Trial
 
 _WEAKER = "This is from label-free scores, which are weaker evidence than a rehearsal."
 
 
-class Signs:
+class LabelFreeCriteria:
     """Scores each candidate as the verdict on a whole method would."""
 
     worth = 5
 
-    def __init__(self, real: Trial, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, real: Fold, candidates: Sequence[Candidate]) -> None:
         self.real, self.start = real, real.fitted["unadapted"]
         self.by_mix = explained_by_mix(real.graph.sample, self.start.model) if real.classes else 0
         self.blend = Blend(candidates, real.problem.config.auto.temperature)
