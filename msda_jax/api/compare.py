@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -139,20 +138,17 @@ def _timed(
     own = "projections" if config.adapt.discrepancy == "swd" else "sinkhorn_epsilon"
     setting = f"{own} {config.adapt[own]:g}, weight {config.adapt.discrepancy_weight:g}"
 
-    def compute(_: Any) -> list[tuple[int, list[Row]]]:
+    def compute() -> list[Row]:
         scratch = Workspace(
             NoStore(), study.workspace.layout, results=dict(study.workspace.results)
         )
         brief = load_config(config, {"adapt.steps": 1})
         rows_of(METHOD, [(name, s.under(brief, s.problem.seed)) for name, s in cases], (), scratch)
         scratch.show_progress = study.workspace.show_progress
-        return [(0, rows_of(METHOD, cases, (), scratch))]
+        return rows_of(METHOD, cases, (), scratch)
 
-    rows = (
-        study.workspace.run([Slot(None, "compare", fingerprint(inputs, config))], compute)[0]
-        if cases
-        else []
-    )
+    slot = Slot(None, "compare", fingerprint(inputs, config))
+    rows = study.workspace.once(slot, compute) if cases else []
     keys = (
         "target",
         "seed",

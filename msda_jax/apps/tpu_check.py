@@ -22,15 +22,17 @@ from msda_jax.core.config import load_config
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Source, Target
 from msda_jax.engine import devices
-from msda_jax.engine.loop import SCAN_STEPS, Job, initial_state, lane_data, scan_steps
-from msda_jax.engine.phases import Workspace
-from msda_jax.methods.smuda.phases import AdaptRequest, adapt_job
+from msda_jax.engine.loop import SCAN_STEPS, Job, scan_steps
+from msda_jax.engine.phases import Layout, Workspace
+from msda_jax.engine.tasks import first_state
+from msda_jax.methods.smuda.phases import AdaptRequest, adapt_jobs
 from msda_jax.model.scaling import fit_scaler
 from msda_jax.nn.backbones import resnet
+from msda_jax.nn.steps import State
 from msda_jax.sites.client import ClientRequest, ServerMessage, client_job
 from msda_jax.sites.finetune import FineTune
+from msda_jax.sites.stages import transport_block
 from msda_jax.sites.training import SiteRequest, source_job, train_sites
-from msda_jax.sites.transport import transport_block
 
 CLASSES, SOURCES, BATCH, FEATURES, ROWS, BLOCK = 345, 5, 2415, 2048, 175_000, 4096
 PICTURES = 256
@@ -53,10 +55,11 @@ def _jobs() -> dict[str, Job]:
     )
     request, scaler = SiteRequest(source, config, 0), fit_scaler(x, config.scaling)
     (site,) = train_sites([request], Workspace())
+    (adaptation,) = adapt_jobs([AdaptRequest(site, Target("target", x), config, 0)], Layout())
     message = ServerMessage(source.classes, scaler, x, config, 0)
     return {
-        "smuda: source training": source_job(request, scaler),
-        "smuda: adaptation": adapt_job(AdaptRequest(site, Target("target", x), config, 0)),
+        "smuda: source training": source_job(request),
+        "smuda: adaptation": adaptation,
         "cmda-ot: client training": client_job(
             ClientRequest(source, message, {}), None, message.start, 1
         ),
@@ -75,14 +78,16 @@ def _programs(chips: tuple[Any, ...], lanes: int) -> Iterator[tuple[str, Any]]:
         return np.broadcast_to(np.zeros((), dtype), shape)
 
     for name, job in _jobs().items():
-        data = lane_data(job)
-        for n in job.rows.keys() & data.keys():
-            data[n] = zeros(bucket(ROWS), *data[n].shape[1:], dtype=data[n].dtype)
-        program = devices.mapped(scan_steps, job.recipe, shared=2, donate=True, on=chips)
-        yield (
-            name,
-            program.lower(stacked(initial_state(job)), stacked(data), np.int32(0), np.int32(1)),
-        )
+        task = job.task
+        data = dict(task.data)
+        derived = jax.eval_shape(task.recipe.derived, data.pop("derive", None))
+        data |= {key: zeros(*leaf.shape) for key, leaf in derived.items()}
+        for key in data["counts"]:
+            example = np.asarray(data[key])
+            data[key] = zeros(bucket(ROWS), *example.shape[1:], dtype=example.dtype)
+        program = devices.mapped(scan_steps, task.recipe, shared=2, donate=True, on=chips)
+        lane = stacked((first_state(task), data))
+        yield name, program.lower(*lane, np.int32(0), np.int32(1))
 
     rows, weights = zeros(BLOCK, FEATURES), zeros(BLOCK)
     block = {"x": rows, "target": rows, "a": weights, "b": weights, "y": zeros(BLOCK, dtype="i")}
@@ -100,7 +105,7 @@ def _spanning_resnet(chips: tuple[Any, ...]) -> Any:
     )
     module, weights = resnet.blank((3, 4, 6, 3))
     params = {"backbone": weights, "head": np.zeros((FEATURES, CLASSES), "f")}
-    recipe, settings = FineTune(module), {"learning_rate": 1e-4}
+    recipe, settings = FineTune(module, PICTURES), {"learning_rate": 1e-4}
     moments = jax.tree.leaves(jax.eval_shape(recipe.optimizer(settings, 0).init, params))
     data = {
         "pixels": np.broadcast_to(pixels, (*y.shape, *pixels.shape[1:])),
@@ -112,7 +117,7 @@ def _spanning_resnet(chips: tuple[Any, ...]) -> Any:
         lambda a: jax.ShapeDtypeStruct(
             (1, 1, *np.shape(a)), jax.dtypes.canonicalize_dtype(np.result_type(a))
         ),
-        ({"params": params, "carry": np.int32(0), "moments": moments}, data),
+        (State(params, moments, np.int32(0)), data),
     )
     return devices.spanning(scan_steps, recipe, on=chips).lower(*lane, np.int32(0), np.int32(1))
 

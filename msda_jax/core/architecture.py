@@ -74,3 +74,13 @@ def shapes_of(tree: Any) -> Any:
     return (
         {k: shapes_of(v) for k, v in tree.items()} if isinstance(tree, Mapping) else np.shape(tree)
     )
+
+
+def split(variables: Variables) -> tuple[Variables, Variables]:
+    """Returns the encoder's weights, and the parts that adaptation leaves frozen."""
+    encoder = dict(variables["params"])
+    return encoder, {"head": encoder.pop("head"), "stats": variables["batch_stats"]}
+
+
+def with_params(variables: Variables, changed: Variables) -> Variables:
+    return {**variables, "params": {**variables["params"], **changed}}

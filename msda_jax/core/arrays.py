@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ def bucket(rows: int, steps_per_doubling: int = 1) -> int:
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    return np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+    padded = np.zeros((rows, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
 
 
 def group(keys: Sequence[Hashable]) -> list[list[int]]:
@@ -73,3 +75,20 @@ def split_groups(key: np.ndarray, groups: np.ndarray, share: float) -> list[np.n
     seen = groups[order][np.sort(np.unique(groups[order], return_index=True)[1])]
     first = np.isin(groups[order], seen[: int(share * len(seen))])
     return [order[first], order[~first]]
+
+
+def namespace(*arrays: Any) -> Any:
+    """Returns jax.numpy if any of the arrays is JAX's, and otherwise NumPy."""
+    spaces = (a.__array_namespace__() for a in arrays if hasattr(a, "__array_namespace__"))
+    return next((space for space in spaces if space is not np), np)
+
+
+def real_rows(mask: Any) -> Any:
+    """Returns the `where` of a reduction down [n, d] rows. With no mask, all rows are real."""
+    return True if mask is None else mask[:, None]
+
+
+def regrouped(flat: Iterable[Any], like: Iterable[Sequence[Any]]) -> list[list[Any]]:
+    """Undoes the flattening of lists, whose lengths are those in `like`."""
+    items = iter(flat)
+    return [[next(items) for _ in part] for part in like]

@@ -1,7 +1,8 @@
 """Rows of any rank, in memory or on disk."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,3 +29,17 @@ def blocks(rows: Rows) -> Iterator[np.ndarray]:
     size = _BLOCK_BYTES // (math.prod(rows.shape[1:]) * rows.dtype.itemsize or 1) + 1
     for start in range(0, len(rows), size):
         yield rows[np.arange(start, min(start + size, len(rows)))]
+
+
+@dataclasses.dataclass(frozen=True)
+class Deferred:
+    """An array that is built only when it is used, so that few are in memory at once."""
+
+    shape: tuple[int, ...]
+    build: Callable[[], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(self.build(), dtype)

@@ -22,9 +22,16 @@ def vote_step(xp: Any, mean: Any, p: Any, known: Any, weights: Any) -> Any:
     return mean / mean.sum(axis=1, keepdims=True)
 
 
-def are_confident(mean: Any, p: Any, known: Any, threshold: Any) -> Any:
-    """Says which of the [K, n] predictions count in SMUDA's Eq. 5. The rest is as in `vote_step`.
+def confident_rows(mean: Any, p: Any, known: Any, threshold: Any, mask: Any = True) -> Any:
+    """Counts each model's confident predictions (SMUDA Eq. 5). The rest is as in `vote_step`.
 
     A model that lacks classes is only as sure as the row is likely to be one of its own.
     """
-    return p.max(axis=2) * (1 - ~known @ mean.T) > threshold
+    return ((p.max(axis=2) * (1 - ~known @ mean.T) > threshold) & mask).sum(axis=1)
+
+
+def source_merit(rule: str, confident: Any, trust: Any = 1.0, distance: Any = 0.0) -> Any:
+    """Returns [K] numbers to which the sources' weights are proportional, by `rule`."""
+    if rule == "swd":
+        return 1 / (distance + 1e-12)
+    return {"confidence": confident, "agreement": confident * trust}.get(rule, 0 * confident + 1)

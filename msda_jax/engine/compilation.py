@@ -3,7 +3,8 @@
 import contextlib
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +52,15 @@ def _mended(folder: Path) -> Path:
         except Exception:  # Each compressor has its own error.
             entry.unlink(missing_ok=True)
     return folder
+
+
+Warmup = Callable[[], None]
+
+
+@contextlib.contextmanager
+def meanwhile(tasks: Sequence[Warmup]) -> Iterator[None]:
+    """Runs tasks that only fill JAX's caches. What fails there fails again in its proper place."""
+    with ThreadPoolExecutor(len(tasks) or 1) as pool:
+        for task in tasks:
+            pool.submit(task)
+        yield

@@ -7,7 +7,6 @@ are too few to fill the devices, each in turn has its batch spread over all of t
 import dataclasses
 import functools
 import math
-import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,24 +19,18 @@ from jax.experimental import multihost_utils
 from msda_jax.core.arrays import Tree
 from msda_jax.core.errors import InputError
 from msda_jax.core.processes import host_count, host_index
+from msda_jax.engine.cpu.lanes import MEMORY_BYTES, chunk_width, chunks_at_once, is_lone_cpu
 from msda_jax.engine.phases import Layout
 from msda_jax.nn.network import HEAVY_BYTES
 from msda_jax.nn.sharding import BATCH_AXIS
 
 AXIS = "devices"
-_CPU_LANES, _CPU_CHUNKS = 4, 2
-_CPU_WORKING_MB = 160  # Beyond this, a lane keeps a CPU busy by itself.
-_CPU_MEMORY_MB = 1024
 _ACCELERATOR_SHARE = 0.5
 _ASSUMED_BYTES = 8 * 2**30  # For an accelerator that does not report its memory.
 
 
-def _device_count() -> int:
+def device_count() -> int:
     return host_count() * jax.local_device_count()
-
-
-def is_lone_cpu() -> bool:
-    return _device_count() == 1 and jax.default_backend() == "cpu"
 
 
 def _rank() -> int:
@@ -48,12 +41,13 @@ def _rank() -> int:
 def mapped(
     function: Callable[..., Tree],
     *static: Hashable,
+    arguments: int = 2,
     shared: int = 0,
     donate: bool = False,
     on: tuple[Any, ...] | None = None,
 ) -> Any:
-    """Returns pmap(vmap(f)) for `function(*static, state, data, *shared arguments)`."""
-    axes = (0, 0) + (None,) * shared
+    """Returns pmap(vmap(f)) for `function(*static, *a lane's arguments, *shared ones)`."""
+    axes = (0,) * arguments + (None,) * shared
     one_device = jax.vmap(functools.partial(function, *static), in_axes=axes)
     return jax.pmap(
         one_device,
@@ -99,7 +93,7 @@ class Chunk:
         make = functools.lru_cache(maxsize=1)(make)
         stacked: list[np.ndarray] = []
         for slot, device in np.ndindex(grid[::-1]):
-            place = slot * _device_count() + _rank() * grid[0] + device
+            place = slot * device_count() + _rank() * grid[0] + device
             leaves, structure = jax.tree.flatten_with_path(
                 make(self.lanes[min(place, len(self.lanes) - 1)])
             )
@@ -121,7 +115,7 @@ class Chunk:
         """Returns every real lane's result. They travel one by one, so a chip holds one at most."""
         tree, results = jax.device_get(tree), []
         for place in range(len(self.lanes)):
-            slot, device = divmod(place, _device_count())
+            slot, device = divmod(place, device_count())
             host, device = divmod(device, jax.local_device_count())
             own = jax.tree.map(lambda leaf, at=(device, slot): np.array(leaf[at]), tree)
             if host_count() > 1:
@@ -133,7 +127,7 @@ class Chunk:
 
 def memory_budget(device: Any) -> float:
     if device.platform == "cpu":
-        return _CPU_MEMORY_MB * 2**20
+        return MEMORY_BYTES
     return _ACCELERATOR_SHARE * (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_BYTES)
 
 
@@ -147,11 +141,9 @@ def chunks(
     if layout.lanes_per_device:
         per_device = min(layout.lanes_per_device, fitting)
     elif device.platform == "cpu":
-        # Rounding depends on the width, so a fixed one gives a lane the same result in any
-        # company and on any number of devices.
-        per_device = max(1, min(_CPU_LANES, _CPU_WORKING_MB * 2**20 // working_bytes, fitting))
+        per_device = min(chunk_width(working_bytes), fitting)
     else:
-        needed = math.ceil(len(lanes) / _device_count())
+        needed = math.ceil(len(lanes) / device_count())
         per_device = math.ceil(needed / math.ceil(needed / fitting))
     return _split(lanes, per_device)
 
@@ -162,7 +154,7 @@ def spanning_chunks(lanes: Sequence[int], working_bytes: int) -> list[Chunk]:
 
 
 def _split(lanes: Sequence[int], per_device: int) -> Iterator[Chunk]:
-    size = per_device * _device_count()
+    size = per_device * device_count()
     for start in range(0, len(lanes), size):
         yield Chunk(lanes[start : start + size], per_device)
 
@@ -175,7 +167,7 @@ def within_memory(
     With `overlap`, a lone CPU runs a few chunks at once.
     """
     if overlap and is_lone_cpu():
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _CPU_CHUNKS)) as pool:
+        with ThreadPoolExecutor(chunks_at_once()) as pool:
             for done in pool.map(lambda chunk: list(within_memory([chunk], run)), wanted):
                 yield from done
         return

@@ -1,8 +1,9 @@
 """Trains any step as lanes, with checkpoints: the engine's door for outside methods."""
 
 import dataclasses
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import chex
@@ -14,8 +15,10 @@ from msda_jax.core.arrays import Tree, shuffled
 from msda_jax.core.config import whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.engine.loop import Job, Recipe, Trained, draw_rows, train
+from msda_jax.core.rows import Deferred
+from msda_jax.engine.loop import Job, train_phase
 from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.tasks import Recipe, Task, Trained, draw_rows, task_data
 from msda_jax.nn.encoder import program_digest
 from msda_jax.nn.steps import Step
 
@@ -73,43 +76,36 @@ def train_lanes(
         raise InputError(f"A phase's name takes letters, digits and underscores, not {phase!r}.")
     steps, batch = whole_number("steps", steps), whole_number("batch", batch)
     jobs = [_job(step, lane, phase, steps, batch) for lane in lanes]
+    slots = [job.slot for job in jobs if job.slot]
 
-    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        for i, done in train([jobs[i] for i in missing], workspace, phase.capitalize()):
-            yield i, {"leaves": jax.tree.leaves(done[:2]), "curves": done.curves}
+    def stored(_: Job, trained: Trained) -> dict[str, Any]:
+        leaves = jax.tree.leaves((trained.params, trained.carry))
+        return {"leaves": leaves, "curves": trained.curves}
 
     def restored(job: Job, result: dict[str, Any]) -> Trained:
-        structure = jax.tree.structure((job.params, job.carry))
+        structure = jax.tree.structure((job.task.state.params, job.task.state.carry))
         params, carry = jax.tree.unflatten(structure, result["leaves"])
         return Trained(params, carry, result["curves"])
 
-    return list(map(restored, jobs, workspace.run([j.slot for j in jobs if j.slot], compute)))
+    results = train_phase(jobs, slots, workspace, phase.capitalize(), list, stored)
+    return list(map(restored, jobs, results))
 
 
 def _job(step: Step, lane: Lane, phase: str, steps: int, batch: int) -> Job:
-    key, state, count = (
-        key_for(lane.seed, lane.source, phase),
-        step.init(lane.params),
-        len(lane.rows[0]),
-    )
+    key = key_for(lane.seed, lane.source, phase)
+    state = step.init(lane.params)
+    count = len(lane.rows[0])
     chex.assert_equal_shape_prefix([*lane.rows, np.empty(count)], 1)
     example = [np.resize(array, (batch, *array.shape[1:])) for array in lane.rows]
     digest = program_digest(step.update, state, key, *example, *lane.constants)
     inputs = jax.tree.leaves((state, lane.rows, lane.constants))
     order = shuffled(key, count)
-    return Job(
-        source=lane.source,
-        phase=phase,
-        recipe=_Feed(step, digest, batch),
-        steps=steps,
-        key=key,
-        params=state.params,
-        carry=state.carry,
-        moments=jax.tree.leaves(state.moments),
-        settings={},
-        data=lambda: {"rows": [array[order] for array in lane.rows], "constants": lane.constants},
-        rows={"rows": count},
-        row_bytes=sum(4 * array[0].size for array in lane.rows),
-        model_bytes=sum(16 * np.size(leaf) for leaf in jax.tree.leaves(state)) + 2**20,
-        slot=Slot(lane.source, phase, fingerprint(digest, inputs, key, steps)),
+    rows = [Deferred(a.shape, functools.partial(a.__getitem__, order)) for a in lane.rows]
+    task = Task(
+        _Feed(step, digest, batch),
+        steps,
+        state._replace(moments=jax.tree.leaves(state.moments)),
+        task_data(key, {}, {"rows": rows}, constants=lane.constants),
     )
+    slot = Slot(lane.source, phase, fingerprint(digest, inputs, key, steps))
+    return Job(task, lane.source, phase, slot)

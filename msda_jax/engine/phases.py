@@ -74,21 +74,27 @@ class Workspace:
     computed: list[Slot] = dataclasses.field(default_factory=list)
 
     def run(
-        self, slots: Sequence[Slot], compute: Callable[[list[int]], Iterable[tuple[int, Any]]]
+        self,
+        requests: Sequence[Any],
+        slots: Sequence[Slot],
+        compute: Callable[[list[Any]], Iterable[tuple[int, Any]]],
     ) -> list[Any]:
-        """Returns each slot's result, and computes only those that are not stored yet.
+        """Returns each request's result, and computes only those that are not stored yet.
 
         Args:
-            slots: The results wanted; equal slots are computed once.
-            compute: Given positions in `slots`, yields (index into those positions, result).
+            slots: Where each request's result is kept; equal slots are computed once.
+            compute: Given some requests, yields (position among those, result) in any order.
         """
-        missing = []
-        for position, *_ in group(slots):
-            if self.find(slots[position]) is None:
-                missing.append(position)
-        for index, result in compute(missing) if missing else ():
+        missing = [first for first, *_ in group(slots) if self.find(slots[first]) is None]
+        for index, result in compute([requests[i] for i in missing]) if missing else ():
             self.keep(slots[missing[index]], result)
         return [self.results[slot] for slot in slots]
+
+    def once(self, slot: Slot, compute: Callable[[], Any]) -> Any:
+        """Is `run` for a single result."""
+        if self.find(slot) is None:
+            self.keep(slot, compute())
+        return self.results[slot]
 
     def find(self, slot: Slot) -> Any | None:
         if slot not in self.results and (stored := self.store.load(slot)) is not None:

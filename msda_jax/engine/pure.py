@@ -1,4 +1,4 @@
-"""What a whole adaptation needs to stay on the device: padded rows, scaling and training."""
+"""What a whole adaptation needs to stay on the device: padded rows, and traced settings."""
 
 import functools
 import warnings
@@ -17,11 +17,10 @@ from msda_jax.core.arrays import Tree, pad_rows
 from msda_jax.core.config import ConfigLike, flatten, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.settings import SETTINGS
-from msda_jax.engine.loop import Recipe, one_step
-from msda_jax.nn.steps import Metrics
 
 P = ParamSpec("P")
 _LEAST_STEPS = 32
+_SHUFFLE = 2**31 - 1  # Training folds the same key with the number of each step.
 
 
 class Sources(NamedTuple):
@@ -97,15 +96,18 @@ def traced_config(config: ConfigLike, fixed: Mapping[str, Sequence[Any]]) -> Any
 def flat_inputs(
     sources: Sources, x: ArrayLike, mask: ArrayLike | None, classes: int
 ) -> tuple[Sources, Array, Array, Array]:
-    """Returns flat rows, the target's mask, and whether all that is not padding is valid."""
+    """Returns flat rows with zeros for padding, the target's mask, and whether all is valid."""
     own, x = Sources(*map(jnp.asarray, sources)), jnp.asarray(x, jnp.float32)
     mask = jnp.ones(len(x), bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_equal_shape_prefix(list(own), 2)
     chex.assert_shape(x, (len(mask), *own.x.shape[2:]))
-    own, x = own._replace(x=own.x.reshape(*own.y.shape, -1).astype(x.dtype)), x.reshape(len(x), -1)
+    own = own._replace(x=own.x.reshape(*own.y.shape, -1).astype(x.dtype))
+    x = x.reshape(len(x), -1)
     sound = jnp.isfinite(own.x).all(axis=2) & (own.y >= 0) & (own.y < classes)
     valid = jnp.all(sound | ~own.mask) & jnp.all(jnp.isfinite(x).all(axis=1) | ~mask)
-    return own, x, mask, valid & own.mask.any(axis=1).all() & mask.any()
+    valid &= own.mask.any(axis=1).all() & mask.any()
+    own = own._replace(x=jnp.where(own.mask[..., None], own.x, 0))
+    return own, jnp.where(mask[:, None], x, 0), mask, valid
 
 
 def resolved(sources: Sources, x: Array, mask: Array) -> Array:
@@ -122,50 +124,9 @@ def resolved(sources: Sources, x: Array, mask: Array) -> Array:
 
 def real_first(key: Array, mask: Array) -> Array:
     """Returns the real rows in a random order, and then the same again in place of padding."""
-    order = jnp.argsort(jnp.where(mask, jax.random.uniform(key, mask.shape), 2))
+    ranks = jax.random.uniform(jax.random.fold_in(key, _SHUFFLE), mask.shape)
+    order = jnp.argsort(jnp.where(mask, ranks, 2))
     return order[jnp.arange(len(mask)) % jnp.maximum(mask.sum(), 1)]
-
-
-def fit_scaling(x: Array, mask: Array, kind: str) -> dict[str, Array]:
-    """Is `fit_scaler` for padded rows, without its gate."""
-    real = mask[:, None]
-    x, zeros = jnp.where(real, x, 0), jnp.zeros(x.shape[1])
-    if kind == "none":
-        return {
-            "centre": x.mean(axis=0, where=real),
-            "factor": zeros + 1,
-            "offset": zeros,
-            "gain": jnp.ones(()),
-        }
-    ordered, count = jnp.sort(jnp.where(real, x, jnp.inf), axis=0), mask.sum()
-    centre = (ordered[count // 2] + ordered[(count - 1) // 2]) / 2
-    spread = (x - centre).std(axis=0, where=real)
-    factor = jnp.where(spread > 0, 1 / spread, 0)
-    z = scaled({"centre": centre, "factor": factor, "offset": zeros, "gain": jnp.ones(())}, x, kind)
-    size = jnp.sqrt(z.var(axis=0, where=real).mean())
-    return {
-        "centre": centre,
-        "factor": factor,
-        "offset": z.mean(axis=0, where=real),
-        "gain": jnp.where(size > 0, 1 / size, 1),
-    }
-
-
-def scaled(scaler: Mapping[str, Array], x: Array, kind: str) -> Array:
-    z = (x - scaler["centre"]) * scaler["factor"]
-    return ((jnp.arcsinh(z) if kind == "robust" else z) - scaler["offset"]) * scaler["gain"]
-
-
-def trained(
-    recipe: Recipe, params: Tree, carry: Tree, data: Tree, steps: int
-) -> tuple[Tree, Tree, Metrics]:
-    """Runs a lane's steps in one scan. Returns its parameters, its carry and each step's terms."""
-    moments = jax.tree.leaves(recipe.optimizer(data["settings"], 0.0).init(params))
-    state = {"params": params, "carry": carry, "moments": moments}
-    state, terms = jax.lax.scan(
-        functools.partial(one_step, recipe, data, steps), state, jnp.arange(steps)
-    )
-    return state["params"], state["carry"], terms
 
 
 def in_full_precision(function: Callable[P, Fit]) -> Callable[P, Fit]:

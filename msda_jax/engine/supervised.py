@@ -5,22 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from msda_jax.core.architecture import Architecture, Variables
 from msda_jax.core.arrays import Tree
 from msda_jax.engine.cpu.compiling import fast_jit
-from msda_jax.engine.loop import Recipe, draw_rows
-from msda_jax.nn.network import Network, initialise, varied
-from msda_jax.nn.steps import Step, supervised_step
+from msda_jax.engine.tasks import NetworkRecipe, Trained, draw_rows
+from msda_jax.nn.network import initialise, varied
+from msda_jax.nn.steps import State, Step, supervised_step
+from msda_jax.ops.guards import is_traced
 
 HOLDOUT_ROWS = 512
 
 
 @dataclasses.dataclass(frozen=True)
-class Supervised(Recipe):
+class Supervised(NetworkRecipe):
     """Trains on `x`, `y` and the class mask `known`; the carry holds `batch_stats`.
 
     Attributes:
@@ -30,8 +30,6 @@ class Supervised(Recipe):
 
     SETTINGS = ("learning_rate", "weight_decay", "label_smoothing")
 
-    network: Network
-    batch: int
     rule: str = "cosine"
     keep_best: bool = False
 
@@ -63,7 +61,7 @@ class Supervised(Recipe):
     def optimizer(self, settings: Tree, progress: Array | float) -> optax.GradientTransformation:
         if self.rule == "gradient":
             return optax.sgd(1.0)
-        decay = (1 + jnp.cos(jnp.pi * progress)) / 2 if self.rule == "cosine" else 1.0
+        decay = optax.cosine_decay_schedule(1.0, 1)(progress) if self.rule == "cosine" else 1.0
         return optax.adamw(settings["learning_rate"] * decay, weight_decay=settings["weight_decay"])
 
     def review(self, params: Tree, carry: Tree, data: Tree) -> Tree:
@@ -81,5 +79,18 @@ class Supervised(Recipe):
         return {**carry, "best": best, "best_score": jnp.maximum(score, carry["best_score"])}
 
 
-def initial_variables(architecture: Architecture, key: np.ndarray) -> Variables:
+def initial_variables(architecture: Architecture, key: Any) -> Variables:
+    if is_traced(key):
+        return initialise(architecture, key)
     return jax.device_get(fast_jit(initialise, static_argnums=0)(architecture, key))
+
+
+def state_of(variables: Variables, **carry: Tree) -> State:
+    """Returns the state from which `Supervised` trains a network."""
+    return State(variables["params"], None, {"batch_stats": variables["batch_stats"], **carry})
+
+
+def variables_of(trained: Trained) -> Variables:
+    """Returns the network that `Supervised` trained: the best one, if that was kept."""
+    params = trained.carry.get("best", trained.params)
+    return {"params": params, "batch_stats": trained.carry["batch_stats"]}

@@ -6,8 +6,6 @@ import numpy as np
 
 from msda_jax.model.smoothing import Links
 
-TRUSTED = 0.5  # The least trust of a source that counts as sound.
-
 
 def neighbour_consistency(p: np.ndarray, links: Links) -> float:
     """Returns how often linked rows share a class: 1 if always, and 0 if only by chance.

@@ -9,6 +9,7 @@ import numpy as np
 from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.evaluate.criteria import neighbour_consistency
 from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.parts import Outputs
 from msda_jax.model.smoothing import Links, Neighbourhood, fit_neighbourhood
 from msda_jax.ops.probabilities import normalised
 
@@ -41,8 +42,8 @@ class NeighbourGraph:
             found = normalised(p + weight * (self.links @ found) / degrees)
         return found
 
-    def votes(self, model: Ensemble) -> np.ndarray:
-        return np.concatenate(list(model.votes(self.sample)), axis=1)
+    def votes(self, model: Ensemble, known: Outputs | None = None) -> np.ndarray:
+        return np.concatenate(list(model.votes(self.sample, known)), axis=1)
 
     def consistency(self, p: np.ndarray) -> float:
         return neighbour_consistency(p, self.links)

@@ -9,7 +9,7 @@ from msda_jax.core.problem import Given, Problem
 from msda_jax.evaluate.graph import graph_of
 from msda_jax.evaluate.rehearsal import Rehearsal
 from msda_jax.evaluate.verdict import KEPT, Verdict, judge, judge_values
-from msda_jax.model.parts import Predictor
+from msda_jax.model.parts import Outputs, Predictor
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,12 +44,15 @@ class Outcome:
     reach: tuple[float, float] | None = None
 
 
-def verdict_of(problem: Problem, outcome: Outcome, given: Given | None = None) -> Verdict:
+def verdict_of(
+    problem: Problem, outcome: Outcome, given: Given | None = None, known: Outputs | None = None
+) -> Verdict:
+    """`known` may hold the networks' outputs for the target's sample."""
     if verdict := outcome.verdict:
         kept = KEPT if given is None else f"{KEPT[:-1]}, and then corrected with the given labels."
         return dataclasses.replace(verdict, reason=verdict.reason.replace(KEPT, kept))
     if outcome.model is outcome.unadapted:
         return Verdict("unclear", "This method does not adapt.")
     if outcome.model.classes:
-        return judge(graph_of(problem.target), outcome.unadapted, outcome.model)
-    return judge_values(problem.target, outcome.unadapted, outcome.model)
+        return judge(graph_of(problem.target), outcome.unadapted, outcome.model, known)
+    return judge_values(problem.target, outcome.unadapted, outcome.model, known)

@@ -14,7 +14,7 @@ from msda_jax.evaluate.metrics import as_decided, measure, metric_for
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.model.ensemble import networks_in
 from msda_jax.model.outliers import label_codes
-from msda_jax.model.parts import Predictor, predicted_together
+from msda_jax.model.parts import Outputs, Predictor, predicted_together
 from msda_jax.model.predictions import Predictions
 
 _CONFIDENCE_BINS = 10
@@ -113,6 +113,7 @@ def run_scores(
     labels: np.ndarray | None,
     metric: str,
     corrected: bool = False,
+    known: Outputs | None = None,
 ) -> dict[str, Any] | None:
     """Scores a run's predictions, the unadapted model, each source's alone, and any candidates.
 
@@ -128,8 +129,7 @@ def run_scores(
     one_each = [member.source for member in networks] == list(outcome.weights)
     alone = {member.source: member for member in networks if one_each}
     models = [outcome.unadapted, *alone.values(), *outcome.alternatives.values()]
-    batches = zip(*predicted_together(models, target), strict=True)
-    outputs = dict(zip(models, map(np.concatenate, batches), strict=True))
+    outputs = dict(zip(models, predicted_together(models, target, known), strict=True))
 
     def score(model: Predictor, by: str = name) -> float:
         return truth.score(by, outputs[model], model.classes, metric)

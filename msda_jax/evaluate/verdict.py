@@ -11,7 +11,7 @@ from msda_jax.evaluate.class_mix import explained_by_mix
 from msda_jax.evaluate.criteria import source_agreement
 from msda_jax.evaluate.graph import NeighbourGraph
 from msda_jax.model.ensemble import as_ensemble
-from msda_jax.model.parts import Predictor
+from msda_jax.model.parts import Outputs, Predictor
 
 HEADLINES = {
     "helped": "Adaptation likely helped",
@@ -88,10 +88,12 @@ def compare(
     )
 
 
-def judge(graph: NeighbourGraph, unadapted: Predictor, model: Predictor) -> Verdict:
+def judge(
+    graph: NeighbourGraph, unadapted: Predictor, model: Predictor, known: Outputs | None = None
+) -> Verdict:
     """Returns the verdict on a method that always returns its adapted model."""
     models = [as_ensemble(unadapted), as_ensemble(model)]
-    votes = [graph.votes(m) for m in models]
+    votes = [graph.votes(m, known) for m in models]
     before, after = (m.combine(own) for m, own in zip(models, votes, strict=True))
     first, second = map(source_agreement, votes, (m.known for m in models))
     advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
@@ -99,14 +101,16 @@ def judge(graph: NeighbourGraph, unadapted: Predictor, model: Predictor) -> Verd
     return compare(graph, by_mix, before, after, (first, second)).verdict(advice)
 
 
-def judge_values(target: Target, unadapted: Predictor, model: Predictor) -> Verdict:
+def judge_values(
+    target: Target, unadapted: Predictor, model: Predictor, known: Outputs | None = None
+) -> Verdict:
     """Judges regressors by whether adapting halved or doubled their sources' disagreement."""
     unadapted, model = as_ensemble(unadapted), as_ensemble(model)
     if min(len(model.members), len(unadapted.members)) < 2:
         return Verdict("unclear", "A lone regressor cannot be judged without labels.")
     sample = target.sample(SAMPLE_ROWS)
     before, after = (
-        float(np.concatenate(list(m.votes(sample)), axis=1).std(axis=0).mean())
+        float(np.concatenate(list(m.votes(sample, known)), axis=1).std(axis=0).mean())
         for m in (unadapted, model)
     )
     return Verdict(

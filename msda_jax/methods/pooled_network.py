@@ -6,7 +6,9 @@ an augmented row with its confident plain prediction (Sohn et al. 2020).
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,15 +18,16 @@ from jax import Array
 from msda_jax.core.arrays import Tree, sample_rows
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, TASKS, Problem, truth_of
-from msda_jax.engine.loop import SCAN_STEPS, Job, Recipe, train
+from msda_jax.engine.loop import SCAN_STEPS, Job, train_phase
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.engine.supervised import Supervised, initial_variables
+from msda_jax.engine.supervised import Supervised, initial_variables, state_of
+from msda_jax.engine.tasks import NetworkRecipe, Task, settings_of, task_data
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.protocol import Method
 from msda_jax.model.member import Member
 from msda_jax.model.scaling import fit_scaler, label_scale
-from msda_jax.nn.network import Network, architecture_for, batch_forward, lane_bytes, varied
-from msda_jax.nn.steps import Step, descent_step
+from msda_jax.nn.network import Network, architecture_for, batch_forward, varied
+from msda_jax.nn.steps import State, Step, descent_step, weighted_sum
 from msda_jax.ops import information
 from msda_jax.ops.class_shares import class_shares
 
@@ -44,9 +47,7 @@ def _batch_of(data: Tree, progress: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Consistent(Recipe):
-    network: Network
-
+class _Consistent(NetworkRecipe):
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
     ) -> tuple[Step, tuple[Any, ...]]:
@@ -56,19 +57,12 @@ class _Consistent(Recipe):
                 for own in (x, varied(self.network.architecture, key, x))
             )
             p = jax.nn.softmax(plain)
-            terms = {
-                "entropy": information.entropy(p).mean(),
-                "diversity": information.share_mismatch(p, data["prior"]),
-                "consistency": information.inconsistency(p, changed),
-            }
-            return sum(data["settings"].get(name, 1) * own for name, own in terms.items()), (
-                carry,
-                terms,
-            )
+            terms = information.information_terms(p, data["prior"])
+            terms["consistency"] = information.inconsistency(p, changed)
+            return weighted_sum(terms, data["settings"]), (carry, terms)
 
-        return descent_step(loss, self.optimizer(data["settings"], progress)), (
-            data["x"][_batch_of(data, progress)],
-        )
+        step = descent_step(loss, self.optimizer(data["settings"], progress))
+        return step, (data["x"][_batch_of(data, progress)],)
 
     def optimizer(self, settings: Tree, progress: Array | float) -> Any:
         return super().optimizer({"learning_rate": settings["learning_rate"] * (1 - progress)}, 0)
@@ -89,107 +83,75 @@ def _start(problem: Problem) -> Member:
     )
 
 
-def _job(
-    problem: Problem, member: Member, phase: str, steps: int, settings: dict[str, float], **own: Any
-) -> Job:
-    size = lane_bytes(member.architecture, problem.config.raw.batch)
-    return Job(
-        None,
-        phase,
-        steps=steps,
-        key=key_for(problem.seed, phase),
-        settings=settings | {"steps": steps},
-        rows={},
-        row_bytes=0,
-        model_bytes=size,
-        **own,
-    )
-
-
 def _training(problem: Problem, member: Member) -> Job:
     config, sources = problem.config, problem.raw_sources
     truths = [truth_of(source, problem.classes) for source in sources]
-    truths = [(y - member.label[0]) / member.label[1] if member.label else y for y in truths]
-
+    if member.label:
+        centre, spread = member.label
+        truths = [(y - centre) / spread for y in truths]
     drawn = [source.weighted(np.arange(len(source.x))) for source in sources]
 
     def stream(first: int) -> dict[str, np.ndarray]:
-        rng, turns = (
-            np.random.default_rng([*key_for(problem.seed), first]),
-            (first + np.arange(SCAN_STEPS)) % len(sources),
-        )
+        rng = np.random.default_rng([*key_for(problem.seed), first])
+        turns = (first + np.arange(SCAN_STEPS)) % len(sources)
         picks = [(i, rng.choice(drawn[i], config.raw.batch)) for i in turns]
         return {
             "x": np.stack([sources[i].x[rows] for i, rows in picks]),
             "y": np.stack([truths[i][rows] for i, rows in picks]),
         }
 
-    numbers = {name: config.source[name] for name in Supervised.SETTINGS} | {
-        "learning_rate": config.raw.learning_rate
-    }
-    return _job(
-        *(problem, member, "network", config.raw.steps, numbers),
-        recipe=_InTurn(Network(member.architecture, 0.0, config.compute.matmul), config.raw.batch),
-        params=member.variables["params"],
-        carry={"batch_stats": member.variables["batch_stats"]},
-        data=lambda: {"known": np.ones(member.architecture.classes, bool)},
-        stream=stream,
-    )
+    recipe = _InTurn(Network(member.architecture, 0.0, config.compute.matmul), config.raw.batch)
+    numbers = settings_of(config.source, Supervised.SETTINGS)
+    numbers |= settings_of(config.raw, ("learning_rate", "steps"))
+    known = np.ones(member.architecture.classes, bool)
+    data = task_data(key_for(problem.seed, "network"), numbers, known=known)
+    task = Task(recipe, config.raw.steps, state_of(member.variables), data)
+    return Job(task, None, "network", stream=stream)
 
 
 def _adapting(problem: Problem, member: Member) -> Job:
-    config, x, (encoder, frozen) = problem.config, problem.target.x, member.split()
-    prior = class_shares(member(problem.target.sample(SAMPLE_ROWS)), config.adapt.class_shares)
+    config, x = problem.config, problem.target.x
 
     def stream(first: int) -> dict[str, np.ndarray]:
         rng = np.random.default_rng([*key_for(problem.seed), first])
         return {"x": x[rng.integers(len(x), size=(SCAN_STEPS, config.raw.batch))]}
 
+    recipe = _Consistent(Network(member.architecture, 0.0, config.compute.matmul), config.raw.batch)
     numbers = {
         "learning_rate": _ADAPTING_RATE * config.raw.learning_rate,
         "consistency": config.raw.consistency,
+        "steps": config.raw.adapt_steps,
     }
-    return _job(
-        *(problem, member, "network_adapt", config.raw.adapt_steps, numbers),
-        recipe=_Consistent(Network(member.architecture, 0.0, config.compute.matmul)),
-        params=encoder,
-        carry={},
-        data=lambda: {"frozen": frozen, "prior": prior},
-        stream=stream,
-    )
+    encoder, frozen = member.split()
+    prior = class_shares(member(problem.target.sample(SAMPLE_ROWS)), config.adapt.class_shares)
+    data = task_data(key_for(problem.seed, "network_adapt"), numbers, frozen=frozen, prior=prior)
+    task = Task(recipe, config.raw.adapt_steps, State(encoder, None, {}), data)
+    return Job(task, None, "network_adapt", stream=stream)
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
     def phase(
-        name: str, make: Any, members: Sequence[Member], inputs: Sequence[Any]
+        name: str, job_of: Any, members: Sequence[Member], inputs: Sequence[Any]
     ) -> list[Member]:
-        def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-            jobs = [make(problems[i], members[i]) for i in missing]
-            for index, done in train(jobs, workspace, f"{name.capitalize()} networks"):
-                yield index, done.params
-
-        own = zip(problems, members, inputs, strict=True)
+        requests = list(zip(problems, members, strict=True))
         slots = [
-            Slot(None, name, fingerprint(m, p.seed, p.config.raw, p.config.compute.matmul, more))
-            for p, m, more in own
+            Slot(
+                None, name, fingerprint(member, p.seed, p.config.raw, p.config.compute.matmul, more)
+            )
+            for (p, member), more in zip(requests, inputs, strict=True)
         ]
-        return [
-            m.with_params(params)
-            for m, params in zip(members, workspace.run(slots, compute), strict=True)
-        ]
+        jobs = functools.partial(itertools.starmap, job_of)
+        label = f"{name.capitalize()} networks"
+        params = train_phase(requests, slots, workspace, label, jobs, lambda _, done: done.params)
+        return list(map(Member.with_params, members, params))
 
     rows = [([s.digest for s in p.raw_sources], p.config.source) for p in problems]
     trained = phase("training", _training, list(map(_start, problems)), rows)
-    adapted = normalised = [
-        m.calibrated_to(p.target) for m, p in zip(trained, problems, strict=True)
-    ]
+    normalised = [m.calibrated_to(p.target) for m, p in zip(trained, problems, strict=True)]
+    adapted = normalised
     if problems and problems[0].classes:
-        adapted = phase(
-            "adapting",
-            _adapting,
-            normalised,
-            [(p.target.digest(""), p.config.adapt.class_shares) for p in problems],
-        )
+        targets = [(p.target.digest(""), p.config.adapt.class_shares) for p in problems]
+        adapted = phase("adapting", _adapting, normalised, targets)
     return list(map(_outcome, problems, trained, normalised, adapted))
 
 

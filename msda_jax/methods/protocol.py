@@ -7,8 +7,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.problem import CLASSIFICATION, Problem, Source
 from msda_jax.core.setting import Setting
 from msda_jax.core.settings import SETTINGS
-from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.cpu.compiling import Warmup, meanwhile
+from msda_jax.engine.compilation import Warmup, compilation_cache, meanwhile
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.outcome import Outcome
 

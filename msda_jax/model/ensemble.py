@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
 from msda_jax.core.voting import COMPLETION_STEPS, vote_step
 from msda_jax.model.member import Member
-from msda_jax.model.parts import Batch, Predictor, batches
+from msda_jax.model.parts import Batch, Outputs, Predictor, batches
 
 
 @stored("Ensemble", "classes members weights")
@@ -30,15 +30,22 @@ class Ensemble(Predictor):
     @functools.cached_property
     def known(self) -> np.ndarray:
         """[members, classes]: which classes each member knows."""
-        return np.array([np.isin(self.classes, member.classes) for member in self.members])
+        held = [set(member.classes) for member in self.members]
+        return np.array([[c in own for c in self.classes] for own in held], bool)
 
-    def votes(self, target: Target) -> Iterator[np.ndarray]:
+    def votes(self, target: Target, known: Outputs | None = None) -> Iterator[np.ndarray]:
         """Yields [members, rows, classes] probabilities for successive groups of rows."""
-        return map(self._votes, batches(target))
+        return map(self._votes, batches(target, known))
 
     def _votes(self, batch: Batch) -> np.ndarray:
-        found = [(batch.through(member), member.classes) for member in self.members]
-        return np.stack([widened(p, own, self.classes) if own else p for p, own in found])
+        return self.stacked([batch.through(member) for member in self.members])
+
+    def stacked(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Turns each member's outputs into votes on all the classes."""
+        if not self.classes:
+            return np.stack(outputs)
+        pairs = zip(outputs, self.members, strict=True)
+        return np.stack([widened(p, member.classes, self.classes) for p, member in pairs])
 
     def combine(self, votes: np.ndarray) -> np.ndarray:
         if not self.classes:

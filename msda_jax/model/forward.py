@@ -1,14 +1,16 @@
-"""A network's forward pass in NumPy, so that predicting needs no JAX."""
+"""A trained network's forward pass, for NumPy's arrays or JAX's. Predicting thus needs no JAX."""
+
+from typing import Any
 
 import numpy as np
 
 from msda_jax.core.architecture import NORM_EPSILON, Variables
-from msda_jax.core.arrays import pad_rows
+from msda_jax.core.arrays import namespace, pad_rows, real_rows
 
 
 def folded_norm(weights: Variables, stats: Variables) -> tuple[np.ndarray, np.ndarray]:
     """Returns a batch norm as a factor and a term."""
-    factor = weights["scale"] / np.sqrt(stats["var"] + NORM_EPSILON)
+    factor = weights["scale"] / namespace(stats["var"]).sqrt(stats["var"] + NORM_EPSILON)
     return factor, weights["bias"] - stats["mean"] * factor
 
 
@@ -16,26 +18,40 @@ def head_kernel(head: Variables) -> np.ndarray:
     kernel = head["kernel"]
     if "gain" not in head:
         return kernel
-    return head["gain"] * kernel / np.sqrt(np.sum(kernel**2, axis=0) + 1e-12)
+    return head["gain"] * kernel / namespace(kernel).sqrt((kernel**2).sum(axis=0) + 1e-12)
 
 
-def forward(
-    variables: Variables, x: np.ndarray, *, own_stats: bool = False, block: int = 0
-) -> tuple[np.ndarray, np.ndarray, Variables]:
-    """Returns the embeddings and logits of scaled rows, and the batch statistics that it used.
+def _activated(x: Any, weights: Variables, stats: Variables) -> Any:
+    xp = namespace(x)
+    factor, term = folded_norm(weights, stats)
+    x = x * factor + term
+    return xp.maximum(x, xp.expm1(xp.minimum(x, 0)))
+
+
+def forward(variables: Variables, x: Any, *, block: int = 0) -> tuple[Any, Any]:
+    """Returns the embeddings and logits of scaled rows.
 
     Products are padded to `block` rows, so that a row rounds alike in any company.
     """
 
-    def product(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    def product(x: Any, kernel: Any) -> Any:
         return ((pad_rows(x, block) if block else x) @ kernel)[: len(x)]
 
-    params, stats = variables["params"], dict(variables["batch_stats"])
+    params = variables["params"]
+    stats = variables["batch_stats"]
     for i in range(len(stats)):
-        x, norm = product(x, params[f"dense{i}"]["kernel"]), f"norm{i}"
-        if own_stats:
-            stats[norm] = {"mean": x.mean(axis=0), "var": x.var(axis=0)}
-        factor, term = folded_norm(params[norm], stats[norm])
-        x = x * factor + term
-        x = np.maximum(x, np.expm1(np.minimum(x, 0)))
-    return x, product(x, head_kernel(params["head"])) + params["head"]["bias"], stats
+        x = product(x, params[f"dense{i}"]["kernel"])
+        x = _activated(x, params[f"norm{i}"], stats[f"norm{i}"])
+    return x, product(x, head_kernel(params["head"])) + params["head"]["bias"]
+
+
+def batch_statistics(variables: Variables, x: Any, mask: Any = None) -> Variables:
+    """Returns each batch norm's mean and variance over scaled rows. `mask` is False on padding."""
+    params = variables["params"]
+    real = real_rows(mask)
+    stats = {}
+    for i in range(len(variables["batch_stats"])):
+        x = x @ params[f"dense{i}"]["kernel"]
+        stats[f"norm{i}"] = {"mean": x.mean(axis=0, where=real), "var": x.var(axis=0, where=real)}
+        x = _activated(x, params[f"norm{i}"], stats[f"norm{i}"])
+    return stats

@@ -7,19 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from msda_jax.core.architecture import Architecture, Variables
+from msda_jax.core.architecture import Architecture, Variables, split, with_params
 from msda_jax.core.arrays import pad_rows, positions, widened
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
-from msda_jax.model.forward import forward
+from msda_jax.model.forward import batch_statistics, forward
 from msda_jax.model.parts import Batch, Predictor
-from msda_jax.model.scaling import Scaler, fit_scaler
+from msda_jax.model.scaling import Scaler, fit_scaler, identity_scaler
 from msda_jax.ops.probabilities import probabilities_of
+from msda_jax.ops.scaling import on_known_columns
 
 BLOCK_ROWS = 512  # One shape serves every input, and a row's result is the same in any company.
-_CALIBRATION_ROWS = 2048
+CALIBRATION_ROWS = 2048
 
 
 @stored("Member", "source classes architecture scaler variables", optional="label")
@@ -53,14 +54,17 @@ class Member(Predictor):
             z, raw = self._forward(block)
             embeddings.append(np.asarray(z)[: len(block)])
             logits.append(np.asarray(raw)[: len(block)])
-        z, raw = np.concatenate(embeddings), np.concatenate(logits)
+        return np.concatenate(embeddings), self.from_logits(np.concatenate(logits))
+
+    def from_logits(self, logits: np.ndarray) -> np.ndarray:
         if self.label:
-            return z, self.label[0] + self.label[1] * raw.astype(float)
-        return z, probabilities_of(raw)
+            centre, spread = self.label
+            return centre + spread * logits.astype(float)
+        return probabilities_of(logits)
 
     def _forward(self, x: np.ndarray) -> tuple[Any, Any]:
         if self.architecture.encoder is None:
-            return forward(self.variables, x, block=BLOCK_ROWS)[:2]
+            return forward(self.variables, x, block=BLOCK_ROWS)
         return _with_jax().outputs(self.architecture, self.variables, pad_rows(x, BLOCK_ROWS))
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
@@ -75,12 +79,12 @@ class Member(Predictor):
         """Returns this member with the batch-norm statistics of the unscaled rows `x`."""
         if not self.architecture.widths or len(x) < release.least:
             return self
-        x = self.scaler(release.sample(x, _CALIBRATION_ROWS))
+        x = self.scaler(release.sample(x, CALIBRATION_ROWS))
         if self.architecture.encoder:
-            repeated = np.resize(x, (_CALIBRATION_ROWS, x.shape[1]))
+            repeated = np.resize(x, (CALIBRATION_ROWS, x.shape[1]))
             stats = _with_jax().batch_stats(self.architecture, self.variables, repeated)
         else:
-            stats = forward(self.variables, x, own_stats=True)[2]
+            stats = batch_statistics(self.variables, x)
         return dataclasses.replace(self, variables={**self.variables, "batch_stats": stats})
 
     def calibrated_to(self, target: Target) -> "Member":
@@ -103,13 +107,11 @@ class Member(Predictor):
 
     def with_params(self, changed: Variables) -> "Member":
         """Returns this member with some of its layers replaced."""
-        params = {**self.variables["params"], **changed}
-        return dataclasses.replace(self, variables={**self.variables, "params": params})
+        return dataclasses.replace(self, variables=with_params(self.variables, changed))
 
     def split(self) -> tuple[Variables, Variables]:
         """Returns the encoder's weights, and the parts that adaptation leaves frozen."""
-        encoder = dict(self.variables["params"])
-        return encoder, {"head": encoder.pop("head"), "stats": self.variables["batch_stats"]}
+        return split(self.variables)
 
     def restricted(self, classes: tuple[str, ...]) -> "Member":
         """Returns the classifier over some of its classes."""
@@ -150,29 +152,20 @@ def linear_member(
     head = {"kernel": np.asarray(kernel, np.float32), "bias": np.asarray(bias, np.float32)}
     if not head["kernel"].shape[1:] == head["bias"].shape == (len(classes),):
         raise InputError("The kernel needs a column for each class, and the bias an entry.")
-    zeros = np.zeros(len(kernel), np.float32)
     return Member(
         source,
         tuple(classes),
         Architecture(len(kernel), (), len(classes)),
-        scaler or Scaler(zeros, zeros + 1, zeros, 1.0, "none"),
+        scaler or identity_scaler(len(kernel)),
         {"params": {"head": head}, "batch_stats": {}},
     )
 
 
 def rescaled(member: Member, target: Target) -> Member:
     """Returns the member with its scaling refitted on the target."""
-    if member.scaler.kind == "none":
+    before = member.scaler
+    if before.kind == "none":
         return member
-    scaler = fit_scaler(
-        member.scaler.picked(target.view(member.source)), member.scaler.kind, target.release
-    )
-    # The model has learnt nothing about a column that was constant at its source.
-    used = member.scaler.factor > 0
-    scaler = dataclasses.replace(
-        scaler,
-        factor=scaler.factor * used,
-        offset=scaler.offset * used,
-        columns=member.scaler.columns,
-    )
-    return dataclasses.replace(member, scaler=scaler)
+    refitted = fit_scaler(before.picked(target.view(member.source)), before.kind, target.release)
+    scaling = on_known_columns(refitted.scaling, before.scaling)
+    return dataclasses.replace(member, scaler=dataclasses.replace(before, **scaling._asdict()))

@@ -1,7 +1,7 @@
 """What a model is made of: fitted parts, each of which maps the last one's output to its own."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -22,12 +22,18 @@ class Part:
         return self(z)
 
 
+Outputs = Mapping[Any, np.ndarray]  # What some predictors give for all of a target's rows.
+
+
 class Batch:
     """Rows on their way through models. A part that several models share is applied once."""
 
-    def __init__(self, target: Target, rows: slice = slice(None)) -> None:
+    def __init__(
+        self, target: Target, rows: slice = slice(None), known: Outputs | None = None
+    ) -> None:
         self._target, self._rows = target, rows
         self._found: dict[tuple[Part, ...], np.ndarray] = {(): target.x[rows]}
+        self._found |= {(part,): p[rows] for part, p in (known or {}).items()}
 
     def view(self, source: str) -> np.ndarray:
         return self._target.view(source)[self._rows]
@@ -38,10 +44,10 @@ class Batch:
         return self._found[parts]
 
 
-def batches(data: Target | np.ndarray) -> Iterator[Batch]:
+def batches(data: Target | np.ndarray, known: Outputs | None = None) -> Iterator[Batch]:
     target = data if isinstance(data, Target) else Target("", data)
     for start in range(0, len(target.x), _BATCH_ROWS):
-        yield Batch(target, slice(start, start + _BATCH_ROWS))
+        yield Batch(target, slice(start, start + _BATCH_ROWS), known)
 
 
 class Predictor(Part):
@@ -61,10 +67,12 @@ class Predictor(Part):
         return self
 
 
-def predicted_together(models: Sequence[Predictor], target: Target) -> Iterator[list[np.ndarray]]:
-    """Yields each model's outputs for successive batches of rows."""
-    for batch in batches(target):
-        yield [batch.through(model) for model in models]
+def predicted_together(
+    models: Sequence[Predictor], target: Target, known: Outputs | None = None
+) -> list[np.ndarray]:
+    """Returns each model's outputs. Those that are `known` already are not computed again."""
+    parts = [[batch.through(model) for model in models] for batch in batches(target, known)]
+    return [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 
 
 @stored("Pipeline", "name classes parts")

@@ -7,7 +7,9 @@ import numpy as np
 from msda_jax.core.architecture import Encoder
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
+from msda_jax.core.rows import Deferred
 from msda_jax.model.parts import Part
+from msda_jax.ops.scaling import Scaling, fit_scaling, scaled
 
 _FIT_ROWS = 16384
 _BLOCK_ROWS = 4096
@@ -16,7 +18,7 @@ _BLOCK_ROWS = 4096
 @stored("Scaler", "centre factor offset gain kind", optional="columns")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scaler(Part):
-    """Computes (f((x - centre) * factor) - offset) * gain, where f is asinh if `kind` is robust.
+    """A `Scaling` of one `kind`, as a part of a model.
 
     It runs on the host, where an origin far from zero can be removed in float64.
     If `columns` is given, it reads those columns of its input, in that order.
@@ -32,28 +34,35 @@ class Scaler(Part):
     def __call__(self, x: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Returns the given rows of `x`, or all of them, scaled and in float32."""
         rows = np.arange(len(x)) if rows is None else rows
-        scaled = np.empty((len(rows), len(self.centre)), np.float32)
+        z = np.empty((len(rows), len(self.centre)), np.float32)
         for start in range(0, len(rows), _BLOCK_ROWS):
-            block = scaled[start : start + _BLOCK_ROWS]
-            wide = (self.picked(x[rows[start : start + _BLOCK_ROWS]]) - self.centre) * self.factor
-            np.clip(wide, -1e15, 1e15, out=block)  # Squares must stay finite in float32.
-            if self.kind == "robust":
-                np.arcsinh(block, out=block)
-            block -= self.offset
-            block *= self.gain
-        return scaled
+            block = slice(start, start + _BLOCK_ROWS)
+            z[block] = scaled(self.scaling, self.picked(x[rows[block]]), self.kind)
+        return z
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(self.centre, self.factor, self.offset, self.gain)
+
+    def deferred(self, x: np.ndarray, rows: np.ndarray) -> Deferred:
+        """Scales those rows when they are needed."""
+        return Deferred((len(rows), len(self.centre)), lambda: self(x, rows))
 
     def picked(self, x: np.ndarray) -> np.ndarray:
         return x if self.columns is None else x[:, self.columns]
 
     def identity(self) -> "Scaler":
         """Returns the scaler for rows that are scaled already."""
-        zeros = np.zeros_like(self.offset)
-        return Scaler(zeros, zeros + 1, zeros, 1.0, "none")
+        return identity_scaler(len(self.offset))
 
     def reordered(self, columns: np.ndarray) -> "Scaler":
         parts = (self.centre[columns], self.factor[columns], self.offset[columns])
         return Scaler(*parts, self.gain, self.kind)
+
+
+def identity_scaler(width: int, columns: np.ndarray | None = None) -> Scaler:
+    zeros = np.zeros(width, np.float32)
+    return Scaler(zeros, zeros + 1, zeros, 1.0, "none", columns)
 
 
 def fit_scaler(
@@ -71,24 +80,20 @@ def fit_scaler(
         weighted: The rows repeated by their weights. They set all but the median, for which a
             row that was repeated would pass for several.
     """
-    zeros = np.zeros(x.shape[1], np.float32)
     if encoder and encoder.unscaled:
-        return Scaler(zeros, zeros + 1, zeros, 1.0, "none")
+        return identity_scaler(x.shape[1])
     if len(x) < release.least:
+        zeros = np.zeros(x.shape[1], np.float32)
         return Scaler(zeros, zeros, zeros, 1.0, scaling)
     sample = release.sample(x, _FIT_ROWS)
     sample = sample.astype(np.promote_types(sample.dtype, np.float32), copy=False)
-    if scaling == "none":
-        return Scaler(sample.mean(axis=0, dtype=float), np.ones(x.shape[1]), zeros, 1.0, scaling)
-    (centre,) = release.quantiles(sample, [0.5])
-    sample = sample if weighted is None else weighted[release.picks(len(weighted), _FIT_ROWS)]
-    spread = (sample - centre).std(axis=0)
-    varies = spread > 1e-13 * np.abs(centre)
-    factor = varies / np.where(varies, spread, 1.0)
-    scaler = Scaler(centre, factor, zeros, 1.0, scaling)
-    scaled = scaler(sample)
-    gain = 1 / (float(np.sqrt(scaled.var(axis=0).mean())) or 1.0)
-    return dataclasses.replace(scaler, offset=scaled.mean(axis=0), gain=gain)
+    centre = None
+    if scaling != "none":
+        (centre,) = release.quantiles(sample, [0.5])
+        if weighted is not None:
+            sample = weighted[release.picks(len(weighted), _FIT_ROWS)]
+    fitted = fit_scaling(sample, scaling, centre=centre)
+    return Scaler(fitted.centre, fitted.factor, fitted.offset, float(fitted.gain), scaling)
 
 
 def label_scale(values: np.ndarray) -> tuple[float, float]:

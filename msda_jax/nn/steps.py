@@ -1,6 +1,6 @@
 """Training steps as pure (init, update) pairs. They own no loop, device or file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -102,3 +102,8 @@ def supervised_step(
         return value, (carry, {"cross_entropy": value})
 
     return descent_step(loss, optimizer)
+
+
+def weighted_sum(terms: Metrics, weights: Mapping[str, Any]) -> Any:
+    """Adds up a loss's terms. One that has no weight counts once."""
+    return sum(weights.get(name, 1) * value for name, value in terms.items())

@@ -1,52 +1,91 @@
-"""Spectral clustering with static shapes."""
+"""Spectral clustering. Its graph takes NumPy's arrays or JAX's, and each has its own solvers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from msda_jax.core.arrays import namespace, real_rows
 from msda_jax.ops.lapack import one_by_one
-from msda_jax.ops.measures import dot, squared_distances
 
-_TRIES, _ROUNDS = 10, 20
+TRIES = 10
 
 
-def spectral_labels(key: Array, x: Array, count: int, neighbours: int, mask: Array) -> Array:
-    """Returns the cluster of each of [n, d] rows, from their neighbour graph on a sphere.
+class Solvers(NamedTuple):
+    """`eigenvectors(matrix, count)` gives the leading ones, and `k_means(points, count)` labels."""
+
+    eigenvectors: Callable[[Any, int], Any]
+    k_means: Callable[[Any, int], Any]
+
+
+def on_sphere(x: Any, mask: Any = None) -> Any:
+    """Maps [n, d] rows one-to-one onto a sphere, where short rows are not everyone's neighbours."""
+    xp = namespace(x)
+    real = real_rows(mask)
+    x = xp.where(real, x - x.mean(axis=0, where=real), 0)
+    height = 0.5 * xp.sqrt((x * x).sum(axis=1, keepdims=True).mean(where=real))
+    heights = xp.full((len(x), 1), xp.where(height > 0, height, 1), x.dtype)
+    lifted = xp.hstack([x, heights])
+    return lifted / xp.linalg.norm(lifted, axis=1, keepdims=True)
+
+
+def spectral_labels(points: Any, mask: Any, count: int, neighbours: int, solvers: Solvers) -> Any:
+    """Returns the cluster of each of [n, d] `points`, from their graph of nearest `neighbours`.
 
     `mask` is False on padding, whose clusters mean nothing.
     """
-    real, rows = mask[:, None], mask.sum()
-    x = jnp.where(real, x - x.mean(axis=0, where=real), 0)
-    x = jnp.c_[x, jnp.full(len(x), 0.5 * jnp.sqrt(jnp.sum(x * x) / rows) + 1e-12)]
-    x /= jnp.linalg.norm(x, axis=1, keepdims=True)
-    apart = jnp.eye(len(x), dtype=bool) | ~mask
-    nearest = jax.lax.top_k(jnp.where(apart, -3, dot(x, x.T)), min(neighbours, len(x) - 1))[1]
-    graph = jnp.zeros((len(x), len(x))).at[jnp.arange(len(x))[:, None], nearest].set(1) * ~apart
+    xp = namespace(points)
+    graph = _neighbour_graph(points, mask, min(neighbours, len(points) - 1))
     # A faint link between all rows joins a graph that has more pieces than clusters.
-    graph = (graph + graph.T + 0.02 * neighbours / rows) * (real & mask)
-    scale = jnp.where(mask, graph.sum(axis=1), 1) ** -0.5
+    graph = (graph + graph.T + 0.02 * neighbours / mask.sum()) * (mask[:, None] & mask)
+    scale = xp.where(mask, graph.sum(axis=1), 1) ** -0.5
     # Padding gets eigenvalues below any of the graph's.
-    walk = scale[:, None] * graph * scale - 2 * jnp.diag(~mask)
-    vectors = one_by_one(jnp.linalg.eigh)(walk)[1][:, -count:]
-    vectors /= jnp.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
-    labels, misfit = jax.vmap(lambda key: _k_means(key, vectors, mask, count))(
-        jax.random.split(key, _TRIES)
-    )
-    return labels[misfit.argmin()]
+    walk = scale[:, None] * graph * scale - xp.diag(2.0 * ~mask)
+    vectors = solvers.eigenvectors(walk, count)
+    vectors /= xp.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
+    return solvers.k_means(vectors, count)
 
 
-def _k_means(key: Array, x: Array, mask: Array, count: int) -> tuple[Array, Array]:
-    def seed(nearest: Array, key: Array) -> tuple[Array, Array]:
-        odds = jnp.where(mask, 2 * jnp.log(nearest + 1e-12), -jnp.inf)
-        centre = x[jax.random.categorical(key, odds)]
-        return jnp.minimum(nearest, jnp.sum((x - centre) ** 2, axis=1)), centre
+def _neighbour_graph(points: Any, mask: Any, neighbours: int) -> Any:
+    xp = namespace(points)
+    points = points.astype(float)
+    unlinkable = xp.eye(len(points), dtype=bool) | ~mask
+    gaps = xp.where(unlinkable, xp.inf, (points**2).sum(axis=1) - 2 * points @ points.T)
+    nearest = xp.argpartition(gaps, neighbours - 1, axis=1)[:, :neighbours]
+    cells = xp.arange(len(points))[:, None] * len(points) + nearest
+    if xp is jnp:
+        links = jnp.bincount(cells.ravel(), length=gaps.size)
+    else:
+        links = xp.bincount(cells.ravel(), minlength=gaps.size)
+    return xp.where(unlinkable, 0.0, links.reshape(gaps.shape))
 
-    def refine(centres: Array, _: None) -> tuple[Array, None]:
-        nearest = squared_distances(x, centres).argmin(axis=1)
-        members = jax.nn.one_hot(nearest, count) * mask[:, None]
-        sizes = members.sum(axis=0)[:, None]
-        return jnp.where(sizes > 0, dot(members.T, x) / jnp.maximum(sizes, 1), centres), None
 
-    centres = jax.lax.scan(seed, jnp.full(len(x), 4.0), jax.random.split(key, count))[1]
-    distances = squared_distances(x, jax.lax.scan(refine, centres, length=_ROUNDS)[0])
-    return distances.argmin(axis=1), distances.min(axis=1).sum(where=mask)
+def device_solvers(key: Array, mask: Array) -> Solvers:
+    """Those that run under `jit`. Padding has no say in where the clusters start or end."""
+    from ott.tools.k_means import k_means  # Slow to import, and the host has scikit-learn's.
+
+    def eigenvectors(matrix: Array, count: int) -> Array:
+        _, vectors = one_by_one(jnp.linalg.eigh)(matrix)
+        return vectors[:, -count:]
+
+    def labels(points: Array, count: int) -> Array:
+        def seeds(_: Any, count: int, key: Array) -> Array:
+            return _spread_seeds(key, points, mask, count)
+
+        return k_means(points, count, 1.0 * mask, seeds, n_init=TRIES, rng=key).assignment
+
+    return Solvers(eigenvectors, labels)
+
+
+def _spread_seeds(key: Array, points: Array, mask: Array, count: int) -> Array:
+    """Is k-means++ among the real rows. OTT's own would draw from the padding too."""
+
+    def draw(nearest: Array, key: Array) -> tuple[Array, Array]:
+        log_odds = jnp.where(mask, 2 * jnp.log(nearest + 1e-12), -jnp.inf)
+        seed = points[jax.random.categorical(key, log_odds)]
+        return jnp.minimum(nearest, jnp.sum((points - seed) ** 2, axis=1)), seed
+
+    _, seeds = jax.lax.scan(draw, jnp.full(len(points), 4.0), jax.random.split(key, count))
+    return seeds

@@ -38,14 +38,6 @@ def combine_predictions(p: Array, known: Array, weights: Array) -> Array:
     )
 
 
-@jax.jit
-def shares(scores: ArrayLike) -> Array:
-    """Normalises [K] scores; if all are zero, the shares are equal."""
-    scores = jnp.asarray(scores, jnp.float32)
-    scores = jnp.where(scores.sum() > 0, scores, 1.0)
-    return scores / scores.sum()
-
-
 def fedavg(models: list[Any], scores: ArrayLike) -> Any:
     """Averages every array of the models, batch-norm statistics included (CMDA-OT Eq. 6).
 

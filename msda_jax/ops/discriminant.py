@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from msda_jax.core.arrays import namespace
 from msda_jax.ops.probabilities import probabilities_of
 
 FLOOR = 1e-3  # Added to a probability before its logarithm is taken.
@@ -16,12 +17,12 @@ def bias_towards(logits: Any, shares: Any, steps: int, weights: Any) -> Any:
     for _ in range(steps):
         found = scale * (odds.T @ (weights / (odds @ scale))) / weights.sum()
         scale = scale * (shares + 1e-6) / (found + 1e-6)
-    return logits.__array_namespace__().log(scale)
+    return namespace(logits).log(scale)
 
 
 def shrunk(covariance: Any, rows: Any) -> Any:
     """Moves a covariance towards a sphere, the more so the fewer `rows` it rests on."""
-    xp, width = covariance.__array_namespace__(), len(covariance)
+    xp, width = namespace(covariance), len(covariance)
     shrinkage = xp.minimum(0.9, _SHRINKAGE + width / rows / 2)
     sphere = (shrinkage * xp.trace(covariance) / width + 1e-9) * xp.eye(width)
     return (1 - shrinkage) * covariance + sphere
@@ -35,7 +36,7 @@ def em_discriminant(z: Any, p: Any, shares: Any, weights: Any) -> tuple[Any, Any
         shares: [C] the class shares to keep to, or None.
         weights: [n] 1, or 0 on padding.
     """
-    xp, count = z.__array_namespace__(), weights.sum()
+    xp, count = namespace(z), weights.sum()
     start, total = xp.log(p + FLOOR), z.T * weights @ z
     if shares is not None:
         p = probabilities_of(start + bias_towards(start, shares, 20, weights))

@@ -65,3 +65,8 @@ def inconsistency(p: Array, logits: Array) -> Array:
     """The cross-entropy of augmented rows' `logits` with their plain rows' confident classes."""
     misses = -jnp.take_along_axis(jax.nn.log_softmax(logits), p.argmax(axis=1)[:, None], axis=1)
     return jnp.mean(misses[:, 0] * (p.max(axis=1) > _CONFIDENT))
+
+
+def information_terms(p: Array, shares: Array) -> dict[str, Array]:
+    """Information maximisation (Liang et al. 2020): sure rows, in the given class `shares`."""
+    return {"entropy": entropy(p).mean(), "diversity": share_mismatch(p, shares)}

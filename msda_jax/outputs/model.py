@@ -21,7 +21,7 @@ from msda_jax.evaluate.scores import batch_scores
 from msda_jax.files.guard import Output
 from msda_jax.model.decision import Decision
 from msda_jax.model.ensemble import Ensemble, as_ensemble, networks_in
-from msda_jax.model.parts import Pipeline, Predictor
+from msda_jax.model.parts import Outputs, Pipeline, Predictor, predicted_together
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.prepare.rows import encode_views
@@ -193,8 +193,10 @@ def check_prevalence_is_of(guess: str, share: float, prevalence: float) -> None:
         )
 
 
-def checked_outputs(predictor: Predictor, rows: Encoded) -> np.ndarray:
-    p = predictor(rows.target)
+def checked_outputs(
+    predictor: Predictor, rows: Encoded, known: Outputs | None = None
+) -> np.ndarray:
+    (p,) = predicted_together([predictor], rows.target, known)
     if not (finite := np.isfinite(p).all(axis=1)).all():
         raise InputError(f"{rows.domain.place(int(finite.argmin()))}: its values are too large.")
     return p

@@ -15,11 +15,12 @@ from msda_jax.core.processes import host_count
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
+from msda_jax.engine.compilation import compilation_cache
 from msda_jax.engine.phases import Workspace
 from msda_jax.methods.protocol import Method
 from msda_jax.outputs.run_files import take_run
 from msda_jax.outputs.running import run_method
-from msda_jax.outputs.sweep_rows import Row, result_row, settings_row
+from msda_jax.outputs.sweep_rows import Row, result_rows, settings_row
 from msda_jax.prepare.extractors import Entry
 from msda_jax.prepare.inputs import Sources, read_sources, take_target
 from msda_jax.prepare.layout import expected_schema
@@ -85,10 +86,11 @@ def rows_of(
     setups, start = [cases[first][1] for first, *_ in alike], time.monotonic()
     outcomes = run_method(method, setups, workspace)
     seconds = (time.monotonic() - start) / len(setups)
-    for same, setup, outcome in zip(alike, setups, outcomes, strict=True):
-        found = result_row(setup, outcome, seconds)
+    with compilation_cache():
+        results = list(result_rows(setups, outcomes, seconds, workspace.layout))
+    for same, result in zip(alike, results, strict=True):
         for i in same:
-            rows[i] |= found
+            rows[i] |= result
     return rows
 
 

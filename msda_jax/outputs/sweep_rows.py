@@ -1,15 +1,21 @@
 """One line of a sweep's table. It needs no calibration, sets or report, so none is made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from msda_jax.core.config import flatten
 from msda_jax.core.notices import UNCONVERGED, as_notice
+from msda_jax.core.problem import SAMPLE_ROWS
+from msda_jax.engine.phases import Layout
 from msda_jax.evaluate.calibration import best_temperature
 from msda_jax.evaluate.metrics import class_weights, metric_for
 from msda_jax.evaluate.outcome import Outcome, verdict_of
 from msda_jax.model.decision import Decision
-from msda_jax.model.parts import followed
+from msda_jax.model.ensemble import networks_in
+from msda_jax.model.member import Member
+from msda_jax.model.parts import Outputs, followed
 from msda_jax.outputs.model import Model, checked_outputs
 from msda_jax.prepare.setup import Setup
 
@@ -30,26 +36,54 @@ def settings_row(method: str, target: str, setup: Setup, keys: Sequence[str] | N
     }
 
 
-def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
-    problem, rows, metric = (
-        setup.problem,
-        setup.rows,
-        metric_for(setup.problem.task, setup.problem.config.auto.metric),
-    )
-    p = checked_outputs(outcome.model, rows)
+def result_rows(
+    setups: Sequence[Setup], outcomes: Sequence[Outcome], seconds: float, layout: Layout
+) -> Iterator[Row]:
+    """Scores the runs. All their networks go through the devices together."""
+    networks = [
+        list(dict.fromkeys([*networks_in(outcome.unadapted), *networks_in(outcome.model)]))
+        for outcome in outcomes
+    ]
+    # Scores are of the target as it was given, and the verdict is of its sample behind the gate.
+    targets = [(setup.rows.target, setup.problem.target.sample(SAMPLE_ROWS)) for setup in setups]
+    lanes = [
+        (member, target.view(member.source))
+        for members, both in zip(networks, targets, strict=True)
+        for target in both
+        for member in members
+    ]
+    outputs = _outputs(lanes, layout) if lanes else iter(())
+    for setup, outcome, members in zip(setups, outcomes, networks, strict=True):
+        on_rows = {member: next(outputs) for member in members}
+        on_sample = {member: next(outputs) for member in members}
+        yield _result_row(setup, outcome, seconds, on_rows, on_sample)
+
+
+def _outputs(lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout) -> Iterator[np.ndarray]:
+    """Even a few run on the device, so that a run scores the same in any sweep."""
+    from msda_jax.engine.inference import outputs_of  # A model without networks needs no JAX.
+
+    return (p for _, p in outputs_of(lanes, layout, least=1))
+
+
+def _result_row(
+    setup: Setup, outcome: Outcome, seconds: float, on_rows: Outputs, on_sample: Outputs
+) -> Row:
+    problem = setup.problem
+    metric = metric_for(problem.task, problem.config.auto.metric)
+    p = checked_outputs(outcome.model, setup.rows, on_rows)
     if problem.classes and outcome.rehearsal:
         p = best_temperature(outcome.rehearsal.scored())(p)
     model = Model(followed(outcome.model), setup.reading)
-    found = model.decided(rows, p, Decision(weights=class_weights(metric, p)))
-    scores = setup.scores(outcome, found) or {}
-    verdict, notices = (
-        verdict_of(problem, outcome),
-        list(map(as_notice, [*setup.notices, *outcome.warnings])),
-    )
+    predictions = model.decided(setup.rows, p, Decision(weights=class_weights(metric, p)))
+    scores = setup.scores(outcome, predictions, known=on_rows) or {}
+    errors = () if problem.classes else ("rmse", "unadapted_rmse")
+    verdict = verdict_of(problem, outcome, known=on_sample)
+    notices = list(map(as_notice, [*setup.notices, *outcome.warnings]))
     return {
         "accuracy": scores.get("accuracy"),
         "unadapted_accuracy": scores.get("unadapted_accuracy"),
-        "mean_confidence": float(found.confidence.mean()) if problem.classes else None,
+        "mean_confidence": float(predictions.confidence.mean()) if problem.classes else None,
         "verdict": verdict.outcome,
         "weights": {name: float(weight) for name, weight in outcome.weights.items()},
         "source_accuracy": scores.get("source_accuracy", {}),
@@ -57,11 +91,7 @@ def result_row(setup: Setup, outcome: Outcome, seconds: float) -> Row:
         "candidate_accuracy": scores.get("candidate_accuracy", {}),
         "evidence": dict(verdict.evidence),
         "warnings": list(dict.fromkeys(map(str, [*setup.prepared.notices, *notices]))),
-        **(
-            {}
-            if problem.classes
-            else {name: scores.get(name) for name in ("rmse", "unadapted_rmse")}
-        ),
+        **{name: scores.get(name) for name in errors},
         "metric": metric,
         "score": scores.get("score"),
         "spread": None,

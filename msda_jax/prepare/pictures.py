@@ -137,11 +137,9 @@ def following(images: Images, extractor: Extractor, workspace: Workspace) -> Ext
     ((_, pixels),) = decoded_batches(framed, rows.tolist(), len(rows))
     slot = Slot(None, "norms", fingerprint(pixels, extractor, workspace.matmul))
     with jax.default_matmul_precision(workspace.matmul):
-        (norms,) = workspace.run(
-            [slot],
-            lambda _: [
-                (0, followed_norms(extractor.backbone, backbone, pixels, extractor.follows or 0))
-            ],
+        share = extractor.follows
+        norms = workspace.once(
+            slot, lambda: followed_norms(extractor.backbone, backbone, pixels, share)
         )
     return dataclasses.replace(extractor, norms=norms)
 

@@ -25,6 +25,7 @@ from msda_jax.evaluate.outcome import Outcome
 from msda_jax.evaluate.overlap import copied_rows
 from msda_jax.evaluate.reliance import unreliable_columns
 from msda_jax.evaluate.scores import run_scores
+from msda_jax.model.parts import Outputs
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.prepare.rows import encode_views, following_target
@@ -66,12 +67,17 @@ class Setup:
         return labels
 
     def scores(
-        self, outcome: Outcome, predictions: Predictions, given: Given | None = None
+        self,
+        outcome: Outcome,
+        predictions: Predictions,
+        given: Given | None = None,
+        known: Outputs | None = None,
     ) -> dict[str, Any] | None:
         """Scores a run on the labels that came with its target."""
         labels = self.unseen_labels(given)
         metric = self.problem.config.auto.metric
-        return run_scores(outcome, predictions, self.rows.target, labels, metric, given is not None)
+        corrected = given is not None
+        return run_scores(outcome, predictions, self.rows.target, labels, metric, corrected, known)
 
 
 def set_up(

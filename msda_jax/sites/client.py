@@ -16,14 +16,13 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import SAMPLE_ROWS, Source
 from msda_jax.engine.loop import Job, train
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.engine.supervised import Supervised, initial_variables
+from msda_jax.engine.supervised import initial_variables, variables_of
+from msda_jax.engine.tasks import Trained
 from msda_jax.model.scaling import Scaler
-from msda_jax.nn.network import Network, lane_bytes
-from msda_jax.ops.hierarchical import group_rows, match_groups
+from msda_jax.ops.hierarchical import group_rows
+from msda_jax.sites.stages import PROBE, client_rows, client_task, name_clusters, packed_groups
 from msda_jax.sites.training import training_labels
-from msda_jax.sites.transport import Move, Moved, by_mass, transport
-
-PROBE_ROUNDS = 2  # A probe trains for as long as this many rounds.
+from msda_jax.sites.transport import Move, transport
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,27 +80,21 @@ class ClientRequest(NamedTuple):
 def match(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
     """Names the target's clusters after each source's classes."""
 
-    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        for index, request in enumerate(requests[i] for i in missing):
-            source, message, _ = request
-            count = len(message.classes)
-            own = _groups(source.x, request.labels, count, message.scaler)
-            clusters = _groups(
-                message.rows, np.asarray(message.clusters), count, message.scaler.identity()
-            )
-            marks = np.asarray(message.clusters)
-            sizes = (
-                np.bincount(own, minlength=count) for own in (request.labels, marks[marks >= 0])
-            )
+    def one(request: ClientRequest) -> dict[str, Any]:
+        message = request.message
+        count = len(message.classes)
+        cluster_of = np.asarray(message.clusters)
+        classes = _groups(request.source.x, request.labels, count, message.scaler)
+        clusters = _groups(message.rows, cluster_of, count, message.scaler.identity())
+        matching = jax.device_get(name_clusters(classes, request.labels, clusters, cluster_of))
+        return {
+            "classes": matching.classes,
+            "distance": float(matching.distance),
+            "converged": bool(matching.converged),
+        }
 
-            chosen, distance, converged = jax.device_get(match_groups(*own, *clusters, *sizes))
-            yield (
-                index,
-                {"classes": chosen, "distance": float(distance), "converged": bool(converged)},
-            )
-
-    slots = [message.slot(source, "match", message.clusters) for source, message, _ in requests]
-    return workspace.run(slots, compute)
+    slots = [r.message.slot(r.source, "match", r.message.clusters) for r in requests]
+    return workspace.run(requests, slots, lambda missing: enumerate(map(one, missing)))
 
 
 def guess(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
@@ -115,19 +108,16 @@ def guess(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[
         return {"kernel": ridge.coef_, "bias": float(ridge.intercept_)}
 
     slots = [request.message.slot(request.source, "guess") for request in requests]
-    return workspace.run(slots, lambda missing: enumerate(one(requests[i]) for i in missing))
+    return workspace.run(requests, slots, lambda missing: enumerate(map(one, missing)))
 
 
 def _groups(
     x: np.ndarray, labels: np.ndarray, count: int, scaler: Scaler
 ) -> tuple[np.ndarray, np.ndarray]:
-    size = group_rows(count)
-    groups, mask = np.zeros((count, size, x.shape[1]), np.float32), np.zeros((count, size), bool)
-    for label in np.unique(labels[labels >= 0]):
-        rows = np.flatnonzero(labels == label)
-        rows = rows[sample_rows(len(rows), size)]
-        groups[label, : len(rows)], mask[label, : len(rows)] = scaler(x, rows), True
-    return groups, mask
+    """Packs a sample of each label's rows: a file's first rows may be unlike the rest."""
+    members = (np.flatnonzero(labels == label) for label in range(count))
+    rows = np.concatenate([own[sample_rows(len(own), group_rows(count))] for own in members])
+    return packed_groups(scaler(x, rows), labels[rows], count)
 
 
 def probe(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[str, Any]]:
@@ -147,27 +137,30 @@ def _transported(requests: Sequence[ClientRequest], workspace: Workspace) -> lis
         )
         for source, message, _ in requests
     ]
+    return workspace.run(requests, slots, lambda missing: enumerate(_probed(missing, workspace)))
 
-    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        wanted = [requests[i] for i in missing]
-        grids = [_moves(request) for request in wanted]
-        moved = iter(transport(list(itertools.chain(*grids)), workspace))
-        options: list[list[Moved | None]] = [[None, *(next(moved) for _ in g)] for g in grids]
-        jobs = [
-            client_job(request, option and option[:2], request.message.start, "probe")
-            for request, own in zip(wanted, options, strict=True)
-            for option in own
-        ]
-        models = iter(_trained(jobs, workspace, "Scoring transports"))
-        for i, (grid, (_, *own)) in enumerate(zip(grids, options, strict=True)):
-            pairs = [(move, done) for move, done in zip(grid, own, strict=True) if done]
-            reply = {
-                "models": [next(models)["variables"] for _ in range(1 + len(own))],
-                "grid": [{"epsilon": m.epsilon, "eta": m.eta, **done.solver} for m, done in pairs],
-            }
-            yield i, {"rows": [None, *(done[:2] for _, done in pairs)], "reply": reply}
 
-    return workspace.run(slots, compute)
+def _probed(requests: Sequence[ClientRequest], workspace: Workspace) -> Iterator[dict[str, Any]]:
+    """Yields each source's options, its own rows first, and a model trained on each."""
+    grids = [_moves(request) for request in requests]
+    solved = iter(transport(list(itertools.chain(*grids)), workspace))
+    moved = [[next(solved) for _ in grid] for grid in grids]
+    options = [[None, *((one.x, one.mass) for one in transports)] for transports in moved]
+    jobs = [
+        client_job(request, rows, request.message.start, PROBE)
+        for request, choices in zip(requests, options, strict=True)
+        for rows in choices
+    ]
+    models = iter(_trained(jobs, workspace, "Scoring transports"))
+    for grid, transports, choices in zip(grids, moved, options, strict=True):
+        reply = {
+            "models": [next(models)["variables"] for _ in choices],
+            "grid": [
+                {"epsilon": move.epsilon, "eta": move.eta, **done.solver}
+                for move, done in zip(grid, transports, strict=True)
+            ],
+        }
+        yield {"rows": choices, "reply": reply}
 
 
 def _moves(request: ClientRequest) -> list[Move]:
@@ -203,60 +196,29 @@ def train_round(requests: Sequence[ClientRequest], workspace: Workspace) -> list
 
 def _trained(jobs: Sequence[Job], workspace: Workspace, label: str) -> list[dict[str, Any]]:
     done = dict(train(jobs, workspace, label))
-    return [
-        {
-            "variables": {"params": params, **carry},
-            "loss": float(next(iter(curves.values())).mean()),
-        }
-        for params, carry, curves in (done[i] for i in range(len(jobs)))
-    ]
+
+    def answer(trained: Trained) -> dict[str, Any]:
+        (losses,) = trained.curves.values()
+        return {"variables": variables_of(trained), "loss": float(losses.mean())}
+
+    return [answer(done[lane]) for lane in range(len(jobs))]
 
 
 def client_job(
     request: ClientRequest, moved: Sequence[np.ndarray] | None, start: Variables, turn: int | str
 ) -> Job:
-    """Builds a round's training, or the probe's, on the transported rows or else the originals."""
-    source, message, _ = request
-    settings, architecture = message.config.client, message.architecture
+    """Builds a round's training, or the probe's, on the `moved` rows and masses or else its own."""
+    source, message = request.source, request.message
     key = key_for(message.seed, source.name, "client", turn)
-    gradient_only = turn != "probe" and message.config.federation.algorithm == "fedsgd"
-    steps = settings.steps * PROBE_ROUNDS if turn == "probe" else settings.steps
-    steps, batch = (1, 8 * settings.batch) if gradient_only else (steps, settings.batch)
-
-    def data() -> dict[str, Any]:
-        # Rows beyond those that the steps can draw need not reach the device.
-        rows = source.weighted(shuffled(key, len(source.x)))
-        rows = (rows if moved is None else rows[by_mass(moved[1][rows], len(rows))])[
-            : steps * batch
-        ]
-        x = message.scaler(source.x, rows) if moved is None else moved[0][rows]
-        return {
-            "x": x,
-            "y": request.labels[rows],
-            "known": np.isin(message.classes, source.classes),
-        }
-
-    numbers = {name: settings[name] for name in Supervised.SETTINGS}
-    network = Network(architecture, settings.dropout, message.config.compute.matmul)
-    return Job(
-        source=source.name,
-        phase="probe" if turn == "probe" else f"round{turn}",
-        recipe=Supervised(network, batch, "gradient" if gradient_only else "cosine"),
-        steps=steps,
-        key=key,
-        params=start["params"],
-        carry={"batch_stats": start["batch_stats"]},
-        settings=numbers | {"learning_rate": learning_rate(message)},
-        data=data,
-        rows=dict.fromkeys("xy", min(len(source.x), steps * batch)),
-        row_bytes=4 * architecture.features,
-        model_bytes=lane_bytes(architecture, batch),
-    )
-
-
-def learning_rate(message: ServerMessage) -> float:
-    """Adam moves every weight alike, so a wider input needs a smaller step for the same effect."""
-    return message.config.client.learning_rate / message.architecture.features**0.5
+    order = source.weighted(shuffled(key, len(source.x)))
+    x, mass = (source.x, None) if moved is None else moved
+    rows = client_rows(order, mass, len(order), message.config, turn)
+    scaler = message.scaler if moved is None else message.scaler.identity()
+    z = scaler.deferred(x, rows)
+    known = np.isin(message.classes, source.classes)
+    y = request.labels[rows]
+    task = client_task(key, message.architecture, start, z, y, known, message.config, turn)
+    return Job(task, source.name, PROBE if turn == PROBE else f"round{turn}")
 
 
 ANSWERS: dict[str, Callable[[Sequence[ClientRequest], Workspace], list[dict[str, Any]]]] = {

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -20,10 +20,11 @@ from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.data.images.batches import decoded_batches
 from msda_jax.data.images.sets import Images
 from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.loop import SCAN_STEPS, Job, Recipe, train
+from msda_jax.engine.loop import SCAN_STEPS, Job, train_phase
 from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.engine.tasks import Recipe, Task, Trained, task_data
 from msda_jax.nn.backbones.backbone import Backbone, features, load_backbone
-from msda_jax.nn.steps import Metrics, Step, cross_entropy, descent_step
+from msda_jax.nn.steps import Metrics, State, Step, cross_entropy, descent_step
 
 _HEAD_SPEED = 10
 _ACTIVATION_BYTES = 2**27  # An image's, in ResNet-50.
@@ -34,11 +35,15 @@ class FineTune(Recipe):
     """Trains on one scan's worth of `pixels` and `y`. Batch norm keeps its ImageNet statistics."""
 
     module: nn.Module
+    batch: int
     matmul: str = "float32"
 
     @property
     def precision(self) -> str:
         return self.matmul
+
+    def working_bytes(self, state: State) -> int:
+        return _ACTIVATION_BYTES * self.batch
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
@@ -79,15 +84,17 @@ def fine_tuned(
     start = fingerprint(backbone.weights, settings, seed)
     slots = [Slot(s.name, "finetune", fingerprint(start, _digest(s), s.labels)) for s in sources]
 
-    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        jobs = [_job(sources[i], backbone, settings, seed, slots[i]) for i in missing]
-        jobs = [
-            dataclasses.replace(j, recipe=FineTune(backbone.module, workspace.matmul)) for j in jobs
-        ]
-        for index, trained in train(jobs, workspace, "Fine-tuning"):
-            yield index, trained.params["backbone"]
+    recipe = FineTune(backbone.module, settings.batch, workspace.matmul)
 
-    return [dataclasses.replace(shared, tuned=weights) for weights in workspace.run(slots, compute)]
+    def jobs(missing: list[tuple[Images, Slot]]) -> list[Job]:
+        return [_job(images, backbone, recipe, settings, seed, slot) for images, slot in missing]
+
+    def weights_of(_: Any, trained: Trained) -> Tree:
+        return trained.params["backbone"]
+
+    requests = list(zip(sources, slots, strict=True))
+    tuned = train_phase(requests, slots, workspace, "Fine-tuning", jobs, weights_of)
+    return [dataclasses.replace(shared, tuned=weights) for weights in tuned]
 
 
 def _digest(images: Images) -> str:
@@ -97,7 +104,14 @@ def _digest(images: Images) -> str:
     return digest.hexdigest()
 
 
-def _job(images: Images, backbone: Backbone, settings: ConfigDict, seed: int, slot: Slot) -> Job:
+def _job(
+    images: Images,
+    backbone: Backbone,
+    recipe: FineTune,
+    settings: ConfigDict,
+    seed: int,
+    slot: Slot,
+) -> Job:
     place = {label: i for i, label in enumerate(dict.fromkeys(images.labels or ()))}
     y = np.array([place[label] for label in images.labels or ()], np.int32)
     key = key_for(seed, images.name, "finetune")
@@ -113,19 +127,7 @@ def _job(images: Images, backbone: Backbone, settings: ConfigDict, seed: int, sl
         batches = decoded_batches(images, rows.ravel().tolist(), settings.batch)
         return {"pixels": np.stack([pixels for _, pixels in batches]), "y": y[rows]}
 
-    return Job(
-        source=images.name,
-        phase="finetune",
-        recipe=FineTune(backbone.module),
-        steps=settings.steps,
-        key=key,
-        params={"backbone": backbone.weights, "head": np.zeros((width.shape[1], len(place)), "f")},
-        carry=np.int32(0),
-        settings={"learning_rate": settings.learning_rate},
-        data=dict,
-        rows={},
-        row_bytes=0,
-        model_bytes=_ACTIVATION_BYTES * settings.batch,
-        slot=slot,
-        stream=stream,
-    )
+    params = {"backbone": backbone.weights, "head": np.zeros((width.shape[1], len(place)), "f")}
+    data = task_data(key, {"learning_rate": settings.learning_rate})
+    task = Task(recipe, settings.steps, State(params, None, np.int32(0)), data)
+    return Job(task, images.name, "finetune", slot, stream)

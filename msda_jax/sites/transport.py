@@ -6,9 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from ml_collections import ConfigDict
 
 from msda_jax.core.arrays import bucket, group, shuffled
@@ -16,9 +14,7 @@ from msda_jax.core.problem import Source
 from msda_jax.engine import devices
 from msda_jax.engine.phases import Workspace
 from msda_jax.model.scaling import Scaler
-from msda_jax.ops.class_ot import class_regularized_ot
-from msda_jax.ops.measures import centred, dot, squared_distances, weighted_points
-from msda_jax.ops.sinkhorn import barycentric_map
+from msda_jax.sites.stages import transport_block, transport_settings
 
 _BYTES_PER_ENTRY = 32  # The solver holds up to eight float32 arrays the size of the plan.
 
@@ -71,38 +67,6 @@ def split_blocks(
     return [(by_class[i::count], columns[i % len(columns)]) for i in range(count)]
 
 
-def transport_block(
-    classes: int, penalty: str, relative: bool, block: dict[str, Array], settings: dict[str, Array]
-) -> dict[str, Array]:
-    x, a = weighted_points(block["x"], block["a"])
-    target, b = weighted_points(block["target"], block["b"])
-    # Centring each side leaves the plan as it is, and keeps the domains' offset out of the unit.
-    cost = squared_distances(centred(x, a)[0], centred(target, b)[0])
-    mean_cost = dot(dot(a, cost), b)
-    unit = jnp.where(relative & (mean_cost > 0), mean_cost, 1.0)
-    solved = class_regularized_ot(
-        cost,
-        block["y"],
-        num_classes=classes,
-        epsilon=settings["epsilon"] * unit,
-        eta=settings["eta"] * unit,
-        a=a,
-        b=b,
-        penalty=penalty,
-        max_iterations=settings["max_iterations"],
-        tau_a=1 / (1 + settings["slack"] * settings["epsilon"] * unit / (mean_cost + 1e-30)),
-    )
-    report = solved._asdict() | {"mass": solved.plan.sum(axis=1)}
-    return report | {"x": barycentric_map(report.pop("plan"), target)}
-
-
-def by_mass(mass: Any, count: Any) -> Any:
-    """Returns rows whose first `count` hold each row in proportion to its mass."""
-    xp = mass.__array_namespace__()
-    levels = (xp.arange(len(mass)) % count + 0.5) / count * mass.sum()
-    return xp.minimum(xp.searchsorted(mass.cumsum(), levels), count - 1)
-
-
 def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
     """Runs every block of every move as a lane."""
     blocks = [
@@ -123,19 +87,16 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
         return static, *sizes, source.x.shape[1]
 
     def arrays(lane: int) -> dict[str, np.ndarray]:
-        move, rows, columns = moves[blocks[lane].move], *blocks[lane][1:]
+        block = blocks[lane]
+        move = moves[block.move]
+        rows, columns = block.rows, block.columns
         y = move.source.y[rows]
         source = {"x": move.scaler(move.source.x, rows), "y": y, "a": move.class_mass[y]}
         return source | {"target": move.target[columns], "b": np.ones(len(columns))}
 
     def numbers(lane: int) -> dict[str, float]:
-        m = moves[blocks[lane].move]
-        return {
-            "epsilon": m.epsilon,
-            "eta": m.eta,
-            "max_iterations": m.settings.max_iterations,
-            "slack": m.settings.slack,
-        }
+        move = moves[blocks[lane].move]
+        return transport_settings(move.settings, move.epsilon, move.eta)
 
     def solved(program: Any, padded: dict[str, int], chunk: devices.Chunk) -> list[Any]:
         return chunk.unstack(program(chunk.stack(arrays, padded), chunk.stack(numbers)))

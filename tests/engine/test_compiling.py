@@ -5,7 +5,7 @@ import pytest
 
 import msda_jax
 from msda_jax import Method
-from msda_jax.engine.devices import is_lone_cpu
+from msda_jax.engine.cpu.lanes import is_lone_cpu
 from msda_jax.methods import auto, smuda
 from tests.fixtures import toy
 

@@ -14,7 +14,7 @@ import msda_jax
 from msda_jax.core.architecture import Architecture, layer_shapes, shapes_of
 from msda_jax.engine import devices, hosts, loop
 from msda_jax.engine.supervised import initial_variables
-from msda_jax.model.forward import forward
+from msda_jax.model.forward import batch_statistics, forward
 from msda_jax.nn.network import Network
 from tests import fixtures
 from tests.fixtures import toy
@@ -67,7 +67,9 @@ def test_numpy_runs_a_network_as_flax_does(own_stats):
     variables = jax.tree.map(lambda a: a + rng.uniform(size=a.shape).astype("f"), variables)
     x = rng.normal(size=(20, 5)).astype("f")
     expected, _ = Network(shape).apply(variables, x, batch_stats=own_stats, mutable="batch_stats")
-    for ours, theirs in zip(forward(variables, x, own_stats=own_stats), expected, strict=False):
+    if own_stats:
+        variables |= {"batch_stats": batch_statistics(variables, x)}
+    for ours, theirs in zip(forward(variables, x), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert shapes_of(variables) == layer_shapes(shape)
 
@@ -150,12 +152,13 @@ spanning, used, found = loop.devices.spanning, [], []
 loop.devices.spanning = lambda *given: used.append(given) or spanning(*given)
 train = loop.train
 def both(jobs, workspace, label):
+    if label != "Adapting":
+        return train(jobs, workspace, label)
     for _ in range(2):
         found.extend(done for _, done in train(jobs, workspace, label))
         loop.devices.spanning_chunks = lambda *_: []
     return [(0, found[0])]
-import msda_jax.methods.smuda.phases as adaptation
-adaptation.train = both
+loop.train = both
 toy.adapt([waves(0)], waves(1), config=toy.config(adapt__steps=1, source__steps=20))
 assert [type(given[1]) for given in used][-1] is SourceFree and len(used) == 2
 for spread, alone in zip(*map(jax.tree.leaves, found), strict=True):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from msda_jax.methods.cmda_ot import clusters
+from msda_jax.methods.cmda_ot.stages import vote
 from msda_jax.sites import transport
 from tests.fixtures import toy
 
@@ -62,8 +62,7 @@ def test_an_unconverged_plan_is_reported():
     ("ballots", "winner"), [([0, 1, 1], 1), ([2, 1], 2), ([2], 2), ([-1, 1, 0], 1), ([-1], -1)]
 )
 def test_majority_then_nearest_source(ballots, winner):
-    matches = {f"s{-i}": {"classes": [b], "distance": i} for i, b in enumerate(ballots)}
-    assert clusters.vote(matches, 3).tolist() == [winner]
+    assert vote(np.c_[ballots[::-1]], -np.arange(len(ballots)), 3).tolist() == [winner]
 
 
 def test_a_huge_transport_splits_into_stratified_blocks_within_the_budget():

@@ -11,8 +11,8 @@ import pytest
 
 import msda_jax
 from msda_jax.core.release import Release
-from msda_jax.engine.pure import fit_scaling, scaled
 from msda_jax.model.scaling import fit_scaler
+from msda_jax.ops.scaling import fit_scaling, scaled
 from tests.fixtures import toy
 
 METHODS = {"smuda": "adapt.entropy", "cmda_ot": "transport.eta"}
@@ -116,7 +116,7 @@ def test_no_factorisation_is_batched_on_a_cpu(name):
 def test_the_device_scales_as_the_host_does_without_its_gate(kind):
     x = np.random.default_rng(0).lognormal(size=(41, 5)) * [1, 100, 0.01, 0, 1] + 3
     padded, mask = np.vstack([x, np.full((7, 5), np.nan)]).astype("f"), np.arange(48) < 41
-    found = scaled(fit_scaling(padded, mask, kind), x.astype("f"), kind)
+    found = scaled(fit_scaling(jax.numpy.asarray(padded), kind, mask), x.astype("f"), kind)
     np.testing.assert_allclose(found, fit_scaler(x, kind, Release(1))(x), atol=1e-3)
 
 

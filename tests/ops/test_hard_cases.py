@@ -9,7 +9,7 @@ import pytest
 import msda_jax
 from msda_jax.ops import information
 from msda_jax.ops.hierarchical import match_groups
-from msda_jax.sites.transport import transport_block
+from msda_jax.sites.stages import transport_block
 
 X, Y, KEY = np.array([[0.0], [1], [5]]), np.array([[1.0], [2]]), jax.random.key(0)
 

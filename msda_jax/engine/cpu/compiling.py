@@ -1,12 +1,12 @@
-"""Compiles small programs in haste: on a CPU, compiling them takes longer than running them."""
+"""Shortens the wait for the compiler: on a CPU, small programs compile slower than they run."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import jax
+
+_BRIEF = 2**31  # Steps times bytes: about a second of a core.
 
 
 @functools.cache
@@ -24,13 +24,6 @@ def fast_jit(function: Callable[..., Any], **options: Any) -> Any:
     return jax.jit(function, compiler_options=flags, **options)
 
 
-Warmup = Callable[[], None]
-
-
-@contextlib.contextmanager
-def meanwhile(tasks: Sequence[Warmup]) -> Iterator[None]:
-    """Runs tasks that only fill JAX's caches. What fails there fails again in its proper place."""
-    with ThreadPoolExecutor(len(tasks) or 1) as pool:
-        for task in tasks:
-            pool.submit(task)
-        yield
+def is_brief(steps: int, working_bytes: int) -> bool:
+    """Says if a training is over so soon that optimising its program would not pay."""
+    return steps * working_bytes < _BRIEF and jax.default_backend() == "cpu"

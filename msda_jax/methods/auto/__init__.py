@@ -17,7 +17,7 @@
 from collections.abc import Sequence
 
 from msda_jax.core.problem import TASKS, Problem
-from msda_jax.engine.cpu.compiling import Warmup
+from msda_jax.engine.compilation import Warmup
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.auto.candidates import asked_methods

@@ -9,9 +9,10 @@ from scipy.special import softmax
 
 from msda_jax.core.problem import Problem
 from msda_jax.engine.phases import Workspace
-from msda_jax.evaluate.criteria import TRUSTED, source_agreement
+from msda_jax.evaluate.criteria import source_agreement
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.evaluate.refinements import clustered
+from msda_jax.evaluate.screening import TRUSTED
 from msda_jax.methods.auto.fold import Candidate, Fitted, Fold
 from msda_jax.methods.protocol import Method
 from msda_jax.model.member import rescaled

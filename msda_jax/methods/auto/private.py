@@ -19,10 +19,10 @@ from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.learners import Linear
 from msda_jax.model.parts import Batch, Part, Pipeline, Predictor, followed
 from msda_jax.model.refinement import Temperature
-from msda_jax.model.scaling import RankSteps, Scaler, UnitRows, fit_scaler
+from msda_jax.model.scaling import RankSteps, UnitRows, fit_scaler, identity_scaler
 from msda_jax.sites.private.class_shares import fit_gaussians
 from msda_jax.sites.private.discriminants import discriminant, plausible
-from msda_jax.sites.private.hypothesis import Belief, axes_of, belief_of
+from msda_jax.sites.private.reading import Belief, axes_of, belief_of
 from msda_jax.sites.private.statistics import PrivateSite, rank_scores
 
 _STEPS = 64
@@ -55,11 +55,7 @@ class _Sums:
             steps = _rank_steps(scaler(sample.x), sample.release, plan.ramp, plan.coded)
             self.parts: tuple[Part, ...] = (scaler, steps)
         else:
-            zeros = np.zeros(len(slots), np.float32)
-            self.parts = (
-                Scaler(zeros, zeros + 1, zeros, 1.0, "none", slots),
-                UnitRows(~plan.coded),
-            )
+            self.parts = (identity_scaler(len(slots), slots), UnitRows(~plan.coded))
         self.axes = axes_of(self.batch.through(*self.parts) * plan.scales)
         self.belief = belief_of(sites, fold.classes, self.axes)
 

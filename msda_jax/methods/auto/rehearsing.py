@@ -76,9 +76,7 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
     )
     inputs = ([source.digest for source in sources], target.digest(""), target.absent)
     slot = Slot(None, "rehearsal", fingerprint(inputs, chosen, problem.seed))
-    (kept,) = workspace.run(
-        [slot], lambda _: [(0, _score_folds(problem, sources, cast, workspace))]
-    )
+    kept = workspace.once(slot, lambda: _score_folds(problem, sources, cast, workspace))
     left_out = [name for first in kept["left_out"] for name in members[first]]
     sound = tuple(s for s in problem.sources if s.name not in left_out)
 

@@ -94,7 +94,7 @@ class Selection:
         if (given := self.problem.validation) is None:
             return evidence.blend.choose(evidence.scores)
         models = [self._model({name: 1}) for name in evidence.blend.names]
-        p = np.concatenate(list(predicted_together(models, Target(given.name, given.x))), axis=1)
+        p = np.array(predicted_together(models, Target(given.name, given.x)))
         truth = truth_of(given, self.problem.classes)
         belief = len(truth) / (len(truth) + evidence.worth)
         return evidence.blend.choose_with_labels(evidence.scores, self.metric, p, truth, belief)

@@ -2,12 +2,12 @@
 
 | Paper | Code |
 | --- | --- |
-| Section 3.1, the framework | `federation` at the target, and `sites.client` at each source |
-| Section 3.2, pseudo-labels | `clusters`, with `ops.hierarchical` |
-| Class-regularised transport | `sites.transport`, with `ops.class_ot` |
-| Section 3.3, keeping or dropping a transport | `validation` |
-| Eq. 6, FedAvg and its weights | `averaging` |
-| All of it as one function | `pure` |
+| Section 3.1, the framework | `phases` at the target, and `sites.client` at each source |
+| Section 3.2, pseudo-labels | `ops.clustering`, `sites.stages.name_clusters` and `stages.vote` |
+| Class-regularised transport | `sites.stages.transport_block`, with `ops.class_ot` |
+| Section 3.3, keeping or dropping a transport | `stages.chosen_option` |
+| Eq. 6, FedAvg and its weights | `averaging` and `stages.round_merit` |
+| Those stages as one function | `pure` |
 """
 
 from msda_jax.core.problem import TASKS

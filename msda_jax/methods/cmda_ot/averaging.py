@@ -13,11 +13,13 @@ from jax import Array
 from msda_jax.core.architecture import Variables
 from msda_jax.core.arrays import Tree
 from msda_jax.core.problem import Source
+from msda_jax.methods.cmda_ot.stages import round_merit
 from msda_jax.methods.cmda_ot.validation import Validation
 from msda_jax.model.scaling import label_scale
 from msda_jax.nn.steps import Info, State, Step
-from msda_jax.ops.combine import fedavg, shares
-from msda_jax.sites.client import learning_rate
+from msda_jax.ops.combine import fedavg
+from msda_jax.ops.probabilities import shares
+from msda_jax.sites.stages import client_rate
 
 Answers = dict[str, dict[str, Any]]
 
@@ -67,17 +69,18 @@ def average_round(
     settings, names = message.config.federation, list(trained)
     models = [trained[name]["variables"] for name in names]
     start, proposals, moments = state["models"][names[0]], models, None
-    rate = learning_rate(message) if settings.algorithm == "fedsgd" else None
+    rate = (
+        client_rate(message.architecture, message.config)
+        if settings.algorithm == "fedsgd"
+        else None
+    )
     if rate:
         proposals = [_averaged(rate, start, [m], [1], state["moments"])[0] for m in models]
     scores = [
         validation.score(m, clients[n].classes) for n, m in zip(names, proposals, strict=True)
     ]
-    merit = {
-        "accuracy": np.array(scores),
-        "samples": np.array([clients[name].rows for name in names]),
-        "equal": np.ones(len(names)),
-    }[settings.weighting]
+    rows = np.array([clients[name].rows for name in names])
+    merit = round_merit(settings.weighting, np.array(scores), rows)
 
     if settings.algorithm == "peer-to-peer":
         rings = [

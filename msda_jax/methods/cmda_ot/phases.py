@@ -30,6 +30,7 @@ from msda_jax.methods.cmda_ot.averaging import (
     client_of,
     shared_label,
 )
+from msda_jax.methods.cmda_ot.stages import validation_size, vote
 from msda_jax.methods.cmda_ot.summary import nearest_clusters, summary_of
 from msda_jax.methods.cmda_ot.validation import Validation
 from msda_jax.model.ensemble import Ensemble
@@ -215,7 +216,7 @@ def _pseudo_values(
     message: ServerMessage, rows: np.ndarray, log: _Log
 ) -> Generator[Question, Answers, Validation]:
     """Clusters seldom follow a quantity, so the sources' mean guess takes the vote's place."""
-    size = clusters.validation_size(len(rows), 2, message.config.clusters.share)
+    size = validation_size(len(rows), 2, message.config.clusters.share)
     share = rows[shuffled(key_for(message.seed, "clusters"), len(rows))[:size]]
     ridges = yield from log.ask("guess", message, {name: {} for name in log.present})
     log.details["validation"] = {"rows": size, "labels": "guessed"}
@@ -228,12 +229,11 @@ def _pseudo_label(
 ) -> Generator[Question, Answers, Validation]:
     settings, count = message.config.clusters, len(message.classes)
     key = key_for(message.seed, "clusters")
-    size = clusters.validation_size(len(rows), count, settings.share)
+    size = validation_size(len(rows), count, settings.share)
     share = rows[picked := shuffled(key, len(rows))[:size]]
     slot = Slot(None, "clusters", fingerprint(share, count, settings, message.seed))
-    (found,) = workspace.run(
-        [slot],
-        lambda _: [(0, clusters.spectral_clusters(share, count, settings.neighbours, int(key[0])))],
+    found = workspace.once(
+        slot, lambda: clusters.spectral_clusters(share, count, settings.neighbours, int(key[0]))
     )
     if message.rows is rows:
         marks = np.full(len(rows), -1)
@@ -242,7 +242,9 @@ def _pseudo_label(
         marks = nearest_clusters(message.rows, share, found["labels"])
     asked = dataclasses.replace(message, clusters=marks)
     matches = yield from log.ask("match", asked, {name: {} for name in log.present})
-    winners = clusters.vote(matches, count)
+    ballots = np.array([answer["classes"] for answer in matches.values()])
+    distances = np.array([answer["distance"] for answer in matches.values()])
+    winners = vote(ballots, distances, count)
 
     def named(indices: np.ndarray) -> list[str | None]:
         return [message.classes[i] if i >= 0 else None for i in indices]

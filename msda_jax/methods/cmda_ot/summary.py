@@ -4,8 +4,8 @@ import numpy as np
 
 from msda_jax.core.problem import Target
 from msda_jax.core.release import centres
-from msda_jax.methods.cmda_ot.clusters import on_sphere
 from msda_jax.model.scaling import Scaler
+from msda_jax.ops.clustering import on_sphere
 
 _MOST_ROWS, _MOST_CENTRES = 16384, 2048
 

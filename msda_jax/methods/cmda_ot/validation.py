@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msda_jax.core.architecture import Variables
+from msda_jax.methods.cmda_ot.stages import accuracy, chosen_option
 from msda_jax.model.member import Member
 from msda_jax.sites.client import ServerMessage
 
@@ -24,7 +25,7 @@ class Validation(NamedTuple):
         p = Member("", message.classes, message.architecture, scaler, variables, label)(self.rows)
         if label:  # Like an accuracy, this lies between 0 and 1.
             return float(1 / (1 + np.mean((p[:, 0] - self.labels) ** 2)))
-        return float(np.mean((p * np.isin(message.classes, classes)).argmax(axis=1) == self.labels))
+        return float(accuracy(p, self.labels, np.isin(message.classes, classes)))
 
     def choose(
         self, reply: Mapping[str, Any], classes: Sequence[str]
@@ -41,6 +42,8 @@ class Validation(NamedTuple):
         if not grid:
             return 0, report
         best = int(np.argmax(scores))
-        kept = self.message.config.transport.keep == "always" or scores[best] > original
-        report |= {"kept": kept, "score_transported": scores[best], "solver": grid[best]}
-        return (1 + best) * kept, report
+        chosen = int(
+            chosen_option(np.array([original, *scores]), self.message.config.transport.keep)
+        )
+        report |= {"kept": chosen > 0, "score_transported": scores[best], "solver": grid[best]}
+        return chosen, report

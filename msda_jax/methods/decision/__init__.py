@@ -1,6 +1,6 @@
 """DECISION (Ahmed et al. 2021).
 
-`objective` has its loss, and `adaptation` trains all the source models and their weights on it.
+`objective` has its loss, and `phases` trains all the source models and their weights on it.
 """
 
 from msda_jax.core.settings import FEDERATED

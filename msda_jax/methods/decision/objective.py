@@ -9,12 +9,13 @@ import optax
 from jax import Array
 
 from msda_jax.core.arrays import Tree
-from msda_jax.engine.loop import Recipe, draw_rows
-from msda_jax.nn.network import Network, batch_forward
-from msda_jax.nn.steps import Metrics, Step, descent_step
+from msda_jax.engine.tasks import Recipe, draw_rows
+from msda_jax.nn.network import HEAVY_BYTES, Network, batch_forward, lane_bytes
+from msda_jax.nn.steps import Metrics, State, Step, descent_step, weighted_sum
 from msda_jax.ops import information
-from msda_jax.ops.combine import combine_predictions, shares
+from msda_jax.ops.combine import combine_predictions
 from msda_jax.ops.measures import dot
+from msda_jax.ops.probabilities import shares
 
 
 def source_weights(logits: Array) -> Array:
@@ -33,6 +34,11 @@ class Joint(Recipe):
     columns: tuple[tuple[int, ...], ...]
     classes: int
     batch: int
+
+    def working_bytes(self, state: State) -> int:
+        """A lane holds every source, so it fills a CPU as several lanes would."""
+        sizes = (lane_bytes(network.architecture, self.batch) for network in self.networks)
+        return max(sum(sizes), HEAVY_BYTES)
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
@@ -56,13 +62,8 @@ class Joint(Recipe):
             known.append(place.any(axis=0))
         p = combine_predictions(jnp.stack(predictions), jnp.stack(known), weights)
         pseudo, centroids = information.centroid_loss(jnp.hstack(embeddings), p, carry["centroids"])
-        terms = {
-            "entropy": information.entropy(p).mean(),
-            "diversity": information.share_mismatch(p, data["prior"]),
-            "pseudo_labels": pseudo,
-        }
-        loss = terms["entropy"] + terms["diversity"] + settings["pseudo_labels"] * pseudo
-        return loss, ({"centroids": centroids}, terms)
+        terms = information.information_terms(p, data["prior"]) | {"pseudo_labels": pseudo}
+        return weighted_sum(terms, settings), ({"centroids": centroids}, terms)
 
     def optimizer(self, settings: Tree, progress: Array | float) -> optax.GradientTransformation:
         rates = {"encoders": settings["learning_rate"], "weights": settings["weight_learning_rate"]}

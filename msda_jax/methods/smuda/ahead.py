@@ -1,18 +1,14 @@
 """Compiles SMUDA's programs before their turn, by running them on models that are all zeros."""
 
-import functools
-
 import jax
 import numpy as np
 
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
-from msda_jax.engine.cpu.compiling import Warmup
-from msda_jax.engine.devices import is_lone_cpu
-from msda_jax.engine.loop import compile_job
+from msda_jax.engine.compilation import Warmup
+from msda_jax.engine.cpu.lanes import is_lone_cpu
+from msda_jax.engine.loop import compile_task
 from msda_jax.engine.phases import Workspace
-from msda_jax.methods.smuda.phases import AdaptRequest, adapt_job, rows_if_shared
-from msda_jax.model.member import Member
-from msda_jax.model.scaling import fit_scaler
+from msda_jax.methods.smuda.phases import adapt_jobs, request_for
 from msda_jax.nn.network import expected_shapes
 from msda_jax.sites.site import Site
 from msda_jax.sites.training import SiteRequest, placed, source_job, summarise
@@ -30,16 +26,17 @@ def compile_tasks(problem: Problem, workspace: Workspace) -> list[Warmup]:
     request = SiteRequest(source.own, problem.config, problem.seed)
     if workspace.find(request.slot) is not None:
         return []
-    own, shape = request.source, request.architecture
-    scaler = functools.partial(fit_scaler, own.x, problem.config.scaling, own.release)
+    layout = workspace.layout
+
+    def training() -> None:
+        compile_task(source_job(request).task, layout)
 
     def adaptation() -> None:
-        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), expected_shapes(shape))
-        label = None if own.classes else (0.0, 1.0)
-        member = Member(own.name, own.classes, shape, scaler(), zeros, label)
-        site = placed(Site(member, curves={}, **summarise(request, member)), source, problem)
-        shared = rows_if_shared(source, problem)
-        wanted = AdaptRequest(site, problem.target, problem.config, problem.seed, shared)
-        compile_job(adapt_job(wanted), workspace.layout)
+        shapes = expected_shapes(request.architecture)
+        member = request.member(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
+        (summary,) = summarise([(request, member)], layout)
+        site = placed(Site(member, curves={}, **summary), source, problem)
+        (job,) = adapt_jobs([request_for(problem, site, source)], layout)
+        compile_task(job.task, layout)
 
-    return [lambda: compile_job(source_job(request, scaler()), workspace.layout), adaptation]
+    return [training, adaptation]

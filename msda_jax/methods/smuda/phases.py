@@ -1,16 +1,15 @@
-"""The target's side of the source-free methods: adapt each site's model on its own."""
+"""SMUDA as lanes with checkpoints: each site's model is adapted on its own."""
 
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.core.arrays import shuffled
+from msda_jax.core.arrays import regrouped, shuffled
 from msda_jax.core.errors import InputError
-from msda_jax.core.events import Curves
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.notices import Cause
 from msda_jax.core.problem import (
@@ -22,24 +21,20 @@ from msda_jax.core.problem import (
     Summarised,
     Target,
 )
-from msda_jax.engine.cpu.compiling import fast_jit
-from msda_jax.engine.loop import Job, train
-from msda_jax.engine.phases import Slot, Workspace
+from msda_jax.core.rows import Deferred
+from msda_jax.engine.inference import outputs_of
+from msda_jax.engine.loop import Job, train_phase
+from msda_jax.engine.phases import Layout, Slot, Workspace
+from msda_jax.engine.tasks import Trained
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn, chosen_discrepancy
-from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
-from msda_jax.methods.weighting import target_distance
+from msda_jax.methods.smuda.stages import align_task
+from msda_jax.methods.weighting import OnTarget, on_targets, unadapted_outcomes
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.member import Member, rescaled
-from msda_jax.nn.network import Network, lane_bytes
 from msda_jax.ops.class_shares import class_shares
-from msda_jax.ops.gmm import sample_each_class
 from msda_jax.sites.site import Site
-
-
-class Adapted(NamedTuple):
-    member: Member
-    curves: Curves
+from msda_jax.sites.training import sites_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,19 +55,15 @@ class AdaptRequest:
 
     @functools.cached_property
     def slot(self) -> Slot:
-        name, c = self.site.name, self.config
-        parts = (self.site.digest, self.target.digest(name), self.seed, c.adapt, c.compute.matmul)
-        own = [self.discrepancy.digest] if isinstance(self.discrepancy, UsersOwn) else []
-        return Slot(name, "adapt", fingerprint(*parts, *own, *self.raw_settings.values()))
-
-    @property
-    def raw_settings(self) -> dict[str, float]:
+        name, config = self.site.name, self.config
+        parts = [self.site.digest, self.target.digest(name), self.seed]
+        parts += [config.adapt, config.compute.matmul]
+        if isinstance(self.discrepancy, UsersOwn):
+            parts.append(self.discrepancy.digest)
         encoder = self.site.member.architecture.encoder
-        return (
-            {"consistency": self.config.raw.consistency}
-            if encoder and encoder.ours and self.site.classes
-            else {}
-        )
+        if encoder and encoder.ours and self.site.classes:
+            parts.append(config.raw.consistency)
+        return Slot(name, "adapt", fingerprint(*parts))
 
     @functools.cached_property
     def start(self) -> Member:
@@ -80,57 +71,62 @@ class AdaptRequest:
         return rescaled(member, self.target) if self.config.adapt.rescale else member
 
 
-def adapt_sites(
+def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
+    sites = sites_of(problems, workspace)
+    unadapted = unadapted_outcomes(problems, sites, workspace.layout)
+    adapted = _adapted_sites(problems, sites, workspace)
+    on_target = on_targets(problems, adapted, workspace.layout)
+    return list(map(_outcome, unadapted, adapted, on_target))
+
+
+def _adapted_sites(
     problems: Sequence[Problem], sites: Sequence[Sequence[Site]], workspace: Workspace
-) -> list[list[Adapted]]:
+) -> list[list[Site]]:
+    """Returns the sites with their adapted networks, and the curves of that adaptation."""
     requests = [
-        AdaptRequest(
-            site,
-            problem.target,
-            problem.config,
-            problem.seed,
-            rows_if_shared(source, problem),
-            problem.discrepancy,
-        )
-        for problem, own in zip(problems, sites, strict=True)
-        for site, source in zip(own, problem.sources, strict=True)
+        request_for(problem, site, source)
+        for problem, own_sites in zip(problems, sites, strict=True)
+        for site, source in zip(own_sites, problem.sources, strict=True)
     ]
 
-    def compute(missing: list[int]) -> Iterator[tuple[int, Any]]:
-        wanted = [requests[i] for i in missing]
-        for i, (encoder, _, curves) in train([adapt_job(r) for r in wanted], workspace, "Adapting"):
-            member = wanted[i].start.with_params(encoder)
-            member = member.calibrated_to(wanted[i].target)
-            yield i, {"member": member, "curves": curves}
+    def result(request: AdaptRequest, trained: Trained) -> dict[str, Any]:
+        member = request.start.with_params(trained.params).calibrated_to(request.target)
+        return {"member": member, "curves": trained.curves}
 
-    results = iter(workspace.run([request.slot for request in requests], compute))
+    def adapted(request: AdaptRequest, stored: dict[str, Any]) -> Site:
+        member = stored["member"].shaped_as(request.site.member.architecture)
+        return dataclasses.replace(request.site, member=member, curves=stored["curves"])
 
-    def adapted(site: Site, result: dict[str, Any]) -> Adapted:
-        return Adapted(result["member"].shaped_as(site.member.architecture), result["curves"])
+    slots = [request.slot for request in requests]
+    jobs = functools.partial(adapt_jobs, layout=workspace.layout)
+    results = train_phase(requests, slots, workspace, "Adapting", jobs, result)
+    return regrouped(map(adapted, requests, results), sites)
 
-    return [[adapted(site, next(results)) for site in own] for own in sites]
 
-
-def adapted_outcome(
-    problem: Problem, sites: Sequence[Site], unadapted: Outcome, adapted: Sequence[Adapted]
-) -> Outcome:
+def _outcome(unadapted: Outcome, sites: Sequence[Site], on_target: Sequence[OnTarget]) -> Outcome:
     """Puts the adapted models in the place of the unadapted ones, with the same weights."""
-    sample = problem.target.sample(SAMPLE_ROWS)
-    facts, curves, warnings = {}, dict(unadapted.curves), list(unadapted.warnings)
-    for site, (member, own_curves) in zip(sites, adapted, strict=True):
-        distance = target_distance(site, member, sample)
-        facts[site.name] = unadapted.sources[site.name] | {"target_to_gmm_after": distance}
-        curves[f"{site.name}: adaptation"] = own_curves
-        if share := np.mean(own_curves.get("unconverged", 0)):
+    facts = {}
+    curves = dict(unadapted.curves)
+    warnings = list(unadapted.warnings)
+    for site, after in zip(sites, on_target, strict=True):
+        facts[site.name] = unadapted.sources[site.name] | {"target_to_gmm_after": after.distance}
+        curves[f"{site.name}: adaptation"] = site.curves
+        if share := np.mean(site.curves.get("unconverged", 0)):
             warnings.append(Cause.UNCONVERGED_SINKHORN(source=site.name, share=float(share)))
     weights = np.array(list(unadapted.weights.values()), np.float32)
-    model = Ensemble(problem.classes, tuple(a.member for a in adapted), weights)
+    model = Ensemble(unadapted.model.classes, tuple(site.member for site in sites), weights)
     return dataclasses.replace(
         unadapted, model=model, sources=facts, curves=curves, warnings=warnings
     )
 
 
-def rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | None:
+def request_for(problem: Problem, site: Site, source: Source | Summarised) -> AdaptRequest:
+    shared = _rows_if_shared(source, problem)
+    config, seed = problem.config, problem.seed
+    return AdaptRequest(site, problem.target, config, seed, shared, problem.discrepancy)
+
+
+def _rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | None:
     if problem.config.adapt.source_use == "none":
         return None
     if problem.task == REGRESSION:
@@ -140,55 +136,33 @@ def rows_if_shared(source: Source | Summarised, problem: Problem) -> Source | No
     return source
 
 
-def adapt_job(request: AdaptRequest) -> Job:
-    site, settings, source = request.site, request.config.adapt, request.source
-    x, architecture = request.target.view(site.name), site.member.architecture
+def adapt_jobs(requests: Sequence[AdaptRequest], layout: Layout) -> Iterator[Job]:
+    starts = [request.start.calibrated_to(request.target) for request in requests]
+    samples = [r.target.sample(SAMPLE_ROWS).view(r.site.name) for r in requests]
+    outputs = outputs_of(list(zip(starts, samples, strict=True)), layout)
+    return map(_job, requests, starts, (p for _, p in outputs))
+
+
+def _job(request: AdaptRequest, start: Member, p: np.ndarray) -> Job:
+    """`start` is the site's network with the target's statistics, and `p` its outputs."""
+    site, source, config = request.site, request.source, request.config
+    x = request.target.view(site.name)
     key = key_for(request.seed, site.trained_as, "adapt")
-    encoder, frozen = site.member.split()
-
-    def data() -> dict[str, Any]:
-        sample = request.target.sample(SAMPLE_ROWS).view(site.name)
-        start, order = request.start.calibrated_to(request.target), shuffled(key, len(x))
-        _, p = start.outputs(sample)
-        arrays = {
-            "x": request.start.scaler(x, order),
-            "samples": fast_jit(sample_each_class, static_argnums=2)(
-                key_for(request.seed, site.trained_as, "samples"), site.gmm, settings.samples
-            ),
-            "frozen": frozen,
-            "prior": class_shares(p, settings.class_shares) if site.classes else site.gmm.prior,
-        }
-        if start.label:
-            arrays["anchor"] = (start.outputs(x)[1][order] - start.label[0]) / start.label[1]
-        if source is not None:
-            rows = shuffled(key, len(source.x))
-            arrays |= {"source_x": site.member.scaler(source.x, rows), "source_y": source.y[rows]}
-        return arrays
-
-    recipe = SourceFree(
-        Network(architecture, matmul_dtype=request.config.compute.matmul),
-        settings.batch,
-        request.discrepancy,
-        settings.double_softmax,
-        extras=bool(site.classes) and any(settings[name] for name in EXTRA_TERMS),
-        source_use=settings.source_use,
-        anchored=not site.classes,
+    sample_key = key_for(request.seed, site.trained_as, "samples")
+    order = shuffled(key, len(x))
+    rows: dict[str, Any] = {"x": start.scaler.deferred(x, order)}
+    if start.label:
+        centre, spread = start.label
+        rows["anchor"] = Deferred(
+            (len(x), 1), lambda: (start.outputs(x)[1][order] - centre) / spread
+        )
+    if source is not None:
+        source_order = shuffled(key, len(source.x))
+        rows["source_x"] = site.member.scaler.deferred(source.x, source_order)
+        rows["source_y"] = source.y[source_order]
+    prior = class_shares(p, config.adapt.class_shares) if site.classes else site.gmm.prior
+    network = (site.member.architecture, site.member.variables)
+    task = align_task(
+        (key, sample_key), *network, site.gmm, prior, rows, request.discrepancy, config
     )
-    shared_rows = {} if source is None else {"source_x": len(source.x), "source_y": len(source.x)}
-    classes, width = len(site.counts), architecture.embedding
-    return Job(
-        source=site.name,
-        phase="adapt",
-        recipe=recipe,
-        steps=settings.steps,
-        key=key,
-        params=encoder,
-        carry={"centroids": np.zeros((classes, width))},
-        settings={name: settings[name] for name in SourceFree.SETTINGS} | request.raw_settings,
-        data=data,
-        rows={"x": len(x), "anchor": len(x)} | shared_rows,
-        row_bytes=4 * architecture.features * (1 if source is None else 2),
-        model_bytes=lane_bytes(architecture, settings.batch)
-        + 4 * classes * settings.samples * width,
-        slot=request.slot,
-    )
+    return Job(task, site.name, "adapt", request.slot)

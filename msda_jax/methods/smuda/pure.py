@@ -1,47 +1,66 @@
-"""All of SMUDA as one function of arrays, from the same recipes and kernels as its phases."""
+"""All of SMUDA as one function of arrays: a `vmap` of each stage, with a scan between."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from msda_jax.core.architecture import Architecture
+from msda_jax.core.architecture import Architecture, Variables, with_params
 from msda_jax.core.arrays import Tree
 from msda_jax.core.config import ConfigLike
 from msda_jax.core.gaussians import GMM
-from msda_jax.core.problem import Discrepancy
-from msda_jax.core.voting import are_confident
+from msda_jax.core.problem import SAMPLE_ROWS, Discrepancy
+from msda_jax.core.voting import confident_rows, source_merit
 from msda_jax.engine.pure import (
     Fit,
     Sources,
-    fit_scaling,
     flat_inputs,
     in_full_precision,
     real_first,
     resolved,
-    scaled,
     traced_config,
-    trained,
 )
-from msda_jax.engine.supervised import Supervised
+from msda_jax.engine.supervised import initial_variables, variables_of
+from msda_jax.engine.tasks import run_task
 from msda_jax.methods.smuda.discrepancies import chosen_discrepancy
-from msda_jax.methods.smuda.recipe import EXTRA_TERMS, SourceFree
-from msda_jax.nn.network import Network, initialise
-from msda_jax.nn.own_encoder import outputs, own_statistics
+from msda_jax.methods.smuda.stages import align_task
+from msda_jax.model.forward import batch_statistics, forward
+from msda_jax.model.member import CALIBRATION_ROWS
 from msda_jax.ops.class_shares import class_shares
-from msda_jax.ops.combine import combine_predictions, shares
-from msda_jax.ops.gmm import fit_gmm, sample_each_class
+from msda_jax.ops.combine import combine_predictions
+from msda_jax.ops.probabilities import probabilities_of, shares
+from msda_jax.ops.scaling import Scaling, fit_scaling, on_known_columns, scaled
+from msda_jax.sites.stages import fit_source_gmm, source_task
 
 _FIXED = {
     "source.holdout": (0,),
     "adapt.source_use": ("none",),
     "ensemble.weighting": ("confidence", "uniform"),
 }
-_SAMPLE_ROWS = 2048
 _UNKNOWN = -1e4  # The bias of a class that a source lacks.
+
+
+class Keys(NamedTuple):
+    """Each source's keys: for its first weights, its training, its GMM's samples, its alignment."""
+
+    start: Array
+    train: Array
+    samples: Array
+    align: Array
+
+
+class Stages(NamedTuple):
+    """What each stage gives for each source. A network is its `scaler` and its `variables`."""
+
+    trained: Tree
+    gmm: GMM
+    weights: Array
+    adapted: Tree
+    probabilities: Array
+    converged: Array
 
 
 @in_full_precision
@@ -68,112 +87,99 @@ def smuda(
         target_mask: [m] False on padding.
         discrepancy: A loss `(key, x, y) -> scalar`, in place of `adapt.discrepancy`.
     """
-    c = traced_config(config, _FIXED)
+    settings = traced_config(config, _FIXED)
     sources, x, mask, valid = flat_inputs(sources, x_target, target_mask, num_classes)
-    shape = Architecture(x.shape[1], c.network.widths, num_classes, c.network.weight_norm)
-    source_keys, target_keys = jax.random.split(key, (2, len(sources.x)))
-    start, gmm, known = jax.vmap(functools.partial(_train_source, c, shape))(source_keys, *sources)
-
-    def predicted(member: Tree) -> Array:
-        z = scaled(member["scaler"], jnp.where(mask[:, None], x, 0), c.scaling)
-        return jax.nn.softmax(outputs(shape, member["variables"], z)[1])
-
-    votes, weights = jax.vmap(predicted)(start), jnp.ones(len(known))
-    if c.ensemble.weighting == "confidence":
-        mean = combine_predictions(votes, known, weights)
-        weights = jnp.sum(are_confident(mean, votes, known, c.ensemble.threshold) & mask, axis=1)
-    align = functools.partial(
-        _align, c, shape, chosen_discrepancy(c.adapt, discrepancy, shape.embedding), x, mask
-    )
-    adapted, converged = jax.vmap(align)(target_keys, start, gmm, known)
-    p = combine_predictions(jax.vmap(predicted)(adapted), known, weights := shares(weights))
-    converged = valid & converged.all() & resolved(sources, x, mask)
-    return Fit(jnp.where(valid, p, jnp.nan), weights, adapted, converged)
+    keys = Keys(*jax.random.split(key, (len(Keys._fields), len(sources.x))))
+    stages = run_stages(keys, sources, x, mask, num_classes, settings, discrepancy)
+    converged = valid & stages.converged & resolved(sources, x, mask)
+    probabilities = jnp.where(valid, stages.probabilities, jnp.nan)
+    return Fit(probabilities, stages.weights, stages.adapted, converged)
 
 
-def _sample(z: Array, count: Array) -> Array:
-    """Takes the same real rows, however much padding follows them."""
-    return z[jnp.arange(_SAMPLE_ROWS) % jnp.maximum(count, 1)]
+def run_stages(
+    keys: Keys,
+    sources: Sources,
+    x: Array,
+    mask: Array,
+    classes: int,
+    config: Any,
+    discrepancy: Discrepancy | None = None,
+) -> Stages:
+    shape = Architecture(x.shape[1], config.network.widths, classes, config.network.weight_norm)
+    loss = chosen_discrepancy(config.adapt, discrepancy, shape.embedding)
+
+    def predicted(network: Tree) -> Array:
+        z = scaled(Scaling(**network["scaler"]), x, config.scaling)
+        _, logits = forward(network["variables"], z)
+        return probabilities_of(logits)
+
+    trained, gmm, known = jax.vmap(functools.partial(_train_source, config, shape))(keys, sources)
+    votes = jax.vmap(predicted)(trained)
+    mean = combine_predictions(votes, known, jnp.ones(len(known)))
+    confident = confident_rows(mean, votes, known, config.ensemble.threshold, mask)
+    weights = shares(source_merit(config.ensemble.weighting, confident))
+    align = functools.partial(_align, config, shape, loss, x, mask)
+    adapted, converged = jax.vmap(align)(keys, trained, gmm, known)
+    probabilities = combine_predictions(jax.vmap(predicted)(adapted), known, weights)
+    return Stages(trained, gmm, weights, adapted, probabilities, converged.all())
 
 
-def _calibrated(shape: Architecture, params: Tree, stats: Tree, z: Array) -> Tree:
-    variables = {"params": params, "batch_stats": stats}
-    return variables | {"batch_stats": own_statistics(shape, variables, z)}
+def _calibrated(variables: Variables, z: Array, real: Array) -> Variables:
+    first = slice(CALIBRATION_ROWS)
+    return variables | {"batch_stats": batch_statistics(variables, z[first], real[first])}
 
 
 def _train_source(
-    c: Any, shape: Architecture, key: Array, x: Array, y: Array, mask: Array
+    config: Any, shape: Architecture, keys: Keys, source: Sources
 ) -> tuple[Tree, GMM, Array]:
-    order_key, start_key, key = jax.random.split(key, 3)
-    scaler, rows, count = fit_scaling(x, mask, c.scaling), real_first(order_key, mask), mask.sum()
-    z, y, real = scaled(scaler, x[rows], c.scaling), y[rows], jnp.arange(len(y)) < count
-    known, start = jnp.zeros(shape.classes, bool).at[y].set(True), initialise(shape, start_key)
-    recipe = Supervised(
-        Network(shape, c.source.dropout, c.compute.matmul), c.source.batch, c.source.schedule
-    )
-    numbers = {name: getattr(c.source, name) for name in recipe.SETTINGS}
-    data = {"x": z, "y": y, "known": known, "key": key, "settings": numbers, "counts": {"x": count}}
-    params, carry, _ = trained(recipe, start.pop("params"), start, data, c.source.steps)
-    params["head"]["bias"] = jnp.where(known, params["head"]["bias"], _UNKNOWN)
-    variables = _calibrated(shape, params, carry["batch_stats"], _sample(z, count))
-    embeddings, logits = outputs(shape, variables, z)
-    right = real & (logits.argmax(axis=1) == y)
-    scarce = jnp.zeros(shape.classes).at[y].add(right) < c.gmm.min_rows
-    gmm = fit_gmm(
-        embeddings,
-        y,
-        right | (real & scarce[y]),
-        num_classes=shape.classes,
-        shrinkage=c.gmm.shrinkage,
-    )
-    return {"scaler": scaler, "variables": variables}, gmm, known
+    scaling = fit_scaling(source.x, config.scaling, source.mask)
+    order = real_first(keys.train, source.mask)
+    z = scaled(scaling, source.x[order], config.scaling)
+    y = source.y[order]
+    count = source.mask.sum()
+    real = jnp.arange(len(y)) < count
+    known = jnp.zeros(shape.classes, bool).at[y].set(True)
+
+    start = initial_variables(shape, keys.start)
+    task = source_task(keys.train, shape, start, z, y, known, config, count)
+    variables = variables_of(run_task(task))
+    head = variables["params"]["head"]
+    head["bias"] = jnp.where(known, head["bias"], _UNKNOWN)
+    variables = _calibrated(variables, z, real)
+
+    embeddings, logits = forward(variables, z)
+    right = logits.argmax(axis=1) == y
+    least, shrinkage = config.gmm.min_rows, config.gmm.shrinkage
+    gmm = fit_source_gmm(shape.classes, embeddings, y, right, real, least, shrinkage)
+    return {"scaler": scaling._asdict(), "variables": variables}, gmm, known
 
 
 def _align(
-    c: Any,
+    config: Any,
     shape: Architecture,
-    discrepancy: Any,
+    loss: Any,
     x: Array,
     mask: Array,
-    key: Array,
-    member: Tree,
+    keys: Keys,
+    network: Tree,
     gmm: GMM,
     known: Array,
 ) -> tuple[Tree, Array]:
-    order_key, sample_key, key = jax.random.split(key, 3)
-    scaler, encoder, stats = (
-        member["scaler"],
-        dict(member["variables"]["params"]),
-        member["variables"]["batch_stats"],
-    )
-    if c.adapt.rescale and c.scaling != "none":
-        used, scaler = scaler["factor"] > 0, fit_scaling(x, mask, c.scaling)
-        scaler |= {name: scaler[name] * used for name in ("factor", "offset")}
-    z = scaled(scaler, x[real_first(order_key, mask)], c.scaling)
-    sample = _sample(z, mask.sum())
-    p = jax.nn.softmax(outputs(shape, _calibrated(shape, encoder, stats, sample), sample)[1])
-    head, numbers = (
-        encoder.pop("head"),
-        {name: getattr(c.adapt, name) for name in SourceFree.SETTINGS},
-    )
-    data = {
-        "x": z,
-        "samples": sample_each_class(sample_key, gmm, c.adapt.samples),
-        "frozen": {"head": head, "stats": stats},
-        "prior": class_shares(p, c.adapt.class_shares, known),
-        "key": key,
-        "settings": numbers,
-        "counts": {"x": mask.sum()},
-    }
-    extras = any(isinstance(numbers[name], jax.Array) or numbers[name] for name in EXTRA_TERMS)
-    recipe = SourceFree(
-        Network(shape, 0.0, c.compute.matmul),
-        c.adapt.batch,
-        discrepancy,
-        c.adapt.double_softmax,
-        extras,
-    )
-    carry = {"centroids": jnp.zeros((shape.classes, shape.embedding))}
-    encoder, _, terms = trained(recipe, encoder, carry, data, c.adapt.steps)
-    variables = _calibrated(shape, encoder | {"head": head}, stats, sample)
-    return {"scaler": scaler, "variables": variables}, ~jnp.any(terms.get("unconverged", 0.0))
+    scaling = Scaling(**network["scaler"])
+    if config.adapt.rescale and config.scaling != "none":
+        scaling = on_known_columns(fit_scaling(x, config.scaling, mask), scaling)
+    z = scaled(scaling, x[real_first(keys.align, mask)], config.scaling)
+    count = mask.sum()
+    real = jnp.arange(len(z)) < count
+
+    variables = network["variables"]
+    _, logits = forward(_calibrated(variables, z, real), z[:SAMPLE_ROWS])
+    p = probabilities_of(logits)
+    prior = class_shares(p, config.adapt.class_shares, known, real[:SAMPLE_ROWS])
+
+    own_keys = (keys.align, keys.samples)
+    task = align_task(own_keys, shape, variables, gmm, prior, {"x": z}, loss, config, count)
+    aligned = run_task(task)
+    variables = _calibrated(with_params(variables, aligned.params), z, real)
+    converged = ~jnp.any(aligned.curves.get("unconverged", 0.0))
+    return {"scaler": scaling._asdict(), "variables": variables}, converged

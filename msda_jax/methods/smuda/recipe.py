@@ -8,19 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from msda_jax.core.arrays import Tree
-from msda_jax.engine.loop import Recipe, draw_rows
+from msda_jax.engine.tasks import NetworkRecipe, draw_rows
 from msda_jax.methods.smuda.alignment import Samples, align_step
 from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn
-from msda_jax.nn.network import Network, batch_forward, varied
-from msda_jax.nn.steps import Info, State, Step, cross_entropy
+from msda_jax.nn.network import batch_forward, varied
+from msda_jax.nn.steps import Info, State, Step, cross_entropy, weighted_sum
 from msda_jax.ops import information
+from msda_jax.ops.gmm import sample_each_class
 
 EXTRA_TERMS = ("diversity", "pseudo_labels", "neighbours")
 
 
 @dataclasses.dataclass(frozen=True)
-class SourceFree(Recipe):
-    """Trains on the target rows `x` and the [C, m, d] GMM `samples`.
+class SourceFree(NetworkRecipe):
+    """Trains on the target rows `x` and so many `samples` of each class of a GMM.
 
     Attributes:
         extras: Whether to compute the `EXTRA_TERMS`.
@@ -35,13 +36,18 @@ class SourceFree(Recipe):
         *EXTRA_TERMS,
     )
 
-    network: Network
-    batch: int
+    samples: int
     discrepancy: Sliced | Sinkhorn | UsersOwn
     double_softmax: bool = False
     extras: bool = False
     source_use: str = "none"
     anchored: bool = False
+
+    def working_bytes(self, state: State) -> int:
+        return super().working_bytes(state) + 4 * self.samples * state.carry["centroids"].size
+
+    def derived(self, inputs: Tree) -> dict[str, Any]:
+        return {"samples": sample_each_class(inputs["key"], inputs["gmm"], self.samples)}
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array
@@ -49,7 +55,7 @@ class SourceFree(Recipe):
         row_key, _, source_key, _ = jax.random.split(key, 4)
         settings, prior = data["settings"], data["prior"]
         rows = draw_rows(row_key, data["counts"]["x"], self.batch)
-        own = draw_rows(source_key, data["counts"].get("source_x", 1), self.batch)
+        source_rows = draw_rows(source_key, data["counts"].get("source_x", 1), self.batch)
 
         def apply(params: Tree, x: Array) -> tuple[Array, Array]:
             return batch_forward(self.network, params, data["frozen"], x)
@@ -57,9 +63,11 @@ class SourceFree(Recipe):
         def penalty(params: Tree, carry: Tree, z: Array, p: Array) -> Any:
             carry, terms = dict(carry), {}
             if self.source_use != "none":
-                _, logits = apply(params, data["source_x"][own])
+                _, logits = apply(params, data["source_x"][source_rows])
                 known = jnp.ones(len(prior), bool)
-                terms["source_loss"] = cross_entropy(logits, data["source_y"][own], known, 0.1)
+                terms["source_loss"] = cross_entropy(
+                    logits, data["source_y"][source_rows], known, 0.1
+                )
             if self.anchored:
                 drift = apply(params, data["x"][rows])[1] - data["anchor"][rows]
                 terms["drift"] = jnp.mean(drift**2)
@@ -72,10 +80,7 @@ class SourceFree(Recipe):
                 terms["pseudo_labels"], carry["centroids"] = information.centroid_loss(
                     z, p, carry["centroids"]
                 )
-            return sum(settings.get(name, 1) * value for name, value in terms.items()), (
-                carry,
-                terms,
-            )
+            return weighted_sum(terms, settings), (carry, terms)
 
         step = align_step(
             apply,
@@ -89,7 +94,9 @@ class SourceFree(Recipe):
 
         def update(state: State, x: Array) -> tuple[State, Info]:
             if self.source_use == "reference":
-                return step.update(state, key, x, apply(state.params, data["source_x"][own])[0])
+                return step.update(
+                    state, key, x, apply(state.params, data["source_x"][source_rows])[0]
+                )
             return step.update(state, key, x, Samples(prior, data["samples"]))
 
         return Step(step.init, update), (data["x"][rows],)

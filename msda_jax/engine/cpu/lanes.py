@@ -1,0 +1,25 @@
+"""How many lanes a CPU runs at once."""
+
+import os
+
+import jax
+
+from msda_jax.core.processes import host_count
+
+MEMORY_BYTES = 2**30
+_LANES = 4
+_CHUNKS = 2
+_WORKING_BYTES = 160 * 2**20  # Beyond this, a lane keeps a CPU busy by itself.
+
+
+def is_lone_cpu() -> bool:
+    return host_count() * jax.local_device_count() == 1 and jax.default_backend() == "cpu"
+
+
+def chunk_width(working_bytes: int) -> int:
+    """Rounding depends on the width, so it must not depend on the lanes' company or the devices."""
+    return max(1, min(_LANES, _WORKING_BYTES // working_bytes))
+
+
+def chunks_at_once() -> int:
+    return min(os.cpu_count() or 1, _CHUNKS)

@@ -1,0 +1,41 @@
+"""The outputs of many networks at once."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+from jax import Array
+
+from msda_jax.core.architecture import Variables
+from msda_jax.core.arrays import pad_rows
+from msda_jax.engine.phases import Layout
+from msda_jax.engine.stages import map_lanes
+from msda_jax.model.forward import forward
+from msda_jax.model.member import BLOCK_ROWS, Member
+
+MANY_LANES = 32  # For fewer, NumPy has finished before XLA would have compiled a program.
+
+
+def _forward(variables: Variables, x: Array) -> tuple[Array, Array]:
+    with jax.default_matmul_precision("highest"):
+        return forward(variables, x)
+
+
+def outputs_of(
+    lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout, least: int = MANY_LANES
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields `member.outputs(x)` for each pair. From `least` pairs on, the devices share them."""
+    if len(lanes) < least or any(member.architecture.encoder for member, _ in lanes):
+        yield from itertools.starmap(Member.outputs, lanes)
+        return
+    blocks = (
+        ((), (member.variables, pad_rows(member.scaler(x[start : start + BLOCK_ROWS]), BLOCK_ROWS)))
+        for member, x in lanes
+        for start in range(0, len(x), BLOCK_ROWS)
+    )
+    results = map_lanes(_forward, blocks, layout)
+    for member, x in lanes:
+        parts = itertools.islice(results, len(range(0, len(x), BLOCK_ROWS)))
+        embeddings, logits = (np.concatenate(part)[: len(x)] for part in zip(*parts, strict=True))
+        yield embeddings, member.from_logits(logits)
