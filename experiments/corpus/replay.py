@@ -8,7 +8,7 @@ import numpy as np
 
 import msda_jax
 from msda_jax.core.problem import Problem, Target
-from msda_jax.evaluate.calibration import Aim, fit_calibration
+from msda_jax.evaluate.calibration import Evidence, fit_calibration
 from msda_jax.methods import auto
 from msda_jax.methods.auto.fold import Candidate, Fold
 from msda_jax.methods.auto.fold_scores import FoldScores
@@ -63,7 +63,7 @@ def replay(folds: Folds, candidates: list[Candidate], doubted: bool) -> tuple[np
     found = evidence.assess(choice)
     shares = choice.shares if found.adapts else choice.baseline
     p = np.tensordot(shares, [real.p[c.name] for c in candidates], 1)
-    calibration = fit_calibration(target, p, found.rehearsal, None, Aim(), 0, doubted=doubted)
+    calibration = fit_calibration(target, p, Evidence(found.rehearsal, doubted=doubted))
     p = applied(calibration.parts, p, target)
     labels = np.array(real.classes)[p.argmax(axis=1)] if real.classes else p[:, 0]
     estimator = calibration.estimator

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from msda_jax.core.config import ConfigLike, check_coverage, check_operating_point, whole_number
+from msda_jax.core.config import ConfigLike, whole_number
 from msda_jax.core.events import Callback
 from msda_jax.core.paths import PathLike
 from msda_jax.core.problem import Discrepancy
@@ -17,12 +17,12 @@ from msda_jax.evaluate.subgroups import levels_of
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
-from msda_jax.model.decision import DEFAULT_COVERAGE
-from msda_jax.outputs.finishing import Wishes, class_to_detect
+from msda_jax.model.decision import DEFAULT_COVERAGE, DecisionOptions
+from msda_jax.outputs.finishing import class_to_detect
 from msda_jax.outputs.result import Result, conclude
 from msda_jax.outputs.run_files import RESULT_FILES, save_result, take_run
 from msda_jax.outputs.running import run_method
-from msda_jax.prepare.inputs import Sources, read_sources, take_target, with_columns
+from msda_jax.prepare.inputs import Sources, read_sources, take_target
 from msda_jax.prepare.layout import expected_schema
 from msda_jax.prepare.setup import set_up, with_validation
 from msda_jax.prepare.sources import prepare
@@ -98,21 +98,20 @@ def adapt(
         subgroup: Columns for each of whose levels the scores are given apart.
         text_column: Columns of free text to use.
     """
-    run, others = get_method(method), tuple(map(get_method, candidates))
-    config, options = (
-        config_for([run, *others], config),
-        with_columns(options, domain_column, label_column),
-    )
-    seed, coverage = whole_number("seed", seed), check_coverage(coverage)
-    check_operating_point(recall, cost, prevalence)
+    run = get_method(method)
+    others = tuple(map(get_method, candidates))
+    config = config_for([run, *others], config)
+    seed = whole_number("seed", seed)
+    decision = DecisionOptions(coverage, positive, recall, cost, prevalence)
     subgroups = (subgroup,) if isinstance(subgroup, str) else tuple(subgroup)
-    wishes = Wishes(coverage, positive, recall, cost, prevalence, subgroups)
     named: dict[str, Any] = {
+        "domain_column": domain_column,
+        "label_column": label_column,
         "group_column": group_column,
         "weight_column": weight_column,
         "text_columns": text_column,
     }
-    options = ReadOptions(encoding=encoding, input=input, **named).over(options)
+    options = ReadOptions(encoding=encoding, input=input, **named).over(options or ReadOptions())
     own = {"encoder": encoder, "discrepancy": discrepancy}
     run.check_uses(validation=validation, candidates=others or None, **own)
     if out is not None:
@@ -127,7 +126,7 @@ def adapt(
         classes, domain, given = setup.problem.classes, setup.rows.domain, None
         setup = with_validation(setup, validation, classes, workspace)
         shares = source_shares(setup.problem, classes)
-        class_to_detect(classes, shares, wishes)  # A slip is found before training.
+        class_to_detect(classes, shares, decision)  # A slip is found before training.
         for name in subgroups:
             levels_of(domain, name)
         keys_before = take_run(workspace, [setup], RESULT_FILES)
@@ -135,6 +134,6 @@ def adapt(
             given = read_labels(target_labels, domain, classes, options, keys_before)
         (outcome,) = run_method(run, [setup], workspace)
         tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
-        result = conclude(run.name, setup, outcome, given, wishes, tables)
+        result = conclude(run.name, setup, outcome, given, decision, subgroups, tables)
         save_result(result, setup.problem.target, workspace, all_probabilities)
     return result

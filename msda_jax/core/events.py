@@ -1,4 +1,4 @@
-"""What a `callback` is message."""
+"""What a `callback` is told during training."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple

@@ -175,7 +175,8 @@ class Cause(enum.Enum):
 
 
 UNCONVERGED = (Cause.UNCONVERGED_SINKHORN, Cause.UNCONVERGED_TRANSPORT, Cause.UNCONVERGED_MATCH)
-UNGATED = (Cause.UNGATED_BUNDLE, Cause.UNGATED_PHASES)
+# A model that was made despite one of these carries it in its file.
+LASTING = (Cause.UNGATED_BUNDLE, Cause.UNGATED_PHASES)
 
 
 def as_notice(warning: Notice | str) -> Notice:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from msda_jax.core.columns import Column, Forms, Intake, Schema
+from msda_jax.core.columns import Column, Extractor, Forms, Intake, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, label_names
 from msda_jax.core.notices import Notice
@@ -152,6 +152,11 @@ class Domain:
                 raise InputError(
                     f"{self.place(row, column)}: the value is infinite. Correct it, or empty it."
                 )
+
+    @property
+    def extractor(self) -> Extractor | None:
+        """How its rows were made from images, if they were."""
+        return Extractor(self.backbone, framed=self.framed) if self.backbone else None
 
     @property
     def schema(self) -> Schema:

@@ -1,8 +1,11 @@
 """Spares the wait for the compiler: programs are kept on disk, and may be compiled ahead."""
 
 import contextlib
+import glob
+import re
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +13,8 @@ from typing import Any
 
 from msda_jax.core.cache import cache_folder
 
+Warmup = Callable[[], None]  # Compiles a program before its turn.
+_DAMAGED = r"Error reading persistent compilation cache entry for '(.+?)'"
 _SETTINGS = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
 
 
@@ -28,38 +33,40 @@ def compilation_cache() -> Iterator[None]:
         reset_cache()  # JAX reads these settings only once.
 
     before = [jax.config.values[name] for name in _SETTINGS]
+    folder = cache_folder("compiled")
     with contextlib.suppress(OSError):  # A cache that cannot be written is done without.
-        apply([str(_mended(cache_folder("compiled"))), 0.05])
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        apply([str(folder), 0.05])
     try:
-        yield
+        with _mending(folder):
+            yield
     finally:
         apply(before)
 
 
-def _mended(folder: Path) -> Path:
-    """Removes damaged entries, which JAX would warn of for ever. Each is checked once."""
-    from jax._src.compilation_cache import decompress_executable
+@contextlib.contextmanager
+def _mending(folder: Path) -> Iterator[None]:
+    """Removes a program's entries once JAX fails to read one. It would warn of that for ever."""
+    show = warnings.showwarning
 
-    folder.mkdir(parents=True, exist_ok=True)
-    stamp = folder / "checked"
-    since = stamp.stat().st_mtime if stamp.exists() else 0
-    with tempfile.TemporaryFile(dir=folder):
-        stamp.touch()
-    for entry in folder.glob("*-cache"):
-        try:
-            if entry.stat().st_mtime >= since and not decompress_executable(entry.read_bytes()):
-                entry.unlink()
-        except Exception:  # Each compressor has its own error.
+    def mend(message: Warning | str, *details: Any, **more: Any) -> None:
+        if not (damaged := re.match(_DAMAGED, str(message))):
+            return show(message, *details, **more)
+        for entry in folder.glob(f"{glob.escape(damaged[1])}-*"):
             entry.unlink(missing_ok=True)
-    return folder
 
-
-Warmup = Callable[[], None]
+    warnings.filterwarnings("always", _DAMAGED)
+    warnings.showwarning = mend
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
 
 
 @contextlib.contextmanager
 def meanwhile(tasks: Sequence[Warmup]) -> Iterator[None]:
-    """Runs tasks that only fill JAX's caches. What fails there fails again in its proper place."""
+    """Runs functions that only fill JAX's caches. What fails there fails again in its proper place."""
     with ThreadPoolExecutor(len(tasks) or 1) as pool:
         for task in tasks:
             pool.submit(task)

@@ -1,13 +1,14 @@
 """Phases: units of work that are stored under a fingerprint of all that they depend on."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tqdm import tqdm
 
 from msda_jax.core.arrays import group
 from msda_jax.core.events import Callback
+from msda_jax.core.notices import Cause
 from msda_jax.core.processes import is_writer
 
 
@@ -29,8 +30,8 @@ class Slot(NamedTuple):
 
 class Store(Protocol):
     @property
-    def inherited(self) -> bool:
-        """Whether it has given out work of a release that had no gate."""
+    def cautions(self) -> Collection[Cause]:
+        """What to warn of in the results that it has given out."""
 
     def load(self, slot: Slot) -> Any | None: ...
     def save(self, slot: Slot, result: Any) -> None: ...
@@ -40,7 +41,7 @@ class Store(Protocol):
 class NoStore:
     """For runs that leave nothing on disk."""
 
-    inherited = False
+    cautions = ()
 
     def load(self, slot: Slot) -> None:
         return None

@@ -16,7 +16,7 @@ from msda_jax.evaluate.estimate import Estimator, fit_estimator, narrowed
 from msda_jax.evaluate.few_labels import fit_correction, locality, standing_for
 from msda_jax.evaluate.metrics import Scored, class_weights
 from msda_jax.evaluate.rehearsal import Rehearsal
-from msda_jax.model.decision import DEFAULT_COVERAGE, Decision, operating_point
+from msda_jax.model.decision import Decision, DecisionOptions, operating_point
 from msda_jax.model.parts import Part, applied
 from msda_jax.model.refinement import Temperature
 
@@ -38,69 +38,97 @@ def best_temperature(folds: Sequence[Scored]) -> Temperature:
     return Temperature(math.exp(best.x))
 
 
-class Aim(NamedTuple):
-    """What the user asks of the decision. `positive` is the class to detect, if there is one."""
+class Evidence(NamedTuple):
+    """What is known of how good a model is on the target.
 
-    coverage: float = DEFAULT_COVERAGE
-    metric: str = "accuracy"
-    positive: int | None = None
-    recall: float | None = None
-    cost: float | None = None
-    prevalence: float | None = None
+    Attributes:
+        given: The rows that the user labelled. Each counts as predicted without its own label.
+        withheld: A known reason not to believe the rehearsal.
+        doubted: Whether the model rests on a doubtful column. Then all its skill is in doubt.
+        reach: As in `Outcome`.
+        label_spread: In regression, the sources' own. Intervals need it if there are no folds.
+    """
+
+    rehearsal: Rehearsal | None = None
+    given: Given | None = None
+    withheld: str | None = None
+    doubted: bool = False
+    reach: tuple[float, float] | None = None
+    label_spread: float = 0.0
 
 
 def fit_calibration(
     target: Target,
     p: np.ndarray,
-    rehearsal: Rehearsal | None,
-    given: Given | None,
-    aim: Aim,
-    label_spread: float,
-    withheld: str | None = None,
-    doubted: bool = False,
-    reach: tuple[float, float] | None = None,
+    evidence: Evidence,
+    options: DecisionOptions = DecisionOptions(),
+    metric: str = "accuracy",
+    positive: int | None = None,
 ) -> Calibration:
     """Calibrates the model whose predictions for the target are `p`.
 
-    The evidence is the rehearsal's folds, and each given row as predicted without its own label.
-    `withheld` is a known reason not to believe the folds. If the model rests on a column that is
-    `doubted`, all its skill is. `reach` is an `Outcome`'s.
+    `positive` is the class to detect, if there is one.
     """
+    rehearsal, given = evidence.rehearsal, evidence.given
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
     if folds and p.shape[1] > 1:
-        parts.append(scaling := best_temperature(folds))
-        folds, p = [(scaling(own), y) for own, y in folds], scaling(p)
-    own = rehearsal
-    doubts = (own.forgone, own.dissent, max(own.unexplained, doubted)) if own else ()
-    estimator, labelled = fit_estimator(folds, p, *doubts), None
-    if estimator and reach is not None:
-        basis = "the model's own confidence, which allows for the noise and the sites' differences"
-        estimator = dataclasses.replace(estimator, spread=reach[0], downside=reach[1], basis=basis)
-    if estimator and aim.positive is not None:
-        estimator = dataclasses.replace(estimator, detection=fit_detection(folds, p, aim.positive))
-    estimator = estimator and dataclasses.replace(estimator, withheld=withheld)
+        temperature = best_temperature(folds)
+        parts.append(temperature)
+        folds = [(temperature(predicted), y) for predicted, y in folds]
+        p = temperature(p)
+    estimator = _estimator(folds, p, evidence, positive)
+    labelled = None
     if given is not None:
-        correction, held_out = fit_correction(
-            target, p, given, locality(rehearsal) if rehearsal else 1.0
-        )
+        nearness = locality(rehearsal) if rehearsal else 1.0
+        correction, held_out = fit_correction(target, p, given, nearness)
         parts.append(correction)
         before, p = p, applied([correction], p, target)
         labelled = Judged(held_out, given.truth, target.units[given.rows])
-        moved = float(abs(p - before).sum(axis=1).mean())
-        if estimator:  # The folds vouch for the model as it was, not for where labels moved it.
-            wider = math.hypot(estimator.spread, estimator.centre(p) - estimator.centre(before))
-            estimator = dataclasses.replace(estimator, spread=wider)
-        unlabelled = np.delete(p, given.rows, axis=0) if len(given.rows) < len(p) else held_out
-        count, shares = len(set(target.units[given.rows])), standing_for(before, given.rows)
-        estimator = narrowed(estimator, unlabelled, held_out, given.truth, count, shares, moved)
-    played = zip(folds, rehearsal.folds if rehearsal else (), strict=True)
-    judged = [Judged(*scored, fold.target.units) for scored, fold in played]
-    cutoffs, point = fit_cutoffs(judged, p, target, labelled, label_spread), None
-    if aim.positive is not None:
-        point = operating_point(p, aim.positive, target).asking(*aim[-3:])
+        estimator = _with_labels(estimator, before, p, given.rows, labelled)
+    results = zip(folds, rehearsal.folds if rehearsal else (), strict=True)
+    judged = [Judged(*scored, fold.target.units) for scored, fold in results]
+    cutoffs = fit_cutoffs(judged, p, target, labelled, evidence.label_spread)
+    point = None
+    if positive is not None:
+        point = operating_point(p, positive, target)
+        point = point.asking(options.recall, options.cost, options.prevalence)
     p = p[by_weight(target.weights, len(p))]
-    decision = Decision(
-        cutoffs, aim.coverage, class_weights(aim.metric, point.adjusted(p) if point else p), point
-    )
-    return Calibration(tuple(parts), decision, estimator)
+    weights = class_weights(metric, point.adjusted(p) if point else p)
+    return Calibration(tuple(parts), Decision(cutoffs, options.coverage, weights, point), estimator)
+
+
+def _estimator(
+    folds: Sequence[Scored], p: np.ndarray, evidence: Evidence, positive: int | None
+) -> Estimator | None:
+    if rehearsal := evidence.rehearsal:
+        unexplained = max(rehearsal.unexplained, evidence.doubted)
+        estimator = fit_estimator(folds, p, rehearsal.forgone, rehearsal.dissent, unexplained)
+    else:
+        estimator = fit_estimator(folds, p)
+    if estimator is None:
+        return None
+    if evidence.reach is not None:
+        spread, downside = evidence.reach
+        basis = "the model's own confidence, which allows for the noise and the sites' differences"
+        estimator = dataclasses.replace(estimator, spread=spread, downside=downside, basis=basis)
+    detection = None if positive is None else fit_detection(folds, p, positive)
+    return dataclasses.replace(estimator, detection=detection, withheld=evidence.withheld)
+
+
+def _with_labels(
+    estimator: Estimator | None,
+    before: np.ndarray,
+    after: np.ndarray,
+    rows: np.ndarray,
+    labelled: Judged,
+) -> Estimator:
+    """Weighs in the labelled `rows`, which moved the predictions from `before` to `after`."""
+    if estimator:  # The folds vouch for the model as it was, not for where labels moved it.
+        wider = math.hypot(estimator.spread, estimator.centre(after) - estimator.centre(before))
+        estimator = dataclasses.replace(estimator, spread=wider)
+    unlabelled = np.delete(after, rows, axis=0) if len(rows) < len(after) else labelled.p
+    count = len(set(labelled.units))
+    moved = float(abs(after - before).sum(axis=1).mean())
+    shares = standing_for(before, rows)
+    return narrowed(estimator, unlabelled, labelled.p, labelled.truth, count, shares, moved)

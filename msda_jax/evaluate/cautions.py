@@ -8,6 +8,7 @@ import numpy as np
 from msda_jax.core.arrays import positions
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import SAMPLE_ROWS, Problem
+from msda_jax.evaluate.class_mix import label_shift_notices
 from msda_jax.evaluate.graph import NeighbourGraph, graph_of
 from msda_jax.evaluate.metrics import MATERIAL
 from msda_jax.evaluate.rehearsal import Rehearsal
@@ -34,12 +35,7 @@ def target_cautions(
     expected = source_shares(problem, classes)
     if expected is None or thresholded or problem.config.auto.metric == "balanced-accuracy":
         return notices
-    gaps = abs(found - expected)
-    if (gaps - np.sqrt(expected / len(labels))).sum() / 2 > MATERIAL:
-        most = gaps.argmax()
-        share, usual_share = float(found[most]), float(expected[most])
-        notices.insert(0, Cause.LABEL_SHIFT(label=classes[most], target=share, sources=usual_share))
-    return notices
+    return [*label_shift_notices(classes, found, expected, len(labels)), *notices]
 
 
 def out_of_range(problem: Problem, names: Sequence[str]) -> list[Notice]:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from msda_jax.core.arrays import one_hot
+from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
-from msda_jax.evaluate.metrics import CLEAR
+from msda_jax.evaluate.metrics import CLEAR, MATERIAL
 from msda_jax.model.ensemble import networks_in
 from msda_jax.model.parts import Predictor
 from msda_jax.model.refinement import Refinement
@@ -194,3 +195,15 @@ def explained_by_mix(sample: Target, unadapted: Predictor) -> float:
             offset, variance = np.median(z.mean(axis=0) ** 2), np.median(z.var(axis=0))
             found.append(1 / (1 + (offset * variance) ** 2) + max(1 - variance - offset / 4, 0))
     return float(np.median(found or [1]))
+
+
+def label_shift_notices(
+    classes: Sequence[str], predicted: np.ndarray, usual: np.ndarray, rows: int
+) -> list[Notice]:
+    """Warns if the `predicted` class shares are further from the sources' than luck allows."""
+    gaps = abs(predicted - usual)
+    if (gaps - np.sqrt(usual / rows)).sum() / 2 <= MATERIAL:
+        return []
+    most = gaps.argmax()
+    target, sources = float(predicted[most]), float(usual[most])
+    return [Cause.LABEL_SHIFT(label=classes[most], target=target, sources=sources)]

@@ -35,19 +35,24 @@ def _tally(keys: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def kin(sources: Sequence[Source]) -> list[list[int]]:
     """Groups the sources that share rows, which must stay on one side of any split."""
-    family, seen = list(range(len(sources))), np.zeros(0, np.uint64)
+    from scipy.sparse.csgraph import connected_components  # Light commands need no SciPy.
+
+    related = np.eye(len(sources), dtype=bool)
+    seen = np.zeros(0, np.uint64)
     for i, source in enumerate(sources):
         if source.keys is None:
             continue
-        for j, other in enumerate(sources[: i if np.isin(source.keys, seen).any() else 0]):
-            copies = (
-                0 if other.keys is None else copied_rows(source, other.keys, other.weights).sum()
-            )
-            # So few would move a fold's score by less than its own luck.
-            if copies**2 > min(len(source.x), len(other.x)):
-                family = [family[j] if own == family[i] else own for own in family]
+        if np.isin(source.keys, seen).any():
+            related[i, :i] = [_are_copies(source, other) for other in sources[:i]]
         seen = np.union1d(seen, source.keys)
-    return group(family)
+    _, families = connected_components(related, directed=False)
+    return group(families.tolist())
+
+
+def _are_copies(source: Source, other: Source) -> bool:
+    """Fewer shared rows would move a fold's score by less than its own luck."""
+    copies = 0 if other.keys is None else copied_rows(source, other.keys, other.weights).sum()
+    return copies**2 > min(len(source.x), len(other.x))
 
 
 def merged(sources: Sequence[Source], classes: tuple[str, ...]) -> Source:

@@ -12,7 +12,7 @@ from msda_jax.core.arrays import one_hot
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.problem import REGRESSION, Target
 from msda_jax.evaluate.metrics import CLEAR, METRICS, Scored, as_decided, measure, points
-from msda_jax.evaluate.verdict import KEPT, Verdict
+from msda_jax.evaluate.verdict import KEPT, Verdict, outcome_of
 
 NOTABLE = 1.0  # Points. A smaller gain is worth neither a claim nor a wait.
 FAR = 2 * CLEAR
@@ -96,8 +96,9 @@ class Rehearsal:
             unit = f"percent of {self.metric.upper()}"
             gains = [100 - 100 * math.exp(-gain / 100) for gain in gains]
         clear, rehearsed = max(self.error, NOTABLE), float(np.mean(gains))
+        vouched = self.has_skill and self.adapts and not self.deciding_rows
         outcome, reason = "unclear", _in_rehearsal(gains, unit)
-        if self.has_skill and self.adapts and self.gain > clear and not self.deciding_rows:
+        if outcome_of(self.gain, clear, vouched) == "helped":
             outcome = "helped"
             if rehearsed < NOTABLE:
                 reason = (

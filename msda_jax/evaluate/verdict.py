@@ -31,6 +31,13 @@ class Verdict:
     evidence: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
+def outcome_of(gain: float, margin: float, possible: bool = True) -> str:
+    """The one test of a gain: it is clear beyond its `margin`, if a change was `possible`."""
+    if not possible or abs(gain) <= margin:
+        return "unclear"
+    return "helped" if gain > 0 else "hurt"
+
+
 @dataclasses.dataclass(frozen=True)
 class Change:
     """What adaptation did. A pair is a figure before it and after it.
@@ -52,9 +59,7 @@ class Change:
         return float(consistency + agreement - self.penalty)
 
     def verdict(self, if_hurt: str) -> Verdict:
-        outcome = "unclear"
-        if min(abs(self.gain), 2 * self.changed) > _CLEAR_GAIN:
-            outcome = "helped" if self.gain > 0 else "hurt"
+        outcome = outcome_of(self.gain, _CLEAR_GAIN, 2 * self.changed > _CLEAR_GAIN)
         reason = (
             f"It changes {self.changed:.1%} of the predictions. Agreement between neighbouring "
             "target rows goes from {:.3f} to {:.3f}".format(*self.consistency)
@@ -114,7 +119,7 @@ def judge_values(
         for m in (unadapted, model)
     )
     return Verdict(
-        "helped" if 2 * after < before else "hurt" if after > 2 * before else "unclear",
+        outcome_of(before - after, margin=min(before, after)),
         f"The sources' predictions differ by {before:.3g} before it, and by {after:.3g} after.",
         {"disagreement": (before, after)},
     )

@@ -8,11 +8,32 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.arrays import by_weight
+from msda_jax.core.config import check_coverage, check_operating_point
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
 
 DEFAULT_COVERAGE = 0.9
 _RISK_GROUPS = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class DecisionOptions:
+    """What the user asks of the decision. `adapt` describes each. Making one checks it."""
+
+    coverage: float = DEFAULT_COVERAGE
+    positive: Any = None
+    recall: float | None = None
+    cost: float | None = None
+    prevalence: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "coverage", check_coverage(self.coverage))
+        check_operating_point(self.recall, self.cost, self.prevalence)
+
+    @property
+    def needs_a_class(self) -> bool:
+        asked = (self.positive, self.recall, self.cost, self.prevalence)
+        return any(value is not None for value in asked)
 
 
 def nonconformity(p: np.ndarray) -> np.ndarray:

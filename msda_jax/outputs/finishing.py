@@ -8,15 +8,15 @@ import numpy as np
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import class_indices, label_name, some
 from msda_jax.core.notices import Cause
-from msda_jax.core.problem import Given, Target
-from msda_jax.evaluate.calibration import Aim, fit_calibration
+from msda_jax.core.problem import Given, Problem, Target
+from msda_jax.evaluate.calibration import Evidence, fit_calibration
 from msda_jax.evaluate.cautions import source_shares
 from msda_jax.evaluate.detection import positive_class
 from msda_jax.evaluate.drift import fit_profile
 from msda_jax.evaluate.explanations import average_row, has_columns
 from msda_jax.evaluate.metrics import metric_for
 from msda_jax.evaluate.outcome import Outcome
-from msda_jax.model.decision import DEFAULT_COVERAGE
+from msda_jax.model.decision import DecisionOptions
 from msda_jax.model.ensemble import networks_in
 from msda_jax.model.parts import Predictor, applied, followed
 from msda_jax.model.predictions import Predictions
@@ -24,62 +24,63 @@ from msda_jax.outputs.model import Model, check_prevalence_is_of, checked_output
 from msda_jax.prepare.setup import Setup
 
 
-class Wishes(NamedTuple):
-    """What the user asks of the decision and of the report. `adapt` describes each."""
+class Finished(NamedTuple):
+    """A model, its predictions for the target, and its outputs `p` before any decision."""
 
-    coverage: float = DEFAULT_COVERAGE
-    positive: Any = None
-    recall: float | None = None
-    cost: float | None = None
-    prevalence: float | None = None
-    subgroups: Sequence[str] = ()
+    model: Model
+    predictions: Predictions
+    p: np.ndarray
 
 
-def calibrated(
-    setup: Setup, outcome: Outcome, given: Given | None = None, wishes: Wishes = Wishes()
-) -> tuple[Model, Predictions]:
-    """Returns the finished model, and its predictions for the target."""
-    return finished(setup, outcome, given, wishes)[:2]
-
-
-def finished(
-    setup: Setup, outcome: Outcome, given: Given | None, wishes: Wishes
-) -> tuple[Model, Predictions, np.ndarray]:
-    problem, target, classes = setup.problem, setup.rows.target, outcome.model.classes
-    p = checked_outputs(outcome.model, setup.rows)
-    spread = max((m.label[1] for m in networks_in(outcome.model) if m.label), default=0.0)
-    shares = source_shares(problem, classes)
-    positive = class_to_detect(classes, p.mean(axis=0) if shares is None else shares, wishes)
-    guessed = positive is not None and wishes.positive is None
-    if guessed and wishes.prevalence is not None:
-        check_prevalence_is_of(classes[positive or 0], p[:, positive].mean(), wishes.prevalence)
-    notes = {"guessed_positive": float(shares[positive])} if guessed and shares is not None else {}
+def finish(
+    setup: Setup,
+    outcome: Outcome,
+    given: Given | None = None,
+    options: DecisionOptions = DecisionOptions(),
+) -> Finished:
+    problem, rows = setup.problem, setup.rows
+    p = checked_outputs(outcome.model, rows)
+    positive, notes = _positive_for(problem, outcome.model.classes, p, options)
     metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
-    aim = Aim(wishes.coverage, metric, positive, wishes.recall, wishes.cost, wishes.prevalence)
-    doubted = any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices)
-    parts, decision, estimator = fit_calibration(
-        problem.target,
-        _as_released(outcome.model, target, problem.target, p),
-        outcome.rehearsal,
-        given,
-        aim,
-        spread,
-        _unrehearsed(setup),
-        doubted,
-        outcome.reach,
-    )
-    profile, p = fit_profile(problem.target, *setup.rows.damage), applied(parts, p, target)
-    baseline = average_row(problem.target) if has_columns(setup.reading) else None
+    released = _as_released(outcome.model, rows.target, problem.target, p)
+    evidence = _evidence(setup, outcome, given)
+    calibration = fit_calibration(problem.target, released, evidence, options, metric, positive)
     model = Model(
-        followed(outcome.model, *parts),
+        followed(outcome.model, *calibration.parts),
         setup.reading,
         notes,
-        decision,
-        estimator,
-        profile,
-        baseline,
+        calibration.decision,
+        calibration.estimator,
+        fit_profile(problem.target, *rows.damage),
+        average_row(problem.target) if has_columns(setup.reading) else None,
     )
-    return model, model.decided(setup.rows, p, decision), p
+    p = applied(calibration.parts, p, rows.target)
+    return Finished(model, model.decided(rows, p, model.decision), p)
+
+
+def _evidence(setup: Setup, outcome: Outcome, given: Given | None) -> Evidence:
+    scales = [member.label for member in networks_in(outcome.model) if member.label]
+    return Evidence(
+        outcome.rehearsal,
+        given,
+        withheld=None if setup.seen is None else "the model has trained on these rows.",
+        doubted=any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices),
+        reach=outcome.reach,
+        label_spread=max((spread for _, spread in scales), default=0.0),
+    )
+
+
+def _positive_for(
+    problem: Problem, classes: Sequence[str], p: np.ndarray, options: DecisionOptions
+) -> tuple[int | None, dict[str, Any]]:
+    """Returns the class to detect, and a note for the model if that was only guessed."""
+    shares = source_shares(problem, classes)
+    positive = class_to_detect(classes, p.mean(axis=0) if shares is None else shares, options)
+    if positive is None or options.positive is not None:
+        return positive, {}
+    if options.prevalence is not None:
+        check_prevalence_is_of(classes[positive], p[:, positive].mean(), options.prevalence)
+    return positive, {} if shares is None else {"guessed_positive": float(shares[positive])}
 
 
 def _as_released(model: Predictor, target: Target, released: Target, p: np.ndarray) -> np.ndarray:
@@ -92,26 +93,18 @@ def _as_released(model: Predictor, target: Target, released: Target, p: np.ndarr
     return p
 
 
-def class_to_detect(classes: Sequence[str], shares: Any, wishes: Wishes) -> int | None:
-    asked = any(value is not None for value in wishes[1:5])
+def class_to_detect(classes: Sequence[str], shares: Any, options: DecisionOptions) -> int | None:
     if not classes:
-        if asked:
+        if options.needs_a_class:
             raise InputError("--positive, --recall, --cost and --prevalence need classes.")
         return None
-    if wishes.positive is not None:
-        if (index := int(class_indices([label_name(wishes.positive)], classes)[0])) < 0:
-            raise InputError(f"No source has the class {wishes.positive!r}, only {some(classes)}.")
+    if options.positive is not None:
+        if (index := int(class_indices([label_name(options.positive)], classes)[0])) < 0:
+            raise InputError(f"No source has the class {options.positive!r}, only {some(classes)}.")
         return index
-    if asked and len(classes) > 2:
+    if options.needs_a_class and len(classes) > 2:
         raise InputError(f"Name the class to detect with --positive: one of {some(classes)}.")
     positive = positive_class(shares)
-    if positive is not None and wishes.prevalence is not None:
-        check_prevalence_is_of(classes[positive], shares[positive], wishes.prevalence)
+    if positive is not None and options.prevalence is not None:
+        check_prevalence_is_of(classes[positive], shares[positive], options.prevalence)
     return positive
-
-
-def _unrehearsed(setup: Setup) -> str | None:
-    """Says why the sources cannot vouch for this target, if that was clear from the start."""
-    if setup.seen is not None:
-        return "the model has trained on these rows."
-    return None

@@ -16,9 +16,10 @@ def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) ->
     outcomes = method([setup.problem for setup in setups], workspace)
     for i, setup in enumerate(setups):
         problem, outcome = setup.problem, outcomes[i]
-        old = [s.name for s in problem.sources if getattr(s, "ungated", None)]
-        notices = [*outcome.warnings, *(Cause.UNGATED_BUNDLE(source=name) for name in old)]
-        notices += [Cause.UNGATED_PHASES()] * workspace.store.inherited
+        notices = list(outcome.warnings)
+        for source in problem.sources:
+            notices += [cause(source=source.name) for cause in getattr(source, "cautions", ())]
+        notices += [cause() for cause in workspace.store.cautions]
         if problem.target.too_few:
             notices.append(Cause.TOO_FEW_ROWS(least=problem.target.release.least))
             outcome = dataclasses.replace(outcome, model=outcome.unadapted)

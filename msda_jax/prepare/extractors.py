@@ -1,7 +1,6 @@
 """Chooses how each source turns images into rows."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -26,41 +25,28 @@ def choose_extractors(
 ) -> dict[str, Extractor]:
     """Returns how each source sees images, or nothing if the sources are not made of images."""
     pictured = {name: e for name, e in entries.items() if isinstance(e, Images)}
-    if (
-        config.finetune.steps
-        and not pictured
-        and not any(isinstance(e, Bundle) for e in entries.values())
-    ):
+    bundled = any(isinstance(entry, Bundle) for entry in entries.values())
+    if config.finetune.steps and not pictured and not bundled:
         raise InputError("finetune.steps needs sources made of images.")
-    known = {n: e.extractor for n, e in entries.items() if isinstance(e, Bundle) and e.extractor}
-    known |= {
-        n: Extractor(e.backbone, framed=e.framed)
-        for n, e in entries.items()
-        if isinstance(e, Domain) and e.backbone
-    }
-    hints = [options.backbone, *(extractor.backbone for extractor in known.values())]
-    hints += [target.backbone for target in targets if isinstance(target, Domain)]
-    if not (any(hints) or pictured or any(isinstance(target, Images) for target in targets)):
+    known = {name: own for name, entry in entries.items() if (own := _extractor_of(entry))}
+    existing = [*known.values(), *filter(None, map(_extractor_of, targets))]
+    pictures = pictured or any(isinstance(target, Images) for target in targets)
+    if not (options.backbone or existing or pictures):
         return {}
-    made: list[Any] = [
-        *known.values(),
-        *(t for t in targets if isinstance(t, Domain) and t.backbone),
-    ]
-    framed = all(own.framed for own in made) or None  # New images follow features that exist.
-    frozen = config.finetune.steps or any(
-        isinstance(e, Domain) for e in (*entries.values(), *targets) if not getattr(e, "shape", ())
-    )
-    follows = (
-        None
-        if frozen or not all(own.follows for own in known.values())
-        else config.backbone.follow or None
-    )
-    shared = Extractor(
-        full_name(next(filter(None, hints), DEFAULT_BACKBONE)), framed=framed, follows=follows
-    )
+    backbone = options.backbone or (existing[0].backbone if existing else DEFAULT_BACKBONE)
+    # New images follow the features that exist, in their framing and in their plain batch norms.
+    framed = all(extractor.framed for extractor in existing) or None
+    features = any(isinstance(e, Domain) and not e.shape for e in (*entries.values(), *targets))
+    plain = config.finetune.steps or features or not all(own.follows for own in known.values())
+    follows = None if plain else config.backbone.follow or None
+    shared = Extractor(full_name(backbone), framed=framed, follows=follows)
     if config.finetune.steps and pictured:
         from msda_jax.sites.finetune import fine_tuned
 
         tuned = fine_tuned(list(pictured.values()), shared, config.finetune, seed, workspace)
         known |= dict(zip(pictured, tuned, strict=True))
     return {name: known.get(name, shared) for name in entries}
+
+
+def _extractor_of(entry: Entry) -> Extractor | None:
+    return None if isinstance(entry, Images) else entry.extractor

@@ -3,7 +3,8 @@
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,13 @@ from msda_jax.core.columns import (
     plain_name,
 )
 from msda_jax.core.labels import label_values
+from msda_jax.core.release import Release
 from msda_jax.core.rows import blocks
 from msda_jax.data.domain import Domain
+from msda_jax.data.keys import group_keys
+from msda_jax.data.options import ReadOptions
 from msda_jax.model.columns import as_categories
+from msda_jax.sites.site import Bundle
 
 _MOST_LEVELS = 100
 _LEAST_COVERED = 0.2  # If common values cover fewer rows, the column is ids or free text.
@@ -156,3 +161,25 @@ def coded_columns(domains: Sequence[Domain], others: Iterable[Schema]) -> set[st
         for name, column in zip(schema.names, schema.kinds, strict=True)
         if column.kind == CATEGORY
     }
+
+
+class Typed(NamedTuple):
+    """A source's table, with its own columns, its rows' groups, and its gate."""
+
+    domain: Domain
+    schema: Schema
+    groups: np.ndarray | None
+    release: Release
+
+
+def typed_tables(
+    tables: Mapping[str, Domain], bundles: Mapping[str, Bundle], options: ReadOptions, least: int
+) -> dict[str, Typed]:
+    coded = coded_columns(list(tables.values()), (bundle.schema for bundle in bundles.values()))
+    coded |= set(options.categorical)
+    typed = {}
+    for name, domain in tables.items():
+        groups = group_keys(domain)
+        release = Release(least).over(groups)
+        typed[name] = Typed(domain, own_schema(domain, coded, release.least), groups, release)
+    return typed

@@ -13,7 +13,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.pooling import released_together, without_small_classes
-from msda_jax.core.problem import Given, Problem, Source
+from msda_jax.core.problem import Given, Problem, Source, Target
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
@@ -100,42 +100,64 @@ def set_up(
     reading = dataclasses.replace(left.reading, per_source=None not in views)
     reading = following_target(reading, views, workspace)
     rows = encode_views(reading, views, workspace, Release(config.gmm.min_rows))
-    target, others = rows.target.released(), list(left.sources)
-    if prepared.sources and not others:
+    target = rows.target.released()
+    if prepared.sources and not left.sources:
         raise InputError(f"{target.name}: no other domain is left as a source.")
     if len(target.x) < 2:
         raise InputError(f"{target.name}: adapting needs several target rows, not one.")
+
     notices: list[Notice] = []
-    if private := [source for source in others if isinstance(source, PrivateSite)]:
-        if target.too_few or target.views:
-            raise InputError(f"{target.name}: a private bundle needs one table of several rows.")
-        drawn = {source.name: source for source in stand_ins(private, target, seed)}
-        others = [drawn.get(source.name, source) for source in others]
-    others, seen = _without_target_rows(others, rows.domain, notices)
-    others = released_together(without_small_classes(others, notices))
-    intake, first = reading.schema.intake, next(iter(views.values()))
-    if raster := intake and intake.raster:
-        assert intake and isinstance(first, Domain)
-        span = None if intake.span is None else span_of(first)
-        intake = dataclasses.replace(intake, given=own_shape(first), span=span)
+    sources = _with_stand_ins(left.sources, target, seed)
+    sources, seen = _without_target_rows(sources, rows.domain, notices)
+    sources = released_together(without_small_classes(sources, notices))
     given["encoder"] = encoder_for(given.get("encoder"), reading.schema)
-    problem = Problem(tuple(others), target, config, seed, **given)
+    problem = Problem(tuple(sources), target, config, seed, **given)
     if len(problem.classes) == 1:
         raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
-    if (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)) and not (
-        reading.extractors or target.views or raster
-    ):
+    problem = _without_unreliable_columns(problem, reading, rows, notices)
+    first = next(iter(views.values()))
+    return Setup(
+        problem, rows, _as_for_target(reading, rows, first), prepared, first, notices, seen
+    )
+
+
+def _with_stand_ins(sources: Sequence[Any], target: Target, seed: int) -> list[Any]:
+    """Puts rows that are drawn from each private bundle in its place."""
+    private = [source for source in sources if isinstance(source, PrivateSite)]
+    if not private:
+        return list(sources)
+    if target.too_few or target.views:
+        raise InputError(f"{target.name}: a private bundle needs one table of several rows.")
+    drawn = {source.name: source for source in stand_ins(private, target, seed)}
+    return [drawn.get(source.name, source) for source in sources]
+
+
+def _without_unreliable_columns(
+    problem: Problem, reading: Reading, rows: Encoded, notices: list[Notice]
+) -> Problem:
+    """Hides from the sources what the target lacks, or has but cannot be relied on."""
+    target, schema = problem.target, reading.schema
+    tabular = not (reading.extractors or target.views or (schema.intake and schema.intake.raster))
+    if tabular and (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)):
         constant = np.ptp(rows.target.x, axis=0) == 0
-        found = unreliable_columns(raw, target, problem.classes, reading.schema, constant)
-        for cause in dict.fromkeys(cause for cause, _ in found.values()):
-            notices.append(cause(columns=[name for name in found if found[name][0] is cause]))
-        target = target.without(j for _, span in found.values() for j in span)
-    sources = [s.without(target.absent) if isinstance(s, Source) else s for s in others]
-    problem = dataclasses.replace(problem, sources=tuple(sources), target=target)
+        faults = unreliable_columns(raw, target, problem.classes, schema, constant)
+        for cause in dict.fromkeys(cause for cause, _ in faults.values()):
+            notices.append(cause(columns=[n for n, (its, _) in faults.items() if its is cause]))
+        target = target.without(j for _, span in faults.values() for j in span)
+    sources = [s.without(target.absent) if isinstance(s, Source) else s for s in problem.sources]
+    return dataclasses.replace(problem, sources=tuple(sources), target=target)
+
+
+def _as_for_target(reading: Reading, rows: Encoded, given: Domain | Images) -> Reading:
+    """Later rows are read as the target's were."""
+    intake = reading.schema.intake
+    if intake and intake.raster:
+        assert isinstance(given, Domain)
+        span = None if intake.span is None else span_of(given)
+        intake = dataclasses.replace(intake, given=own_shape(given), span=span)
     forms = rows.domain.forms if rows.domain.forms != Forms() else None
     schema = dataclasses.replace(reading.schema, forms=forms, intake=intake)
-    reading = dataclasses.replace(reading, schema=schema, imputer=rows.imputer)
-    return Setup(problem, rows, reading, prepared, first, notices, seen)
+    return dataclasses.replace(reading, schema=schema, imputer=rows.imputer)
 
 
 def encoder_for(module: Any, schema: Schema) -> Any:

@@ -8,31 +8,28 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import Extractor, Schema
-from msda_jax.core.errors import InputError
 from msda_jax.core.labels import shared_spellings
 from msda_jax.core.notices import Cause, Notice
-from msda_jax.core.problem import CLASSIFICATION, REGRESSION, SAMPLE_ROWS, Source
+from msda_jax.core.problem import REGRESSION, Source
 from msda_jax.core.release import Release, strictest
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
-from msda_jax.data.keys import group_keys, recurrence, row_keys
+from msda_jax.data.keys import recurrence, row_keys
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.engine.phases import Workspace
-from msda_jax.model.encoding import encoded, slots_of, without_rare_levels
-from msda_jax.model.filling import fit_imputer, missing_counts, outlier_notices
-from msda_jax.model.outliers import outlier_limits
+from msda_jax.model.encoding import encoded, slots_of
 from msda_jax.model.reading import Reading
 from msda_jax.prepare.extractors import Entry, choose_extractors
+from msda_jax.prepare.gaps import Filled, fill_absent_columns, filled_rows, pooled_reach, unfilled
 from msda_jax.prepare.intake import take_in_sources
 from msda_jax.prepare.layout import (
     agreed_schema,
     check_entries,
     voted_layout,
 )
-from msda_jax.prepare.schema import coded_columns, own_schema, repeating_ids
+from msda_jax.prepare.schema import Typed, repeating_ids, typed_tables
 from msda_jax.prepare.tasks import (
     as_source,
     choose_task,
@@ -43,8 +40,6 @@ from msda_jax.prepare.tasks import (
 )
 from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.sites.site import Bundle, Site
-
-_POOLED_CELLS = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,8 +65,8 @@ class Prepared:
         # A backbone that was tuned on a domain's labels must not see it as the target.
         extractors = {n: own for n, own in self.reading.extractors.items() if n != name}
         if (typical := self.reading.typical) is not None:
-            sources = tuple(_unfilled(source, typical) for source in sources)
-            typical = _fill_absent_columns(sources, len(typical))
+            sources = tuple(unfilled(source, typical) for source in sources)
+            typical = fill_absent_columns(sources, len(typical))
         reading = dataclasses.replace(self.reading, extractors=extractors, typical=typical)
         return dataclasses.replace(self, sources=sources, reading=reading)
 
@@ -103,139 +98,83 @@ def prepare(
     whole = {name: e for name, e in given.items() if isinstance(e, Domain)}
     tables = {name: labelled_rows(domain) for name, domain in whole.items()}
     unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
-    task, notices = choose_task(task, list(tables.values()), bundles)
-    if task == REGRESSION:
-        least, real = leaving * config.gmm.min_rows, far_labels_are_real(list(tables.values()))
-        tables = {n: without_label_codes(d, notices, least, real) for n, d in tables.items()}
+    least = config.gmm.min_rows
+    tables, spelling, notices = _with_task(task, tables, bundles, list(given), leaving * least)
     notices += taken
     notices += [note for domain in tables.values() for note in domain.notes]
     notices += [Cause.UNLABELLED_ROWS(source=name, count=n) for name, n in unlabelled.items()]
-    spelling = None
-    if task == CLASSIFICATION:
-        lists = [bundles[n].site.classes if n in bundles else classes_of(tables[n]) for n in given]
-        spelling = shared_spellings(lists)
-        check_limit("The sources", "classes", len(set(spelling.values())))
 
-    coded = coded_columns(list(tables.values()), (b.schema for b in bundles.values()))
-    coded |= set(options.categorical)
-    groups = {name: group_keys(domain) for name, domain in tables.items()}
-    gates = {name: Release(config.gmm.min_rows).over(own) for name, own in groups.items()}
-    schemas = {
-        n: bundles[n].schema if n in bundles else own_schema(tables[n], coded, gates[n].least)
-        for n in given
-    }
+    typed = typed_tables(tables, bundles, options, least)
+    schemas = {n: bundles[n].schema if n in bundles else typed[n].schema for n in given}
     # Sources with backbones of their own share no columns, and each sees its own view.
     apart = len({extractor.backbone for extractor in extractors.values()}) > 1
     layout = voted_layout(given, targets)
     schema = layout if apart else agreed_schema(layout, schemas, given, notices)
+    wanted = schemas if apart else dict.fromkeys(given, schema)
+    if not options.group_column:
+        notices += [Cause.REPEATING_IDS(column=name) for name in repeating_ids(tables.values())[:1]]
 
-    notices += [
-        Cause.REPEATING_IDS(column=name)
-        for name in repeating_ids(tables.values())[:1]
-        if not options.group_column
-    ]
-    sources: dict[str, Source | Site] = {}
+    sources: dict[str, Source | Site] = {
+        name: _as_site(name, bundle, wanted[name], spelling) for name, bundle in bundles.items()
+    }
+    rows = {name: encoded(table, wanted[name], schemas[name]) for name, table in tables.items()}
+    reach: np.ndarray | float = np.inf
+    if not extractors and not (intake and intake.raster):
+        release = strictest([Release(least), *(table.release for table in typed.values())])
+        reach = pooled_reach(list(rows.values()), release, leaving)
     filled: Counter[str] = Counter()
-    release = strictest([Release(config.gmm.min_rows), *gates.values()])
-    for name, bundle in bundles.items():
-        sources[name] = _as_site(name, bundle, bundle.schema if apart else schema, spelling)
-    wanted = {name: schemas[name] if apart else schema for name in tables}
-    rows = {name: encoded(domain, wanted[name], schemas[name]) for name, domain in tables.items()}
-    reach = (
-        np.inf
-        if extractors or (intake and intake.raster)
-        else _reach(list(rows.values()), release, leaving)
-    )
-    for name, domain in tables.items():
-        x, own = rows.pop(name), _own_slots(domain, schemas[name], wanted[name])
-        release = gates[name]
-        x = without_rare_levels(wanted[name], x, release) if leaving else x
-        slots = np.arange(x.shape[1]) if own is None else own
-        home = x if own is None else np.take(x, own, axis=1)
-        safe = release.rows(home, groups=groups[name]) if leaving else home
-        limit = reach[slots] if isinstance(reach, np.ndarray) else reach
-        imputer = fit_imputer(safe, np.zeros(len(slots)), release, limit)
-        notices += outlier_notices(domain, wanted[name], home, imputer, slots)
-        filled += missing_counts(wanted[name], home, slots)
-        missing = np.isnan(x[sample_rows(len(x), SAMPLE_ROWS)]).mean(axis=0)
-        if own is None:
-            x = imputer(safe)
-        else:
-            x = x.copy() if np.may_share_memory(x, domain.x) else x  # That is the caller's array.
-            x[:, own] = imputer(safe)
-        source = as_source(name, domain, x, spelling)
-        sources[name] = dataclasses.replace(
-            source,
-            columns=own,
-            release=release,
-            keys=(keys := row_keys(domain)),
-            recurrence=recurrence(domain, keys),
-            missing=missing,
-            groups=groups[name],
-            weights=domain.weights,
-        )
+    for name, table in typed.items():
+        clean = filled_rows(table, rows.pop(name), wanted[name], reach, leaving)
+        sources[name] = _as_source(name, table, clean, spelling)
+        notices += clean.notices
+        filled += clean.counts
+
     ordered = tuple(sources[name] for name in given)
-    typical = None if apart else _fill_absent_columns(ordered, schema.encoded_width)
+    typical = None if apart else fill_absent_columns(ordered, schema.encoded_width)
     schema = dataclasses.replace(schema, intake=intake)
     reading = Reading(schema, extractors, options, typical=typical, reach=reach)
     return Prepared(ordered, reading, notices, filled, unlabelled)
+
+
+def _with_task(
+    task: str | None,
+    tables: dict[str, Domain],
+    bundles: Mapping[str, Bundle],
+    order: Sequence[str],
+    least_codes: int,
+) -> tuple[dict[str, Domain], dict[str, str] | None, list[Notice]]:
+    """Returns the rows with usable labels, and each class's shared spelling; None in regression."""
+    task, notices = choose_task(task, list(tables.values()), bundles)
+    if task == REGRESSION:
+        real = far_labels_are_real(list(tables.values()))
+        kept = {n: without_label_codes(d, notices, least_codes, real) for n, d in tables.items()}
+        return kept, None, notices
+    lists = [bundles[n].site.classes if n in bundles else classes_of(tables[n]) for n in order]
+    spelling = shared_spellings(lists)
+    check_limit("The sources", "classes", len(set(spelling.values())))
+    return tables, spelling, notices
+
+
+def _as_source(
+    name: str, table: Typed, filled: Filled, spelling: Mapping[str, str] | None
+) -> Source:
+    keys = row_keys(table.domain)
+    return dataclasses.replace(
+        as_source(name, table.domain, filled.x, spelling),
+        columns=filled.columns,
+        release=table.release,
+        keys=keys,
+        recurrence=recurrence(table.domain, keys),
+        missing=filled.missing,
+        groups=table.groups,
+        weights=table.domain.weights,
+    )
 
 
 def _embedded(images: Images, extractor: Extractor, workspace: Workspace) -> Domain:
     from msda_jax.prepare.pictures import embedded  # Tables need no JAX.
 
     return embedded(images, extractor, workspace)
-
-
-def _own_slots(domain: Domain, own: Schema, schema: Schema) -> np.ndarray | None:
-    """Returns the encoded columns that a source has data for, unless that is all of them."""
-    if domain.sparse:
-        return None
-    if not len(slots := np.sort(slots_of(domain.origin, own, schema))):
-        raise InputError(f"{domain.origin}: every column is empty, ids or free text.")
-    return None if len(slots) == schema.encoded_width else slots
-
-
-def _reach(sources: Sequence[np.ndarray], release: Release, alone: bool) -> np.ndarray | float:
-    """Large values that are rare in each source may be ordinary in all of them together."""
-    if alone or not sources:
-        return 0.0
-    most = _POOLED_CELLS // (len(sources) * sources[0].shape[1] or 1) + 1
-    limits = outlier_limits(np.vstack([x[sample_rows(len(x), most)] for x in sources]), release)
-    return np.where(np.isfinite(limits), limits, 0.0)
-
-
-def _fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.ndarray:
-    """Returns each column's typical value, and puts it where a source has none of its own."""
-    total, count = np.zeros(width), np.zeros(width)
-    for source in sources:
-        if isinstance(source, PrivateSite):
-            continue
-        if isinstance(source, Source):
-            columns, centre = source.columns, _typical(source.own)
-        else:
-            columns, centre = source.member.scaler.columns, source.member.scaler.centre
-        own = slice(None) if columns is None else columns
-        total[own] += centre
-        count[own] += 1
-    typical = total / np.maximum(count, 1)
-    for source in sources:
-        if isinstance(source, Source) and source.columns is not None:
-            np.copyto(source.x, typical, where=np.isnan(source.x))
-    return typical
-
-
-def _unfilled(source: Source | Site, typical: np.ndarray) -> Source | Site:
-    if not isinstance(source, Source) or source.columns is None:
-        return source
-    filled = source.x == typical.astype(source.x.dtype)
-    filled[:, source.columns] = False
-    return dataclasses.replace(source, x=np.where(filled, np.nan, source.x))
-
-
-def _typical(source: Source) -> np.ndarray:
-    sample = source.x[source.release.picks(len(source.x), SAMPLE_ROWS)]
-    return np.nan_to_num(source.release.censored(sample)).mean(axis=0, dtype=float)
 
 
 def _as_site(name: str, bundle: Bundle, schema: Schema, spelling: Mapping[str, str] | None) -> Any:

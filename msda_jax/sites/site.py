@@ -9,6 +9,7 @@ from msda_jax.core.columns import Extractor, Schema
 from msda_jax.core.events import Curves
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.gaussians import GMM
+from msda_jax.core.notices import Cause
 from msda_jax.core.records import stored
 from msda_jax.model.member import Member
 from msda_jax.sites.moments import Moments
@@ -18,7 +19,7 @@ from msda_jax.sites.private.statistics import PrivateSite
 @stored(
     "Site",
     "member gmm counts error gmm_distance curves trained_as",
-    optional="moments unlearnable ungated",
+    optional="moments unlearnable",
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Site:
@@ -31,7 +32,7 @@ class Site:
         trained_as: Its name when trained. Keys derive from it, so renaming a bundle is harmless.
         moments: Its class Gaussians in the input space, if it chose to share them.
         unlearnable: True if its labels follow no pattern in its rows.
-        ungated: True if a release that had no gate exported it.
+        cautions: What to warn of wherever it is used.
     """
 
     member: Member
@@ -43,7 +44,7 @@ class Site:
     trained_as: str
     moments: Moments | None = None
     unlearnable: bool | None = None
-    ungated: bool | None = None
+    cautions: tuple[Cause, ...] = ()
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.notices import Cause
 from msda_jax.core.processes import host_count, host_index, is_writer
 from msda_jax.engine.broadcast import from_writer
 from msda_jax.engine.phases import Slot
@@ -24,7 +25,7 @@ class Checkpoints:
 
     def __init__(self, run: Path, upload: Callable[[], None] = lambda: None) -> None:
         self.run, self.root, self.upload = run, run.resolve() / "checkpoints", upload
-        self.inherited = False
+        self.cautions: set[Cause] = set()
 
     def folder(self, source: str | None) -> Path:
         if source is None:
@@ -48,7 +49,7 @@ class Checkpoints:
         try:
             header = _orbax().metadata(path).custom_metadata
             version, arrays = header.get("version", 1), _orbax().restore(path)
-            self.inherited |= version < migrate.FIRST_GATED
+            self.cautions.update(migrate.phase_cautions(version))
             return migrate.opened("phase", version, header["contents"], arrays)
         except Exception as error:  # Orbax and its back ends share no error type.
             warnings.warn(f"{path} is unreadable and will be recomputed: {error}", stacklevel=2)

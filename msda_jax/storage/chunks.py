@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from msda_jax.core.arrays import group
 from msda_jax.core.fingerprints import fingerprint
+from msda_jax.core.notices import Cause
 from msda_jax.engine.phases import Slot
 from msda_jax.storage import migrate, trees
 from msda_jax.storage.checkpoints import Checkpoints
@@ -31,8 +32,8 @@ class Chunks:
                 self.stored |= _unstacked(chunk)
 
     @property
-    def inherited(self) -> bool:
-        return self.single.inherited
+    def cautions(self) -> Collection[Cause]:
+        return self.single.cautions
 
     def load(self, slot: Slot) -> Any | None:
         return self.stored.pop(slot) if slot in self.stored else self.single.load(slot)

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 
 from msda_jax.core.columns import Schema, plain_name
 from msda_jax.core.errors import InputError
+from msda_jax.core.notices import Cause
 from msda_jax.core.records import rebuilt
 from msda_jax.data.options import ReadOptions
 from msda_jax.files.guard import digest_of
@@ -33,7 +34,8 @@ from msda_jax.sites.site import Site
 from msda_jax.storage import trees
 
 VERSION = 4
-FIRST_GATED = 4
+_FIRST_GATED = 4
+_UNGATED = (Cause.UNGATED_BUNDLE,)
 
 
 def check_version(found: int, origin: object) -> None:
@@ -44,10 +46,25 @@ def check_version(found: int, origin: object) -> None:
         )
 
 
+def phase_cautions(version: int) -> list[Cause]:
+    return [Cause.UNGATED_PHASES] * (version < _FIRST_GATED)
+
+
+def _with_caution(notes: Mapping[str, Any], rows_held: int = 0) -> dict[str, Any]:
+    held = f"holds {rows_held} target rows" if rows_held else "can give rows away"
+    caution = (
+        f"made by an earlier release, this model {held}. Do not share its model.msda, "
+        "results.json, report.html or ONNX file. Adapt again with a new --out."
+    )
+    return {**notes, "cautions": [caution]}
+
+
 def opened(kind: str, version: int, outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """Returns the contents of a model, a bundle or a phase of any version."""
     if version == VERSION:
-        return trees.join(outline, arrays)
+        contents = trees.join(outline, arrays)
+        marked = kind == "model" and contents["notes"].pop("ungated", False)
+        return _before_the_whole_gate(kind, contents) if marked else contents
     if version == 3:
         return _before_the_whole_gate(kind, trees.join(outline, arrays))
     contents = trees.join(outline, arrays, _record)
@@ -57,9 +74,9 @@ def opened(kind: str, version: int, outline: Any, arrays: Mapping[str, np.ndarra
 def _before_the_whole_gate(kind: str, contents: Any) -> Any:
     """Version 3 has today's records, but rows could reach them by paths round the gate."""
     if kind == "model":
-        return contents | {"notes": {**contents["notes"], "ungated": True}}
+        return contents | {"notes": _with_caution(contents["notes"])}
     if kind == "bundle" and isinstance(contents["site"], Site):
-        return contents | {"site": dataclasses.replace(contents["site"], ungated=True)}
+        return contents | {"site": dataclasses.replace(contents["site"], cautions=_UNGATED)}
     if kind == "bundle":  # A private one has plain ranks.
         return contents | {"site": dataclasses.replace(contents["site"], ramp=1.0)}
     return contents
@@ -105,7 +122,7 @@ _CHANGED: dict[str, Callable[..., Any]] = {
     "Pooled": _pooled,
     "Calibration": dict,
     "Correction": _correction,
-    "Site": lambda **fields: Site(**fields, ungated=True),
+    "Site": lambda **fields: Site(**fields, cautions=_UNGATED),
 }
 
 
@@ -122,7 +139,7 @@ def _model(
     return {
         "predictor": predictor,
         "reading": Reading(**reading | {"options": options, "imputer": imputer}),
-        "notes": {**notes, "ungated": True, "target_rows_held": max(held, default=0)},
+        "notes": _with_caution(notes, max(held, default=0)),
         "decision": Decision(found["cutoffs"], found.get("coverage", DEFAULT_COVERAGE)),
         "estimator": found["estimator"],
         "profile": found["profile"],

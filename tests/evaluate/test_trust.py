@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import msda_jax
 from msda_jax.core.problem import Given, Target
-from msda_jax.evaluate.calibration import Aim, fit_calibration
+from msda_jax.evaluate.calibration import Evidence, fit_calibration
 from msda_jax.evaluate.few_labels import fit_correction
 from msda_jax.evaluate.rehearsal import FoldResult, Rehearsal
 from msda_jax.model.parts import applied
@@ -70,7 +70,7 @@ def test_a_target_harder_than_every_source_gets_larger_sets():
     target = Target("t", rng.normal(size=(4000, 2)))
     for gap, covered in ((2, norm.cdf(2)), (0.6, 0.9)):
         p, y = calibrated(gap)
-        found = fit_calibration(target, p, rehearsal, None, Aim(), 0)
+        found = fit_calibration(target, p, Evidence(rehearsal))
         p = applied(found.parts, p, target)
         assert found.decision.sets(p)[range(4000), y].mean() == pytest.approx(covered, abs=0.03)
         estimate = found.estimator(p)

@@ -31,7 +31,7 @@ from msda_jax.files.remote import uploaded
 from msda_jax.files.writing import write_bytes, write_csv, write_json
 from msda_jax.methods.registry import get_method
 from msda_jax.model.encoding import encoded
-from msda_jax.outputs.finishing import calibrated
+from msda_jax.outputs.finishing import finish
 from msda_jax.outputs.running import run_method
 from msda_jax.prepare.inputs import read_sources
 from msda_jax.prepare.setup import Setup, set_up
@@ -133,7 +133,7 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
             raise InputError(f"{files[0].parent}: none of these methods does {problems[0].task}.")
         for method in able:
             for setup, outcome in zip(setups, run_method(method, setups, workspace), strict=True):
-                found = calibrated(setup, outcome)[1]
+                found = finish(setup, outcome).predictions
                 if (scores := setup.scores(outcome, found)) is None:
                     raise InputError(f"{setup.problem.target.name}: it holds only others' rows.")
                 truths[setup] = truth = known_labels(found, setup.unseen_labels())

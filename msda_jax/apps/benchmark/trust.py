@@ -13,8 +13,9 @@ from msda_jax.core.problem import Given
 from msda_jax.evaluate.few_labels import suggested_rows
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.evaluate.scores import Truth, batch_scores
+from msda_jax.model.decision import DecisionOptions
 from msda_jax.model.predictions import Predictions
-from msda_jax.outputs.finishing import Wishes, calibrated
+from msda_jax.outputs.finishing import finish
 from msda_jax.prepare.setup import Setup
 
 RECALL = 0.8  # What the columns `recall`, `recall low` and `recall high` were asked for.
@@ -38,7 +39,7 @@ def trust_scores(
     if len(found.classes) == 2 and found.positive in scores["class_coverage"] and scores["auc"]:
         row |= {"rare coverage": scores["class_coverage"][found.positive], "auc": scores["auc"]}
         row["expected auc"] = found.estimates["auc"].value if "auc" in found.estimates else None
-        flagging = calibrated(setup, outcome, None, Wishes(recall=RECALL))[1]
+        flagging = finish(setup, outcome, None, DecisionOptions(recall=RECALL)).predictions
         row["recall"] = (batch_scores(flagging, setup.unseen_labels()) or {})["recall"]
         if expected := flagging.estimates.get("recall"):
             row |= {"recall low": expected.low, "recall high": expected.high}
@@ -59,7 +60,7 @@ def few_label_scores(
 
     def predicted(rows: np.ndarray | None) -> np.ndarray:
         given = None if rows is None else Given(rows, labels[rows])
-        found = calibrated(setup, outcome, given)[1]
+        found = finish(setup, outcome, given).predictions
         return found.probabilities[:, positions(problem.classes, found.classes)]
 
     def accuracy(p: Any, rows: np.ndarray) -> float:

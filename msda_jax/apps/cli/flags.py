@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ml_collections import ConfigDict
 
+from msda_jax.apps.cli.table import COMMANDS
 from msda_jax.core.config import check_coverage, check_operating_point, load_config
 from msda_jax.core.errors import InputError
 from msda_jax.core.paths import check_exists
@@ -65,18 +66,8 @@ def check(args: Namespace) -> None:
     check_operating_point(*map(given.get, ("recall", "cost", "prevalence")))
     if "seeds" in given:
         seeds_of(args.seeds)
-    names = [
-        "source",
-        "run",
-        "data",
-        "path",
-        "images",
-        "folders",
-        "validation",
-        "target_labels",
-        "schema",
-    ]
-    for name in names + ["target"] * (not given.get("domain_column")):
-        for spec in given[name] if isinstance(given.get(name), list) else [given.get(name)]:
-            if spec is not None:
+    for flag in COMMANDS[args.command].flags:
+        may_be_a_domain = flag.name == "--target" and given.get("domain_column")
+        if flag.reads and not may_be_a_domain and (value := given[flag.dest]) is not None:
+            for spec in value if isinstance(value, list) else [value]:
                 check_exists(spec)

@@ -12,7 +12,7 @@ import numpy as np
 
 from msda_jax.core.arrays import group
 from msda_jax.core.errors import InputError
-from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.notices import Notice
 from msda_jax.core.processes import host_count
 from msda_jax.core.records import fields_of
 from msda_jax.evaluate.scores import class_facts
@@ -194,26 +194,15 @@ def describe(path: Path) -> str:
         lines += table([("class", "rows"), *((name, str(count)) for name, count in counts)])
         lines += [MOMENTS_REVEAL] * (getattr(site, "moments", None) is not None)
     with container.intact(path):
-        lines += _rows_held(kind, contents)
+        lines += _cautions(kind, contents)
         return "\n".join([*lines, "Everything in the file:", *table(list(_contents(contents, "")))])
 
 
-def _rows_held(kind: str, contents: Any) -> list[str]:
-    """Says what can be read back from a file that an earlier release made."""
+def _cautions(kind: str, contents: Any) -> list[str]:
     if kind == "bundle":
         site = contents["site"]
-        return (
-            [f"Warning: {Cause.UNGATED_BUNDLE(source=site.name)}"]
-            if getattr(site, "ungated", None)
-            else []
-        )
-    count = contents["notes"].get("target_rows_held")
-    held = f"holds {count} target rows" if count else "can give rows away"
-    text = (
-        f"Warning: made by an earlier release, this model {held}. Do not share its model.msda, "
-        "results.json, report.html or ONNX file. Adapt again with a new --out."
-    )
-    return [text] if contents["notes"].get("ungated") else []
+        return [f"Warning: {cause(source=site.name)}" for cause in getattr(site, "cautions", ())]
+    return [f"Warning: {text}" for text in contents["notes"].get("cautions", ())]
 
 
 def _describe_run(path: Path) -> str:
@@ -231,9 +220,7 @@ def _describe_run(path: Path) -> str:
     if (model := path / MODEL).exists():
         run_folder.check_whole(path)
         with container.intact(model):
-            state = "\n".join(
-                [state, *_rows_held("model", container.read(model, "model").contents)]
-            )
+            state = "\n".join([state, *_cautions("model", container.read(model, "model").contents)])
     folders = [*sorted(path.glob("checkpoints/sources/*")), *path.glob("checkpoints/shared")]
     phases = [
         (f.name, ", ".join(sorted({p.name.partition("-")[0] for p in f.iterdir()})))

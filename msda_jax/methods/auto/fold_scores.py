@@ -9,7 +9,7 @@ import numpy as np
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.evaluate.metrics import MATERIAL, metric_for, points
 from msda_jax.evaluate.rehearsal import FAR, NOTABLE, FoldResult, Rehearsal
-from msda_jax.evaluate.verdict import KEPT, Verdict
+from msda_jax.evaluate.verdict import KEPT, Verdict, outcome_of
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
 from msda_jax.methods.auto.fold import Candidate
 from msda_jax.methods.auto.hypotheses import Hypotheses, labels_of
@@ -93,7 +93,7 @@ class FoldScores:
         changed = _changed(before[-1], after[-1])
         # Near a perfect score, a small gain is a large share of the errors.
         room = min((100 - self.points.max(axis=1).mean()) / 25, 1) if self.real.classes else 1
-        adapts = bool(gains.mean() > NOTABLE * room and changed > 0)
+        adapts = outcome_of(gains.mean(), NOTABLE * room, changed > 0) == "helped"
         kept = after if adapts else before
         dissent = [own.losses(p) @ own.belief for own, p in zip(self.hypotheses, kept, strict=True)]
         # Clustering makes a model sure of itself anywhere, so the unadapted one's doubt counts too.

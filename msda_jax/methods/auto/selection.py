@@ -22,7 +22,7 @@ from msda_jax.methods.auto.rehearsing import LEAST_FOLDS, Folds, families, rehea
 from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.parts import predicted_together
 
-Evidence = (
+Scorer = (
     FoldScores | LabelFreeCriteria
 )  # Each has a `blend`, `scores`, and a `worth` in labelled rows.
 
@@ -38,7 +38,7 @@ class Selection:
         else:
             self.folds = Folds(Fold(problem, problem.classes))
         self.real, self.table = self.folds.real, list(POOLED)
-        self._decided: tuple[Evidence, Choice, Assessment] | None = None
+        self._decided: tuple[Scorer, Choice, Assessment] | None = None
 
     def later_entries(self, workspace: Workspace) -> list[tuple[Fold, Candidate]]:
         """Returns the candidates that need JAX and are worth their time, each with its folds."""
@@ -77,11 +77,11 @@ class Selection:
         offset = np.isin(evidence.blend.names, [c.name for c in POOLED if c.assumes == "offset"])
         return assessment.adapts and choice.shares @ offset > 0.5
 
-    def _decide(self) -> tuple[Evidence, Choice, Assessment]:
+    def _decide(self) -> tuple[Scorer, Choice, Assessment]:
         if self._decided is None:
             few = self.problem.target.too_few
             entered = [c for c in self.table if c.name in self.real.p and not (few and c.adapts)]
-            evidence: Evidence = (
+            evidence: Scorer = (
                 FoldScores(self.folds, entered, self.metric)
                 if self.rehearses
                 else LabelFreeCriteria(self.real, entered)
@@ -90,7 +90,7 @@ class Selection:
             self._decided = evidence, choice, evidence.assess(choice)
         return self._decided
 
-    def _choose(self, evidence: Evidence) -> Choice:
+    def _choose(self, evidence: Scorer) -> Choice:
         if (given := self.problem.validation) is None:
             return evidence.blend.choose(evidence.scores)
         models = [self._model({name: 1}) for name in evidence.blend.names]

@@ -11,6 +11,8 @@ import numpy as np
 
 from msda_jax.core.errors import InputError
 
+_STEP = 1e-5  # Of the noise. A search among all floats would take three times as long.
+
 
 def check_budget(epsilon: Any, delta: Any) -> None:
     if isinstance(epsilon, str) or not 0 < epsilon <= 100:
@@ -37,11 +39,14 @@ def epsilon_of(multiplier: float, delta: float) -> float:
 
 @functools.cache
 def multiplier_for(epsilon: float, delta: float) -> float:
-    low, high = 0.03, 10 * math.sqrt(-math.log(delta)) / min(epsilon, 1)
-    while high > 1.0001 * low:
-        middle = math.sqrt(low * high)
-        low, high = (low, middle) if epsilon_of(middle, delta) <= epsilon else (middle, high)
-    return high
+    """Returns the least noise that costs no more than the budget."""
+    import opendp.prelude as dp
+
+    def is_enough(steps: int) -> bool:
+        return epsilon_of(steps * _STEP, delta) <= epsilon
+
+    most = 10 * math.sqrt(-math.log(delta)) / min(epsilon, 1)
+    return _STEP * dp.binary_search(is_enough, (round(0.03 / _STEP), round(most / _STEP)), T=int)
 
 
 def noisy(values: np.ndarray, scale: float) -> np.ndarray:

@@ -30,8 +30,8 @@ PICTURES = Task(route="source-only", columns=planting.SIDE**2, pictures=True, ra
 
 # The task in which the search finds a row once that use is taken out.
 FOUND_IN = {
-    "prepare/sources.py:prepare:over": PATIENTS,
-    "prepare/sources.py:prepare:rows": BUNDLES,
+    "prepare/sources.py:typed_tables:over": PATIENTS,
+    "prepare/sources.py:filled_rows:rows": BUNDLES,
     "prepare/sources.py:_typical:censored": SOURCE,
     "evaluate/shift_facts.py:shift_facts:over": PATIENTS,
     "evaluate/subgroups.py:subgroup_facts:disclosable": TARGET,
