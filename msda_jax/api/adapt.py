@@ -123,7 +123,9 @@ def adapt(
     with open_workspace(claim, config, progress, callback) as workspace:
         prepared = prepare(entries, list(views.values()), options, config, seed, workspace, task)
         setup = set_up(prepared, views, config, seed, workspace, candidates=others, **own)
-        classes, domain, given = setup.problem.classes, setup.rows.domain, None
+        classes = setup.problem.classes
+        domain = setup.rows.domain
+        given = None
         setup = with_validation(setup, validation, classes, workspace)
         shares = source_shares(setup.problem, classes)
         class_to_detect(classes, shares, decision)  # A slip is found before training.

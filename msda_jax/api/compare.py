@@ -65,10 +65,14 @@ def compare(
     A target's setting is the one that did best from one other domain to another, so its own labels
     choose nothing. The arguments are those of `sweep`.
     """
-    base, seeds = load_config(config), [whole_number("A seed", seed) for seed in seeds]
+    base = load_config(config)
+    seeds = [whole_number("A seed", seed) for seed in seeds]
     if not seeds:
         raise InputError("A comparison needs at least one seed.")
-    claim, runs, tuning, summary = claim_of(out, overwrite, sources), [], [], {}
+    claim = claim_of(out, overwrite, sources)
+    runs = []
+    tuning = []
+    summary = {}
     with opened(
         sources,
         None,
@@ -97,7 +101,8 @@ def compare(
                 for own in factors
             ]
             tried = [_timed(study, c, study.targets, seeds[:1]) for c in configs]
-            chosen, own = [_choice(tried, target) for target, _ in study.targets], []
+            chosen = [_choice(tried, target) for target, _ in study.targets]
+            own = []
             for k, c in enumerate(configs):
                 own += [row for row, pick in zip(tried[k], chosen, strict=True) if pick == k]
                 own += _timed(

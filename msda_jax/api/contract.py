@@ -20,7 +20,8 @@ _CLASSES = np.array(["cat", "dog", "owl"])
 
 
 def _blobs(name: str, seed: int, classes: Sequence[int] = (0, 1, 2)) -> Domain:
-    rng, y = np.random.default_rng(seed), np.resize(classes, 90)
+    rng = np.random.default_rng(seed)
+    y = np.resize(classes, 90)
     centres = 2 * np.random.default_rng(99).normal(size=(3, 6))
     x = centres[y] + 0.6 * rng.normal(size=(90, 6)) + 0.4 * rng.normal(size=6)
     return Domain(name, x.round(4), _CLASSES[y])
@@ -32,7 +33,8 @@ def check_method(method: str | Method, config: ConfigLike = "quick") -> None:
     It must learn an easy task; ignore units, the spelling of labels, the order of sources and the
     target's labels; cope with a source that lacks classes; save and load; and resume.
     """
-    sources, target = [_blobs(f"site{i}", i) for i in range(3)], _blobs("target", 50)
+    sources = [_blobs(f"site{i}", i) for i in range(3)]
+    target = _blobs("target", 50)
     run = functools.partial(adapt, method=method, config=config)
     plain = run(sources, target)
     p = plain.predictions.probabilities

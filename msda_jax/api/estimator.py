@@ -76,7 +76,8 @@ class _Adapter(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         if named:
-            sources, labels = X, [own for _, own in X.values()]
+            sources = X
+            labels = [own for _, own in X.values()]
             if sample_weight is not None:
                 sources = [
                     Domain(str(k), *own, weights=sample_weight.get(k)) for k, own in X.items()
@@ -128,7 +129,8 @@ class _Adapter(BaseEstimator):
             labels = np.array(model.notes.get("labels", model.classes))
             self._columns = np.argsort(labels)
             self.classes_ = labels[self._columns]
-        self.weights_, self.summary_ = model.notes["weights"], model.notes.get("summary")
+        self.weights_ = model.notes["weights"]
+        self.summary_ = model.notes.get("summary")
         self.n_features_in_ = model.reading.schema.width
         self.__dict__.pop("feature_names_in_", None)
         if model.reading.schema.features:
@@ -217,11 +219,13 @@ def _split(whole: Domain, y: Any, sample_domain: Any, target: Data) -> tuple[Any
     """Returns the sources, their labels as given, and the target."""
     if whole.weights is not None and not whole.weights.any():
         raise InputError("Every sample weight is zero.")
-    count, labels = whole.x.shape[0], np.asarray(y, object).ravel()
+    count = whole.x.shape[0]
+    labels = np.asarray(y, object).ravel()
     ids = np.zeros(count, int) if sample_domain is None else np.asarray(sample_domain).ravel()
     if sample_domain is None and target is None:  # Then two halves rehearse for each other.
         warn([Cause.NO_TARGET()])
-        ids, target = np.argsort(np.argsort(labels.astype(str), kind="stable")) % 2, whole
+        ids = np.argsort(np.argsort(labels.astype(str), kind="stable")) % 2
+        target = whole
     if not count == len(labels) == len(ids):
         raise InputError(f"X has {count} rows, y {len(labels)} and sample_domain {len(ids)}.")
     in_target = ids < 0 if ids.dtype.kind in "if" else np.zeros(len(ids), bool)
@@ -244,11 +248,13 @@ def _check_scaled_alike(sources: Domain, target: Domain) -> None:
     """A Pipeline transforms `X` and leaves `target` as it is."""
     if is_sparse(sources) or is_sparse(target):
         return
-    x, other = sources.x.astype(float), target.x.astype(float)
+    x = sources.x.astype(float)
+    other = target.x.astype(float)
     if x.shape[1] != other.shape[1] or np.isnan(x).any() or np.isnan(other).any():
         return
     varies = x.std(axis=0) > 0
-    x, other = x[:, varies], other[:, varies]
+    x = x[:, varies]
+    other = other[:, varies]
     marks = (x.mean(axis=0), np.median(x, axis=0), abs(x).max(axis=0) - 1)
     if not varies.any() or not any(np.allclose(mark, 0, atol=1e-5) for mark in marks):
         return

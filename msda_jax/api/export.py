@@ -68,7 +68,8 @@ def export(
             noisy class sums, and all that this source has spent is returned.
         schema: The file that `msda_jax.schema` wrote, which a private export needs.
     """
-    settings, options = load_config(config), options or ReadOptions()
+    settings = load_config(config)
+    options = options or ReadOptions()
     seed = whole_number("seed", seed)
     if Path(out).suffix.lower() != ".msda":
         raise InputError(f"{out}: a bundle is a file whose name ends in .msda.")
@@ -146,11 +147,10 @@ def schema(
         data: Rows whose names may be made public: typically the target. No label is read.
         classes: Every class. A site's rows of any other are left out.
     """
-    options, names = options or ReadOptions(), checked_classes(classes)
-    output, (rows, *_) = (
-        Output(out, ("schema", located(getattr(data, "origin", data))), [data], overwrite),
-        read_views(data, [], options, Schema(0)).values(),
-    )
+    options = options or ReadOptions()
+    names = checked_classes(classes)
+    output = Output(out, ("schema", located(getattr(data, "origin", data))), [data], overwrite)
+    (rows, *_) = read_views(data, [], options, Schema(0)).values()
     turns = [
         names[i % len(names)]
         for i in range(len(rows.paths if isinstance(rows, Images) else rows.x))
@@ -169,7 +169,8 @@ def schema(
         Workspace(),
         "classification",
     ).reading
-    found, extractor = reading.schema, reading.extractors.get(rows.name)
+    found = reading.schema
+    extractor = reading.extractors.get(rows.name)
     if found.intake and found.intake.raster:
         raise InputError(
             "A private export takes tables, text, or photos through a frozen backbone."

@@ -68,7 +68,8 @@ def sweep(
     for part, value in {"encoder": encoder, "discrepancy": discrepancy}.items():
         if runs and not any(part in run.uses for run in runs):
             runs[0].check_uses(**{part: value})
-    base, options = config_for(runs, config), with_columns(options, domain_column, label_column)
+    base = config_for(runs, config)
+    options = with_columns(options, domain_column, label_column)
     if isinstance(grid, Mapping):
         grid = [dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())]
     points = [{}] if grid is None else grid

@@ -43,7 +43,8 @@ def write_digits(folder: Path, overwrite: bool = False) -> None:
 
 def digit_domains() -> tuple[list[Domain], Domain]:
     """Returns three sources and a target. No image is in two of them."""
-    digits, rng = load_digits(), np.random.default_rng(0)
+    digits = load_digits()
+    rng = np.random.default_rng(0)
 
     def turned(images: np.ndarray, degrees: float) -> np.ndarray:
         return ndimage.rotate(images, degrees, axes=(1, 2), reshape=False, order=1)

@@ -34,7 +34,12 @@ from msda_jax.sites.finetune import FineTune
 from msda_jax.sites.stages import transport_block
 from msda_jax.sites.training import SiteRequest, source_job, train_sites
 
-CLASSES, SOURCES, BATCH, FEATURES, ROWS, BLOCK = 345, 5, 2415, 2048, 175_000, 4096
+CLASSES = 345
+SOURCES = 5
+BATCH = 2415
+FEATURES = 2048
+ROWS = 175_000
+BLOCK = 4096
 PICTURES = 256
 _CHIP_BYTES = 16e9
 # With these, libtpu looks for no hardware and opens no connection.
@@ -53,7 +58,8 @@ def _jobs() -> dict[str, Job]:
     source = Source(
         "source", x, np.arange(len(x), dtype="i") % CLASSES, tuple(map(str, range(CLASSES)))
     )
-    request, scaler = SiteRequest(source, config, 0), fit_scaler(x, config.scaling)
+    request = SiteRequest(source, config, 0)
+    scaler = fit_scaler(x, config.scaling)
     (site,) = train_sites([request], Workspace())
     (adaptation,) = adapt_jobs([AdaptRequest(site, Target("target", x), config, 0)], Layout())
     message = ServerMessage(source.classes, scaler, x, config, 0)
@@ -89,7 +95,8 @@ def _programs(chips: tuple[Any, ...], lanes: int) -> Iterator[tuple[str, Any]]:
         lane = stacked((first_state(task), data))
         yield name, program.lower(*lane, np.int32(0), np.int32(1))
 
-    rows, weights = zeros(BLOCK, FEATURES), zeros(BLOCK)
+    rows = zeros(BLOCK, FEATURES)
+    weights = zeros(BLOCK)
     block = {"x": rows, "target": rows, "a": weights, "b": weights, "y": zeros(BLOCK, dtype="i")}
     settings = {"epsilon": 0.01, "eta": 0.1, "max_iterations": 1000, "slack": 1.0}
     program = devices.mapped(transport_block, CLASSES, "l1l2", True, on=chips)
@@ -99,13 +106,12 @@ def _programs(chips: tuple[Any, ...], lanes: int) -> Iterator[tuple[str, Any]]:
 
 def _spanning_resnet(chips: tuple[Any, ...]) -> Any:
     """Fine-tuning with one batch spread over the chips. Only the weights' shapes are used."""
-    pixels, y = (
-        np.zeros((1, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8),
-        np.zeros((SCAN_STEPS, PICTURES), "i"),
-    )
+    pixels = np.zeros((1, IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
+    y = np.zeros((SCAN_STEPS, PICTURES), "i")
     module, weights = resnet.blank((3, 4, 6, 3))
     params = {"backbone": weights, "head": np.zeros((FEATURES, CLASSES), "f")}
-    recipe, settings = FineTune(module, PICTURES), {"learning_rate": 1e-4}
+    recipe = FineTune(module, PICTURES)
+    settings = {"learning_rate": 1e-4}
     moments = jax.tree.leaves(jax.eval_shape(recipe.optimizer(settings, 0).init, params))
     data = {
         "pixels": np.broadcast_to(pixels, (*y.shape, *pixels.shape[1:])),
@@ -133,7 +139,8 @@ def main() -> int:
             chips = tuple(topologies.get_topology_desc("v5e:4x4", "tpu").devices)
         except RuntimeError as error:
             sys.exit(f'This check needs libtpu: pip install ".[tpu]". ({error})')
-        lanes, largest = math.ceil(SOURCES * runs / len(chips)), 0
+        lanes = math.ceil(SOURCES * runs / len(chips))
+        largest = 0
         print(f"{SOURCES * runs} lanes on {len(chips)} chips, {lanes} a chip. Compiled, never run.")
         for name, lowered in _programs(chips, lanes):
             use = lowered.compile().memory_analysis()

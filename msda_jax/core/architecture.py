@@ -59,7 +59,8 @@ class Architecture:
 
 def layer_shapes(architecture: Architecture) -> Variables:
     """Returns the shape of each array of a network that has no user's encoder."""
-    widths, classes = architecture.widths, architecture.classes
+    widths = architecture.widths
+    classes = architecture.classes
     head = {"kernel": (architecture.embedding, classes), "bias": (classes,)}
     params = {"head": head | ({"gain": (classes,)} if architecture.weight_norm else {})}
     stats = {}

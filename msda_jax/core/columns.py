@@ -17,10 +17,15 @@ IMAGE_SIZE = 224
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 
 
-NUMBER, BOOLEAN, DATE, CATEGORY, UNUSED = "number", "boolean", "date", "category", "unused"
+NUMBER = "number"
+BOOLEAN = "boolean"
+DATE = "date"
+CATEGORY = "category"
+UNUSED = "unused"
 DURATION = "duration"
 IMAGE, SIGNAL, TABLE = INPUTS = ("image", "signal", "table")
-DEFAULT_TEXT_MODEL, HASHED = "intfloat/e5-small-v2", "hashed"
+DEFAULT_TEXT_MODEL = "intfloat/e5-small-v2"
+HASHED = "hashed"
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -37,7 +42,8 @@ def level_key(level: str) -> str:
 
 def cased_key(level: str) -> str:
     """The same, but for letter case."""
-    key, text = level_key(level), unicodedata.normalize("NFKC", label_name(level))
+    key = level_key(level)
+    text = unicodedata.normalize("NFKC", label_name(level))
     return text[: len(key)] if text.casefold().startswith(key) else key
 
 

@@ -18,7 +18,8 @@ def fingerprint(*parts: Any) -> str:
             return fields
         if hasattr(value, "to_dict"):
             return value.to_dict()
-        rows, digest = value if np.ndim(value) else np.atleast_1d(value), hashlib.sha256()
+        rows = value if np.ndim(value) else np.atleast_1d(value)
+        digest = hashlib.sha256()
         for block in blocks(rows):
             digest.update(np.ascontiguousarray(block).data)
         return [rows.dtype.str, rows.shape, digest.hexdigest()]

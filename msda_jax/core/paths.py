@@ -21,7 +21,8 @@ def check_exists(spec: str) -> None:
     """Takes a file, a folder, `PATH:PART`, a TFDS name, or a path for each source."""
     if spec.startswith(TFDS_PREFIX) or VIEW in spec or is_remote(spec):
         return
-    whole, before = Path(spec).expanduser(), without_part(spec)
+    whole = Path(spec).expanduser()
+    before = without_part(spec)
     if not os.path.exists(whole) and not os.path.exists(before):
         raise InputError(f"{spec}: no such file or folder.")
 

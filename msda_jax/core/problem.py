@@ -97,7 +97,8 @@ class Source:
     @functools.cached_property
     def by_itself(self) -> "Source":
         """What a model of this source alone may learn from, as for a bundle."""
-        source, large = self.own, self.class_units >= self.release.k
+        source = self.own
+        large = self.class_units >= self.release.k
         if not self.classes:
             self.release.check_enough(self.name, self.units)
         elif large.any() and not large.all():
@@ -110,7 +111,8 @@ class Source:
 
     def released(self) -> "Source":
         """The source without its rare values: all that may leave its site."""
-        gate, values = self.release, self.values
+        gate = self.release
+        values = self.values
         x = gate.rows(self.x, self.y, self.groups)
         if values is not None:
             values = np.nan_to_num(gate.censored(values[:, None], self.groups)[:, 0])

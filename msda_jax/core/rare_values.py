@@ -51,7 +51,8 @@ def _censored_columns(columns: np.ndarray, least: int, only_far: bool) -> np.nda
         shared &= inwards < depth + least
         first = np.take_along_axis(values, np.argmax(shared, axis=1)[:, None], axis=1)
         capped = shared.any(axis=1, keepdims=True) & (depth > 0)
-        edge, tail = np.where(capped, first, edge), np.where(capped, first, 2 * edge - inner)
+        tail = np.where(capped, first, 2 * edge - inner)
+        edge = np.where(capped, first, edge)
         limit = middle + _FAR * (edge - middle) if only_far else edge
         np.copyto(columns, tail, where=side * columns > side * limit)
     columns[counts < least] = np.nan
@@ -83,7 +84,8 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 
 def _far_out(x: np.ndarray, least: int) -> np.ndarray:
     """A row can be ordinary in each column, and far from the others in all together."""
-    squares, step = np.zeros(len(x)), BLOCK_CELLS // 8 // len(x) + 1
+    squares = np.zeros(len(x))
+    step = BLOCK_CELLS // 8 // len(x) + 1
     for start in range(0, x.shape[1], step):
         z = _standardised(x[:, start : start + step])
         squares += np.einsum("ij,ij->i", z, z)

@@ -81,7 +81,8 @@ class Release:
         """
         if groups is None:
             return rare_values.censored(x, self.least, only_far)
-        found, order = rare_values.censored(x, self.k, only_far), np.argsort(groups)
+        found = rare_values.censored(x, self.k, only_far)
+        order = np.argsort(groups)
         starts = np.unique(groups[order], return_index=True)[1]
         for outer, inner in ((np.fmax, np.minimum), (np.fmin, np.maximum)):
             extremes = rare_values.censored(outer.reduceat(found[order], starts), self.k, only_far)
@@ -126,7 +127,8 @@ class Release:
         NaN counts as missing, and is the result for a column of too few values.
         """
         ordered = np.sort(x.T.astype(np.promote_types(x.dtype, "f"), "C"), axis=1)
-        counts, least = np.sum(~np.isnan(ordered), axis=1)[:, None], self.least
+        counts = np.sum(~np.isnan(ordered), axis=1)[:, None]
+        least = self.least
         found = []
         for level in levels:
             middle = (level * counts).astype(int).clip(0, np.maximum(counts - 1, 0))
@@ -147,7 +149,9 @@ class Release:
         if (count := min(most, len(z) // self.least)) < 1:
             return []
         z = (z - z.mean(axis=0)).astype("f")
-        squares, free, found = np.sum(z * z, axis=1), np.ones(len(z), bool), []
+        squares = np.sum(z * z, axis=1)
+        free = np.ones(len(z), bool)
+        found = []
         for size in map(len, np.array_split(free, count)):
             seed = int(np.argmax(np.where(free, squares, -1)))
             gaps = squares - 2 * z @ z[seed]

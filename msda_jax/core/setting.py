@@ -66,7 +66,8 @@ class Setting:
     def _item(self, key: str, value: Any) -> Any:
         if (kind := self.item_type) not in (bool, str):
             return kind(self._number(key, value))
-        word, choices = str(value).strip("'\" "), self.choices if kind is str else ("true", "false")
+        word = str(value).strip("'\" ")
+        choices = self.choices if kind is str else ("true", "false")
         if choices and (word := re.sub("[_ ]", "-", word.lower())) not in choices:
             raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}.")
         return word == "true" if kind is bool else word

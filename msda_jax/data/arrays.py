@@ -114,7 +114,8 @@ def _from_arrays(
     lone_matrix = y is None and named[0].casefold() == "data" and x.ndim == 2 and x.size
     spare_column = lone_matrix and (expect is None or x.shape[1] == expect.width + 1)
     if spare_column and x.dtype.kind in "iuf" and not np.any(x[:, -1] % 1):
-        x, y = x[:, :-1], x[:, -1]
+        y = x[:, -1]
+        x = x[:, :-1]
         notes = (Cause.LAST_COLUMN(origin=str(path)),)
     return Domain(
         *(name, x, y, arrays["feature_names"].tolist() if "feature_names" in arrays else None),

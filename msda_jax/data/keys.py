@@ -26,7 +26,8 @@ def row_keys(domain: Domain) -> np.ndarray:
         for j, column in enumerate(schema.kinds)
         if column.levels
     }
-    found, step = [], _BLOCK_CELLS // schema.width + 1
+    found = []
+    step = _BLOCK_CELLS // schema.width + 1
     for start in range(0, len(domain.x), step):
         with np.errstate(over="ignore"):
             block = domain.x[start : start + step].astype("f", "C") + np.float32(0)  # No -0.

@@ -36,7 +36,9 @@ def read_labels(
     `keys_before` are the target's rows as they were in the run that these labels go back to.
     """
     if isinstance(labels, Mapping):
-        origin, lines, mark = "target_labels", np.array(list(labels)), ""
+        origin = "target_labels"
+        lines = np.array(list(labels))
+        mark = ""
         columns = {
             "row": list(map(label_name, labels)),
             "label": list(map(label_name, labels.values())),
@@ -49,7 +51,8 @@ def read_labels(
                 if path.suffix.lower() in WORKBOOKS
                 else text_sheet(path, read_text(path, options.encoding))
             )
-            (columns, lines), mark = _columns(path, sheet, options), sheet.delimiter
+            (columns, lines) = _columns(path, sheet, options)
+            mark = sheet.delimiter
     kept = [
         i
         for i, cell in enumerate(columns["label"])
@@ -64,10 +67,8 @@ def read_labels(
         return f"{origin}: row {lines[kept[i]]}"
 
     columns = {name: [_unescaped(cells[i]) for i in kept] for name, cells in columns.items()}
-    rows, truth = (
-        _rows(columns, target, place, None if isinstance(labels, Mapping) else keys_before),
-        _truth(columns["label"], classes, options, mark, place),
-    )
+    rows = _rows(columns, target, place, None if isinstance(labels, Mapping) else keys_before)
+    truth = _truth(columns["label"], classes, options, mark, place)
     first: dict[int, int] = {}
     for i, row in enumerate(rows):
         if truth[first.setdefault(row, i)] != truth[i]:
@@ -137,7 +138,8 @@ def _rows(
     found = []
     for i, mark in enumerate(written):
         number = label_name(columns["row"][i]) if "row" in columns else MISSING
-        row, rows = numbered.get(number), where.get(mark, [])
+        row = numbered.get(number)
+        rows = where.get(mark, [])
         if mark and row not in rows:
             if kind == "id" and number:
                 raise InputError(
@@ -166,11 +168,13 @@ def _truth(
         truth = np.array(
             [keys.get(level_key(c), -1) if t < 0 else t for c, t in zip(cells, truth, strict=True)]
         )
-        bad, fault = truth < 0, f"is none of the classes {some(classes)}"
+        bad = truth < 0
+        fault = f"is none of the classes {some(classes)}"
     else:
         x, kinds, _ = typed_matrix([pa.chunked_array([cells])], (), place, options.decimal, mark)
         truth = label_values(np.array(cells, object)) if kinds else x[:, 0].astype(float)
-        bad, fault = ~np.isfinite(truth), "is not a number"
+        bad = ~np.isfinite(truth)
+        fault = "is not a number"
     if bad.any():
         raise InputError(f"{place(int(bad.argmax()))}: the label {cells[bad.argmax()]!r} {fault}.")
     return truth

@@ -93,7 +93,8 @@ def named(domains: list[Domain | Images], name: str, origin: str) -> Domain | Im
 
 
 def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[Domain | Images]:
-    name, suffix = unpacked_name(path).stem, path.suffix.lower()
+    name = unpacked_name(path).stem
+    suffix = path.suffix.lower()
     if suffix in _ARRAYS:
         return [_ARRAYS[suffix](path, name, expect)]
     if suffix in SUFFIXES:

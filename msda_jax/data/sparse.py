@@ -14,7 +14,8 @@ from msda_jax.core.release import LEAST_ROWS
 from msda_jax.data.domain import NARROW, Domain
 
 _CELLS = 2**23
-_MOST_CELLS, _LEAST_SAMPLE = 30_000 * NARROW, 1000  # `auto` pools no more than that.
+_MOST_CELLS = 30_000 * NARROW  # `auto` pools no more than that.
+_LEAST_SAMPLE = 1000
 
 
 def is_sparse(entry: Any) -> bool:
@@ -36,11 +37,10 @@ def dense_sources(entries: Mapping[str, Any]) -> dict[str, Any]:
         held.update(dict(zip(_names(domain), counts, strict=True)))
     fullest = held.most_common(most)
     kept = {name for name, count in fullest if count >= min(LEAST_ROWS, fullest[0][1])}
-    names, note = (
-        [name for name in held if name in kept],
-        Cause.SPARSE_COLUMNS(kept=len(kept), total=width),
-    )
-    rows, found = max(_MOST_CELLS // (len(names) * len(wide)), _LEAST_SAMPLE), {}
+    names = [name for name in held if name in kept]
+    note = Cause.SPARSE_COLUMNS(kept=len(kept), total=width)
+    rows = max(_MOST_CELLS // (len(names) * len(wide)), _LEAST_SAMPLE)
+    found = {}
     for name, own in wide.items():
         notes = (*own.notes, note)
         if own.x.shape[0] > rows:

@@ -44,7 +44,8 @@ def read_tfds(spec: str) -> Domain | Images:
     check_limit(spec, "rows", len(places))
     name = "-".join(filter(None, [info.config_name or info.name, split]))
 
-    rows, labels = [], []
+    rows = []
+    labels = []
     names = getattr(info.features[y_key], "names", None) if y_key else None
     for index in places:
         record = records[index]

@@ -66,7 +66,7 @@ def _mending(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def meanwhile(tasks: Sequence[Warmup]) -> Iterator[None]:
-    """Runs functions that only fill JAX's caches. What fails there fails again in its proper place."""
+    """Runs what only fills JAX's caches. What fails there fails again in its proper place."""
     with ThreadPoolExecutor(len(tasks) or 1) as pool:
         for task in tasks:
             pool.submit(task)

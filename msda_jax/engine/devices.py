@@ -113,7 +113,8 @@ class Chunk:
 
     def unstack(self, tree: Tree) -> list[Tree]:
         """Returns every real lane's result. They travel one by one, so a chip holds one at most."""
-        tree, results = jax.device_get(tree), []
+        tree = jax.device_get(tree)
+        results = []
         for place in range(len(self.lanes)):
             slot, device = divmod(place, device_count())
             host, device = divmod(device, jax.local_device_count())

@@ -74,7 +74,8 @@ def train_lanes(
     """
     if not re.fullmatch(r"\w+", phase, re.ASCII):
         raise InputError(f"A phase's name takes letters, digits and underscores, not {phase!r}.")
-    steps, batch = whole_number("steps", steps), whole_number("batch", batch)
+    steps = whole_number("steps", steps)
+    batch = whole_number("batch", batch)
     jobs = [_job(step, lane, phase, steps, batch) for lane in lanes]
     slots = [job.slot for job in jobs if job.slot]
 

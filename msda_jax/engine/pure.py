@@ -97,7 +97,8 @@ def flat_inputs(
     sources: Sources, x: ArrayLike, mask: ArrayLike | None, classes: int
 ) -> tuple[Sources, Array, Array, Array]:
     """Returns flat rows with zeros for padding, the target's mask, and whether all is valid."""
-    own, x = Sources(*map(jnp.asarray, sources)), jnp.asarray(x, jnp.float32)
+    own = Sources(*map(jnp.asarray, sources))
+    x = jnp.asarray(x, jnp.float32)
     mask = jnp.ones(len(x), bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_equal_shape_prefix(list(own), 2)
     chex.assert_shape(x, (len(mask), *own.x.shape[2:]))

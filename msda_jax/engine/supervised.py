@@ -70,7 +70,8 @@ class Supervised(NetworkRecipe):
         variables = {"params": params, "batch_stats": carry["batch_stats"]}
         with jax.default_matmul_precision("highest"):
             _, logits = self.network.clone(dropout=0.0).apply(variables, data["held_x"])
-        logits, y = jnp.asarray(logits), data["held_y"]
+        logits = jnp.asarray(logits)
+        y = data["held_y"]
         if jnp.issubdtype(y.dtype, jnp.floating):
             score = 1 / (1 + jnp.mean((logits[:, 0] - y) ** 2))
         else:

@@ -69,7 +69,8 @@ def fit_calibration(
 
     `positive` is the class to detect, if there is one.
     """
-    rehearsal, given = evidence.rehearsal, evidence.given
+    rehearsal = evidence.rehearsal
+    given = evidence.given
     folds = rehearsal.scored() if rehearsal else []
     parts: list[Part] = []
     if folds and p.shape[1] > 1:
@@ -83,7 +84,8 @@ def fit_calibration(
         nearness = locality(rehearsal) if rehearsal else 1.0
         correction, held_out = fit_correction(target, p, given, nearness)
         parts.append(correction)
-        before, p = p, applied([correction], p, target)
+        before = p
+        p = applied([correction], p, target)
         labelled = Judged(held_out, given.truth, target.units[given.rows])
         estimator = _with_labels(estimator, before, p, given.rows, labelled)
     results = zip(folds, rehearsal.folds if rehearsal else (), strict=True)

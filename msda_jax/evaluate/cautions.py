@@ -40,7 +40,8 @@ def target_cautions(
 
 def out_of_range(problem: Problem, names: Sequence[str]) -> list[Notice]:
     """Names the columns in which nearly all the target lies outside all that sources show."""
-    sources, x = problem.raw_sources, problem.target.sample(SAMPLE_ROWS).x
+    sources = problem.raw_sources
+    x = problem.target.sample(SAMPLE_ROWS).x
     low = np.min([source.x.min(axis=0) for source in sources], axis=0)
     high = np.max([source.x.max(axis=0) for source in sources], axis=0)
     outside = np.flatnonzero((np.mean((x < low) | (x > high), axis=0) > 0.9) & (low < high))

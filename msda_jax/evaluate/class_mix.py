@@ -192,7 +192,8 @@ def explained_by_mix(sample: Target, unadapted: Predictor) -> float:
     for member in networks_in(unadapted):
         if member.scaler.kind != "none" and (used := member.scaler.factor > 0).any():
             z = member.scaler(sample.view(member.source))[:, used]
-            offset, variance = np.median(z.mean(axis=0) ** 2), np.median(z.var(axis=0))
+            offset = np.median(z.mean(axis=0) ** 2)
+            variance = np.median(z.var(axis=0))
             found.append(1 / (1 + (offset * variance) ** 2) + max(1 - variance - offset / 4, 0))
     return float(np.median(found or [1]))
 
@@ -205,5 +206,6 @@ def label_shift_notices(
     if (gaps - np.sqrt(usual / rows)).sum() / 2 <= MATERIAL:
         return []
     most = gaps.argmax()
-    target, sources = float(predicted[most]), float(usual[most])
+    target = float(predicted[most])
+    sources = float(usual[most])
     return [Cause.LABEL_SHIFT(label=classes[most], target=target, sources=sources)]

@@ -51,8 +51,10 @@ def fit_cutoffs(
         return _with_labels(found, given, _WORTH_IN_LABELS if folds else 2)[:, None]
     truth = np.concatenate([fold.truth for fold in folds] or [scores])
     rows = sample_rows(len(p), 2**18 // p.shape[1])
-    p, units = p[rows], target.units[rows]
-    columns, worth = [], _WORTH_IN_LABELS / min(p.shape[1], 3)
+    p = p[rows]
+    units = target.units[rows]
+    columns = []
+    worth = _WORTH_IN_LABELS / min(p.shape[1], 3)
     for c, assumed in enumerate(nonconformity(p).T):
         # A target that is harder than the folds says so in its own probabilities.
         found = _quantiles(gate.blurred(assumed, units), p[:, c] + 1e-12)

@@ -27,7 +27,8 @@ def contributions(
     place = np.random.default_rng(0).permutation(count)
     steps = np.arange(count + 1)[:, None]
     shown = np.r_[place[owners] < steps, (place[owners] >= steps)[1:-1]]
-    found, size = [], BLOCK_CELLS // shown.size + 1
+    found = []
+    size = BLOCK_CELLS // shown.size + 1
     for start in range(0, len(x), size):
         rows = np.arange(start, min(start + size, len(x)))
         mixed = np.where(shown, x[rows, None], baseline).reshape(-1, x.shape[1])

@@ -12,7 +12,8 @@ def neighbour_consistency(p: np.ndarray, links: Links) -> float:
 
     Predicting one class for every row scores 0.
     """
-    labels, (rows, others) = p.argmax(axis=1), links.nonzero()
+    labels = p.argmax(axis=1)
+    (rows, others) = links.nonzero()
     if not len(rows):
         return 0.0
     chance = np.sum((np.bincount(labels[rows]) / len(rows)) ** 2)

@@ -67,7 +67,8 @@ class Detection:
 
         The rows of a group share their luck.
         """
-        rng, rows = np.random.default_rng(0), sample_rows(len(p), SAMPLE_ROWS // 2)
+        rng = np.random.default_rng(0)
+        rows = sample_rows(len(p), SAMPLE_ROWS // 2)
         rows = rows[np.argsort(-p[rows, self.positive], kind="stable")]
         changes = rng.multivariate_normal(self.mean, self.covariance, _DRAWS)
         codes = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
@@ -93,7 +94,8 @@ class Detection:
     ) -> dict[str, np.ndarray]:
         """Returns each score in each world. Those that a world leaves undefined are NaN."""
         rows, truth = self._worlds(p, groups)
-        count, found = truth.sum(axis=1), truth @ flagged[rows].astype("f")
+        count = truth.sum(axis=1)
+        found = truth @ flagged[rows].astype("f")
         ranks = truth @ np.arange(len(rows), dtype="f")[::-1] - count * (count - 1) / 2
         with np.errstate(all="ignore"):
             return {
@@ -116,11 +118,13 @@ class Detection:
 
 
 def fit_detection(folds: Sequence[Scored], p: np.ndarray, positive: int) -> Detection:
-    pivot, usual = float(log_odds(p[:, positive].mean(keepdims=True))[0]), np.diag(_USUAL_SPREAD**2)
+    pivot = float(log_odds(p[:, positive].mean(keepdims=True))[0])
+    usual = np.diag(_USUAL_SPREAD**2)
     if not folds:
         return Detection(positive, pivot, np.zeros(2), 4 * usual)
     changes = np.array([_change(log_odds(own[:, positive]), y == positive) for own, y in folds])
-    count, mean = len(folds), changes.mean(axis=0)
+    count = len(folds)
+    mean = changes.mean(axis=0)
     scatter = (changes - mean).T @ (changes - mean) * (1 + 1 / count)
     return Detection(
         positive, pivot, mean * count / (count + 1), (scatter + 2 * usual) / (count + 1)
@@ -130,7 +134,8 @@ def fit_detection(folds: Sequence[Scored], p: np.ndarray, positive: int) -> Dete
 def _change(z: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """Fits a fold's offset and slope by Newton's method, held gently at zero."""
     inputs = np.c_[np.ones(len(z)), z - log_odds(_sigmoid(z).mean(keepdims=True))]
-    change, prior = np.zeros(2), np.diag((3 * _USUAL_SPREAD) ** -2)
+    change = np.zeros(2)
+    prior = np.diag((3 * _USUAL_SPREAD) ** -2)
     for _ in range(20):
         risk = _sigmoid(z + inputs @ change)
         curvature = inputs.T * (risk * (1 - risk)) @ inputs + prior

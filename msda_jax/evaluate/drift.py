@@ -51,10 +51,12 @@ class Profile:
         return found
 
     def notices(self, x: np.ndarray, names: Sequence[str]) -> list[Notice]:
-        z, varies = self.scaler(x, sample_rows(len(x), SAMPLE_ROWS)), self.spread > 0
+        z = self.scaler(x, sample_rows(len(x), SAMPLE_ROWS))
+        varies = self.spread > 0
         if not varies.any():
             return []
-        z, luck = z / np.where(varies, self.spread, np.inf), 1 / len(z) + 1 / self.rows
+        luck = 1 / len(z) + 1 / self.rows
+        z = z / np.where(varies, self.spread, np.inf)
         # A rare value is many deviations out, and one such cell is no drift.
         moved = abs(z.clip(-_CHANCE, _CHANCE).mean(axis=0))
         widened = np.mean(abs(z) > 2.5, axis=0) - 0.16  # No column has more of its own out there.

@@ -92,7 +92,8 @@ class Estimator:
 
     def __call__(self, p: np.ndarray, count: float = 0) -> Estimate:
         count = count or len(p)
-        value, downside = self.centre(p), self.downside or 0.0
+        value = self.centre(p)
+        downside = self.downside or 0.0
         if p.shape[1] == 1:
             reach = _EIGHTY * math.sqrt(self.spread**2 + 0.5 / count)
             value, low, high = (math.exp(value + d) for d in (0, -reach, reach + downside))
@@ -100,7 +101,8 @@ class Estimator:
         value = min(max(value, 0.0), 1.0)
         luck = (value * (1 - value) + 1 / (count + 4)) / count
         reach = _EIGHTY * math.sqrt(self.spread**2 + luck)
-        low, high = max(value - reach - downside, 0), min(value + reach, 1)
+        low = max(value - reach - downside, 0)
+        high = min(value + reach, 1)
         return Estimate("accuracy", value, low, high, self.basis)
 
 
@@ -135,8 +137,10 @@ def fit_estimator(
     if target.shape[1] == 1:
         centre = np.concatenate([y for _, y in folds]).mean()
         constant = np.mean([_log_rmse(0 * p + centre, y) for p, y in folds]).item()
-        offsets, worse = np.array([_log_rmse(*fold) for fold in folds]), 1
-        skill, doubts = max(constant - offsets.mean(), 0), [_USUAL_SPREAD / math.sqrt(2)]
+        offsets = np.array([_log_rmse(*fold) for fold in folds])
+        worse = 1
+        skill = max(constant - offsets.mean(), 0)
+        doubts = [_USUAL_SPREAD / math.sqrt(2)]
         # Sites differ in level, so only a rise in the error that it foretells counts, as a risk.
         levels = _levels(folds)
         levels[1] /= (size := np.interp(target[:, 0], *levels).mean())
@@ -144,9 +148,11 @@ def fit_estimator(
         fitted = Estimator(0, 0, None, basis, constant, levels=levels)
     else:
         # Accuracy follows confidence (Guillory et al. 2021), as far as it did in the folds.
-        tops, top = np.array([p.max(axis=1).mean() for p, _ in folds]), target.max(axis=1).mean()
+        tops = np.array([p.max(axis=1).mean() for p, _ in folds])
+        top = target.max(axis=1).mean()
         scores = np.array([measure("accuracy", *fold) for fold in folds])
-        offsets, worse = scores - tops, -1
+        offsets = scores - tops
+        worse = -1
         skill = max(top + offsets.mean() - 1 / target.shape[1], 0)
         # Where a constant guess wins, the score depends on the class mix and little else.
         beaten = np.maximum([np.bincount(y).max() / len(y) for _, y in folds] - scores, 0)
@@ -184,7 +190,8 @@ def narrowed(
         if prior is None:
             return Estimator(found, math.sqrt(1 / count), None, labels)
         outcomes = found + np.linspace(-3, 3, 601)
-        fit, density = -count * (outcomes - found) ** 2 / 2, 1.0
+        fit = -count * (outcomes - found) ** 2 / 2
+        density = 1.0
     else:
         assert prior
         offsets, slopes = np.meshgrid(np.linspace(-8, 8, 129), np.linspace(0, 1.5, 16))
@@ -193,22 +200,20 @@ def narrowed(
             z = offsets[..., None] + slopes[..., None] * log_odds(own.max(axis=1))
             return (1 / (1 + np.exp(-z))).clip(1e-9, 1 - 1e-9)
 
-        outcomes, right = (
-            chances(p[sample_rows(len(p), 500)]).mean(axis=2),
-            held_out.argmax(axis=1) == truth,
-        )
+        outcomes = chances(p[sample_rows(len(p), 500)]).mean(axis=2)
+        right = held_out.argmax(axis=1) == truth
         own = chances(held_out)
         worth = count / (len(shares) * shares @ shares) / (1 + moved) ** 2
         fit = np.log(np.where(right, own, 1 - own)) @ shares * worth
         density = np.gradient(outcomes, axis=1) * np.exp(-((slopes - 0.8) ** 2) / 0.5) + 1e-12
-    centre, spread = (
-        prior.centre(p),
-        prior.spread * (3 if prior.withheld else 1) + (prior.downside or 0),
-    )
+    centre = prior.centre(p)
+    spread = prior.spread * (3 if prior.withheld else 1) + (prior.downside or 0)
     belief = np.exp(-(((outcomes - centre) / spread) ** 2) / 2) / (2.5 * spread + 1e-9)
     fit = fit + np.log(density) + np.log(belief + 1 / _ENOUGH_LABELS)
-    weights, outcomes = probabilities_of(fit.reshape(1, -1))[0], outcomes.ravel()
-    mean, rehearsed = float(weights @ outcomes), prior.basis.startswith("rehearsal")
+    weights = probabilities_of(fit.reshape(1, -1))[0]
+    outcomes = outcomes.ravel()
+    mean = float(weights @ outcomes)
+    rehearsed = prior.basis.startswith("rehearsal")
     return dataclasses.replace(
         prior,
         offset=prior.offset + mean - centre,

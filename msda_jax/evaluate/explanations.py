@@ -51,7 +51,9 @@ class Explanation:
         write_csv(path, names, zip(*(own.tolist() for own in columns), strict=True))
 
 
-_RANKING_PASSES, _LEAST_ROWS, _MOST_RANKED = 1500, 16, 128
+_RANKING_PASSES = 1500
+_LEAST_ROWS = 16
+_MOST_RANKED = 128
 _SHIFTED = 0.5
 
 
@@ -75,7 +77,9 @@ def _owners(schema: Schema) -> tuple[tuple[str, ...], np.ndarray]:
 
 
 def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explanation:
-    reading, point, x = model.reading, model.decision.point, rows.target.x[picked]
+    reading = model.reading
+    point = model.decision.point
+    x = rows.target.x[picked]
     if not has_columns(reading):
         raise InputError("Only tables can be explained: pictures and signals have no columns.")
     baseline = (
@@ -88,7 +92,8 @@ def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explana
         p = model.predictor(x).astype(float)
         return point.adjusted(p) if point else p
 
-    p, (names, owners) = outputs(x), _owners(reading.schema)
+    p = outputs(x)
+    (names, owners) = _owners(reading.schema)
     chosen = np.full(len(x), point.positive) if point else p.argmax(axis=1)
     used, owners = np.unique(owners, return_inverse=True)
     found = np.zeros((len(x), len(names)))
@@ -97,7 +102,8 @@ def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explana
     )
     classes = np.array(model.predictor.classes, object)[chosen] if model.classes else None
     ids = {name: own[picked] for name, own in rows.domain.ids.items()}
-    base, value = outputs(baseline[None])[0, chosen], p[np.arange(len(p)), chosen]
+    base = outputs(baseline[None])[0, chosen]
+    value = p[np.arange(len(p)), chosen]
     return Explanation(names, found, base, value, classes, ids, rows.domain.row_numbers[picked])
 
 

@@ -21,9 +21,11 @@ from msda_jax.model.learners import nystrom_whitening, similarities
 
 _MOST_CENTRES = 400
 _POOL_ROWS = 700
-_MOST_SUGGESTED, _AUDIT = 100, 4
+_MOST_SUGGESTED = 100
+_AUDIT = 4
 _STRATA = (0.15, 0.5)  # Quantiles of confidence. Most suggested rows lie below the first.
-_LOCALITY_GAIN, _LOG_ODDS_TO_OVERRULE = 3.0, 2.0
+_LOCALITY_GAIN = 3.0
+_LOG_ODDS_TO_OVERRULE = 2.0
 
 
 class _Process:
@@ -33,7 +35,9 @@ class _Process:
 
     def __init__(self, target: Target) -> None:
         graph = graph_of(target)
-        self.target, self.scaler, self.basis = target, graph.neighbourhood.scaler, graph.basis
+        self.target = target
+        self.scaler = graph.neighbourhood.scaler
+        self.basis = graph.basis
         z = graph.projected[:, : self.basis.shape[1]]
         self.gamma = 1 / (float(z.var(axis=0).sum()) or 1.0)
         self.centres = centres(z, target.release.groups(z, _MOST_CENTRES))
@@ -58,14 +62,16 @@ def locality(rehearsal: Rehearsal) -> float:
     """Correlates errors two links apart. Nearer rows are often repeats, which teach nothing."""
     found = []
     for fold, (p, truth) in zip(rehearsal.folds, rehearsal.scored(), strict=True):
-        links, units = graph_of(fold.target).links, fold.target.units
+        links = graph_of(fold.target).links
+        units = fold.target.units
         links = 1.0 * (links + links.T > 0)
         rows, others = (1.0 * (links @ links > 0) > links).nonzero()
         apart = units[rows] != units[others]
         if p.shape[1] > 1 and apart.any():
             errors = np.eye(p.shape[1])[truth] - p
             errors -= errors.mean(axis=0)
-            first, second = errors[rows[apart]], errors[others[apart]]
+            first = errors[rows[apart]]
+            second = errors[others[apart]]
             found.append(np.sum(first * second) / (np.sum(first**2) + 1e-12))
     return float(np.mean(found or [1.0]))
 
@@ -79,7 +85,8 @@ def fit_correction(
         locality: How far neighbours shared their errors in the folds. Where errors are luck, a
             label says nothing of its neighbours, and moving those would only spoil the ranking.
     """
-    process, own = _Process(target), p[given.rows].astype(float)
+    process = _Process(target)
+    own = p[given.rows].astype(float)
     wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
     # A label acts from its row's centre. Its distances from all centres would fix the row.
     features = process.features(given.rows, at_centres=True)
@@ -90,7 +97,8 @@ def fit_correction(
         misfit = np.sum((wanted - own) * (inverse @ (wanted - own)))
         return (np.linalg.slogdet(inverse)[1] - misfit) / 2, local, inverse
 
-    usual, whole = fitted(float(np.clip(_LOCALITY_GAIN * locality, 0, 1))), fitted(1.0)
+    usual = fitted(float(np.clip(_LOCALITY_GAIN * locality, 0, 1)))
+    whole = fitted(1.0)
     _, local, inverse = whole if whole[0] - usual[0] > _LOG_ODDS_TO_OVERRULE else usual
     dual = inverse @ (wanted - own)
     reach, _ = _covariance(local * process.features(given.rows) @ features.T, own)

@@ -37,7 +37,8 @@ class NeighbourGraph:
 
     def spread(self, p: np.ndarray, weight: float) -> np.ndarray:
         """Propagates `p` along the links, where a row's neighbours together have this `weight`."""
-        found, degrees = p, np.maximum(self.links.sum(axis=1), 1)[:, None]
+        found = p
+        degrees = np.maximum(self.links.sum(axis=1), 1)[:, None]
         for _ in range(_SWEEPS):
             found = normalised(p + weight * (self.links @ found) / degrees)
         return found

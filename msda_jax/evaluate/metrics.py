@@ -41,10 +41,8 @@ def measure(
 
 
 def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> float:
-    w, ranks = (
-        np.ones(len(scores)) if weights is None else weights,
-        np.unique(scores, return_inverse=True)[1],
-    )
+    w = np.ones(len(scores)) if weights is None else weights
+    ranks = np.unique(scores, return_inverse=True)[1]
     own, others = (np.bincount(ranks, w * side) for side in (positive, ~positive))
     pairs = own.sum() * others.sum()
     return float(own @ (np.cumsum(others) - others / 2) / pairs) if pairs else 0.5
@@ -52,7 +50,8 @@ def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = N
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Of two [n, k] arrays, with each column centred."""
-    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    first = first - first.mean(axis=0)
+    second = second - second.mean(axis=0)
     return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
 

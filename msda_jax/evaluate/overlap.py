@@ -23,7 +23,8 @@ def copied_rows(source: Source, keys: np.ndarray, weights: np.ndarray | None) ->
     repeats = (1 - np.sum(_tally(own, None) == 1) / len(own) for own in (source.keys, keys))
     if (chance := max(source.recurrence, *repeats)) > 0.5:
         # Then only a copy has each row exactly as often, unless all are on one full grid.
-        own, theirs = _tally(source.keys, source.weights), _tally(keys, weights)
+        own = _tally(source.keys, source.weights)
+        theirs = _tally(keys, weights)
         return shared & (shared.all() and np.array_equal(own, theirs) and np.ptp(own) > 0)
     expected = chance * len(shared)
     return shared & bool(shared.sum() > expected + CLEAR * math.sqrt(expected))

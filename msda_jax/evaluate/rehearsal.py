@@ -91,13 +91,16 @@ class Rehearsal:
 
     def verdict(self) -> Verdict:
         """Its reason gives the figure that the outcome rests on, and none that says otherwise."""
-        gains, unit = self._gains(self.metric), f"points of {self.metric}"
+        gains = self._gains(self.metric)
+        unit = f"points of {self.metric}"
         if self.metric in METRICS[REGRESSION]:
             unit = f"percent of {self.metric.upper()}"
             gains = [100 - 100 * math.exp(-gain / 100) for gain in gains]
-        clear, rehearsed = max(self.error, NOTABLE), float(np.mean(gains))
+        clear = max(self.error, NOTABLE)
+        rehearsed = float(np.mean(gains))
         vouched = self.has_skill and self.adapts and not self.deciding_rows
-        outcome, reason = "unclear", _in_rehearsal(gains, unit)
+        outcome = "unclear"
+        reason = _in_rehearsal(gains, unit)
         if outcome_of(self.gain, clear, vouched) == "helped":
             outcome = "helped"
             if rehearsed < NOTABLE:

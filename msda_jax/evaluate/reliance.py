@@ -51,7 +51,8 @@ def unreliable_columns(
     ranked = sorted(spans.keys() - found.keys(), key=lambda n: (-strength[spans[n]].sum(), n))
     others = [j for name in ranked for j in spans[name]][:_MOST_COLUMNS]
     for name in ranked[:2]:
-        span, first = spans[name], x[0][:, spans[name][:1]]
+        span = spans[name]
+        first = x[0][:, spans[name][:1]]
         # A second leak must not vouch for the first.
         rest = [j for j in others if j not in span and abs(correlation(x[0][:, [j]], first)) < 0.9]
         odds = _leak_odds([*x, new], answers, span, rest) if rest else 0
@@ -69,15 +70,18 @@ def _standardised(x: np.ndarray) -> np.ndarray:
 
 def _linear_share(x: np.ndarray, answers: np.ndarray) -> np.ndarray:
     """Returns the share of each column's variance that the label explains, beyond chance."""
-    z, centred = _standardised(x), answers - answers.mean(axis=0)
+    z = _standardised(x)
+    centred = answers - answers.mean(axis=0)
     explained = np.sum((centred @ np.linalg.lstsq(centred, z)[0]) ** 2, axis=0)
     return explained / (np.sum(z * z, axis=0) + 1e-12) - answers.shape[1] / len(x)
 
 
 def _lookups(cells: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Predicts each domain's labels from one column, by the sources' mean in each of its bins."""
-    pooled, labels = np.concatenate(cells[: len(answers)]), np.vstack(answers)
-    levels, most = np.unique(pooled), max(math.isqrt(len(pooled)), 2 * labels.shape[1])
+    pooled = np.concatenate(cells[: len(answers)])
+    labels = np.vstack(answers)
+    levels = np.unique(pooled)
+    most = max(math.isqrt(len(pooled)), 2 * labels.shape[1])
     edges = levels[1:] if len(levels) <= most else np.quantile(pooled, np.arange(1, most) / most)
     members = one_hot(np.searchsorted(edges, pooled, "right"), len(edges) + 1)
     table = (members.T @ labels + labels.mean(axis=0)) / (members.sum(axis=0)[:, None] + 1)
@@ -86,9 +90,12 @@ def _lookups(cells: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> list
 
 def _from_others(z: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Predicts each domain's labels by a ridge that has not seen the rows in question."""
-    pooled, labels = np.vstack(z[: len(answers)]), np.vstack(answers)
-    centre, half = pooled.mean(axis=0), shuffled(key_for(0), len(pooled)) % 2
-    found, new = np.empty_like(labels), np.zeros((len(z[-1]), labels.shape[1]))
+    pooled = np.vstack(z[: len(answers)])
+    labels = np.vstack(answers)
+    centre = pooled.mean(axis=0)
+    half = shuffled(key_for(0), len(pooled)) % 2
+    found = np.empty_like(labels)
+    new = np.zeros((len(z[-1]), labels.shape[1]))
     for side in (0, 1):
         seen = pooled[half != side] - centre
         gram = seen.T @ seen + len(centre) * np.eye(len(centre))
@@ -106,8 +113,10 @@ def _leak_odds(
     A real sign of the label must agree with whatever else tells the label. A leak need not.
     """
     cells = [x[:, span] @ np.arange(1, len(span) + 1) for x in domains]
-    labels, rows = np.vstack(answers), len(domains[-1])
-    shared, own = _lookups(cells, answers), _lookups(list(map(_standardised, cells)), answers)
+    labels = np.vstack(answers)
+    rows = len(domains[-1])
+    shared = _lookups(cells, answers)
+    own = _lookups(list(map(_standardised, cells)), answers)
     if (told := correlation(np.vstack(shared[:-1]), labels) ** 2) < _DOMINANT:
         return 0.0
     others = _from_others([_standardised(x[:, rest]) for x in domains], answers)
@@ -121,7 +130,8 @@ def _leak_odds(
     widths = [own.var() + 1e-12 for own in cells]
     ratio = min(spread / np.mean(spreads), widths[-1] / np.mean(widths[:-1]))
     mixed = min(max(1 - (1 - told) / ratio, 0) / told * math.sqrt(ratio), 1)
-    expected, luck = mixed * np.mean(usual), 1 / rows / max(labels.shape[1] - 1, 1)
+    expected = mixed * np.mean(usual)
+    luck = 1 / rows / max(labels.shape[1] - 1, 1)
     width = luck + mixed**2 * np.var(usual) * (1 + 2 / len(usual))
     fit = (found - expected) ** 2 / width - max(found, 0) ** 2 / luck + math.log(width / luck)
     prior = _LEAK_ODDS * (1 - known) / max(1 - told, 0.05)

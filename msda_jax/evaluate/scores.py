@@ -55,7 +55,9 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
     """A row of a class that no source has counts as wrong."""
     if labels is None or not len((known := known_labels(found, labels)).rows):
         return None
-    rows, truth, w = known.rows, known.y, known.weights
+    rows = known.rows
+    truth = known.y
+    w = known.weights
     scores: dict[str, Any] = {"labelled_rows": len(rows)}
 
     def mean(values: np.ndarray, among: Any = True) -> Any:
@@ -69,9 +71,13 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
             low, high = found.intervals[rows].T
             scores["coverage"] = mean((low <= truth) & (truth <= high))
         return scores
-    p, named, count = found.probabilities[rows], truth >= 0, len(found.classes)
-    chosen, confidence = positions(found.labels[rows], found.classes), found.confidence[rows]
-    correct, confusion = chosen == truth, np.zeros((count, count), int)
+    p = found.probabilities[rows]
+    named = truth >= 0
+    count = len(found.classes)
+    chosen = positions(found.labels[rows], found.classes)
+    confidence = found.confidence[rows]
+    correct = chosen == truth
+    confusion = np.zeros((count, count), int)
     np.add.at(confusion, (truth[named], chosen[named]), 1)
     bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
     scores |= {
@@ -150,7 +156,8 @@ def run_scores(
 
 def class_facts(found: Predictions) -> dict[str, Any]:
     """The predicted class shares, the class to detect, and whether that is rare."""
-    counts, positive = Counter(found.labels.tolist() if found.classes else ()), found.positive
+    counts = Counter(found.labels.tolist() if found.classes else ())
+    positive = found.positive
     risk = positive and float(found.probabilities[:, found.classes.index(positive)].mean())
     return {
         "predicted_shares": {name: counts[name] / len(found.labels) for name in found.classes},

@@ -23,7 +23,8 @@ from msda_jax.evaluate.metrics import CLEAR, as_decided, correlation
 from msda_jax.model.learners import similarities
 from msda_jax.model.scaling import fit_scaler
 
-_SKILL_ROWS, _LEAST_SKILL_ROWS = 600, 40
+_SKILL_ROWS = 600
+_LEAST_SKILL_ROWS = 40
 _CLEAR_SKILL = 2.5  # Standard errors above chance.
 
 
@@ -37,7 +38,8 @@ def is_unlearnable(source: Source) -> bool:
     if len(rows) < _LEAST_SKILL_ROWS or not np.ptp(goal, axis=0).any():
         return False
     z = fit_scaler(source.x[rows], "robust")(source.x, rows).astype(float)
-    near, found = similarities(z, z, 1 / z.shape[1]), np.empty_like(goal)
+    near = similarities(z, z, 1 / z.shape[1])
+    found = np.empty_like(goal)
     halves = np.array_split(np.arange(len(rows)), 2)
     if source.groups is not None and not all(
         map(len, halves := split_groups(key_for(0), source.groups[rows], 0.5))
@@ -120,11 +122,13 @@ def mislabelled(
     # A shift in the rows is no fault of the labels, so the kindest view of each pair counts.
     views = np.array([shared, own, shared.swapaxes(1, 2), own.swapaxes(1, 2)])
     views[..., np.eye(len(alone), dtype=bool)] = np.nan
-    skill, (error, renamed) = np.fmax.reduce(views[:, 0]), np.fmin.reduce(views[:, 1:])
+    skill = np.fmax.reduce(views[:, 0])
+    (error, renamed) = np.fmin.reduce(views[:, 1:])
     faults = {}
     for i, name in enumerate(names):
         rest = np.delete(np.arange(len(alone)), i)
-        usual, gain = _median(error[np.ix_(rest, rest)]), _median(error[i] - renamed[i])
+        usual = _median(error[np.ix_(rest, rest)])
+        gain = _median(error[i] - renamed[i])
         if has_classes:  # Other names must mend all that sets it apart.
             recoded = gain > np.maximum(_TELLING, 2 * CLEAR * (_median(renamed[i]) - usual))
             recoded &= gain > 2 * CLEAR * _median((error - renamed)[np.ix_(rest, rest)])

@@ -10,7 +10,8 @@ from msda_jax.core.columns import CATEGORY, DATE, NUMBER, Column, Schema
 from msda_jax.core.release import Release
 
 _LEVELS = (np.arange(200) + 0.5) / 200
-_LEAST_FACTOR, _LEAST_NONZERO = 1.5, 8
+_LEAST_FACTOR = 1.5
+_LEAST_NONZERO = 8
 _FACTOR_LEAVES = 0.6  # A mix-up of units leaves at most this share of the distance once undone.
 
 
@@ -52,13 +53,16 @@ class _Summary(NamedTuple):
 
 
 def _quantiles(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    ordered, counts = np.sort(x.T.astype(float), axis=1), np.sum(~np.isnan(x), axis=0)
+    ordered = np.sort(x.T.astype(float), axis=1)
+    counts = np.sum(~np.isnan(x), axis=0)
     return np.take_along_axis(ordered, (counts[:, None] * _LEVELS).astype(int), axis=1), counts
 
 
 def _summary(x: np.ndarray, release: Release) -> _Summary:
-    missing, x = np.isnan(x).mean(axis=0), release.censored(x)
-    (quantiles, counts), (nonzero, held) = _quantiles(x), _quantiles(np.where(x == 0, np.nan, x))
+    missing = np.isnan(x).mean(axis=0)
+    x = release.censored(x)
+    (quantiles, counts) = _quantiles(x)
+    (nonzero, held) = _quantiles(np.where(x == 0, np.nan, x))
     nonzero[held < _LEAST_NONZERO] = np.nan
     means = np.nansum(x, axis=0, dtype=float) / np.where(counts, counts, np.nan)
     marks = release.quantiles(x.astype(float), [0.1, 0.5, 0.9]).T
@@ -75,7 +79,8 @@ def column_shifts(
 
     Each domain is its rows, encoded and NaN where missing, with its own gate.
     """
-    own, release = _summary(*target), target[1]
+    own = _summary(*target)
+    release = target[1]
     others = {name: _summary(*source) for name, source in sources.items()}
     found = [
         _shift(name, column, start, own, others, new_categories.get(name, {}), release)
@@ -103,7 +108,8 @@ def _shift(
         return np.append(shares, 1 - shares.sum())
 
     def facts(summary: _Summary) -> dict[str, Any]:
-        gaps, found = {"missing": float(summary.missing[at])}, values(summary)
+        gaps = {"missing": float(summary.missing[at])}
+        found = values(summary)
         if np.isnan(summary.means[at]):
             return gaps
         if column.kind == CATEGORY:
@@ -114,9 +120,12 @@ def _shift(
         return gaps | dict(zip(("low", "median", "high"), shown.tolist(), strict=True))
 
     held = {source: s for source, s in others.items() if not np.isnan(s.means[at])}
-    distances, factor, score = np.zeros(0), None, 0.0
+    distances = np.zeros(0)
+    factor = None
+    score = 0.0
     if held and not np.isnan(own.means[at]):
-        mine, theirs = values(own), np.array([values(s) for s in held.values()])
+        mine = values(own)
+        theirs = np.array([values(s) for s in held.values()])
         unit = theirs.std(axis=1).mean() or np.r_[mine, theirs.ravel()].std() or 1.0
         unit = 1 / len(mine) if column.kind == CATEGORY else unit
         distances = abs(theirs - mine).mean(axis=1) / unit
@@ -125,7 +134,8 @@ def _shift(
         sizes = np.array([s.nonzero[at] for s in held.values()])
         if column.kind == NUMBER and (mix_up := _unit_factor(own.nonzero[at], sizes)):
             factor, score = mix_up
-    gaps, usual = own.missing[at], [s.missing[at] for s in others.values()]
+    gaps = own.missing[at]
+    usual = [s.missing[at] for s in others.values()]
     change = min(abs(gaps - share) for share in usual)
     notes = [f"{name} is {factor:g} times every source's. Check its unit."] if factor else []
     if change > 0.2:

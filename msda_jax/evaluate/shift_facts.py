@@ -17,7 +17,8 @@ from msda_jax.evaluate.shift import column_shifts
 from msda_jax.model.columns import as_categories, column_places
 from msda_jax.model.encoding import encoded
 
-_MOST_ROWS, _MOST_CELLS = 5000, 2**21
+_MOST_ROWS = 5000
+_MOST_CELLS = 2**21
 
 
 def shift_facts(
@@ -47,7 +48,8 @@ def shift_facts(
         for name, own in _categories(domain, schema).items()
         for level in own
     }
-    new, notices = {}, []
+    new = {}
+    notices = []
     for name, own in _categories(target, schema).items():
         new[name] = unseen = {v: n for v, n in own.items() if (name, level_key(v)) not in known}
         if rare := [level for level, count in unseen.items() if count < release.least]:
@@ -66,7 +68,8 @@ def _categories(domain: Domain, schema: Schema) -> dict[str, dict[str, int]]:
     """Counts the rows of each level of each category."""
     if domain.sparse or schema.columns is None:
         return {}
-    found, places = {}, column_places(domain.origin, domain.schema, schema)
+    found = {}
+    places = column_places(domain.origin, domain.schema, schema)
     for name, column, at in zip(schema.names, schema.kinds, places, strict=True):
         if column.kind == CATEGORY and at >= 0:
             codes, levels = as_categories(domain.x[:, at], domain.schema.kinds[at])

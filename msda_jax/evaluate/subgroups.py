@@ -75,7 +75,8 @@ def _moved(
     overall: Estimator, folds: Sequence[Scored], level: Sequence[Scored], p: np.ndarray
 ) -> Estimator | None:
     """Moves an estimator as far as one level's rows differ from all rows in the folds."""
-    usual, own = fit_estimator(folds, p), fit_estimator(level, p)
+    usual = fit_estimator(folds, p)
+    own = fit_estimator(level, p)
     if usual is None or own is None:
         return None
     detection = overall.detection
@@ -119,7 +120,8 @@ def subgroup_facts(
     tables: Mapping[str, Domain],
 ) -> dict[str, list[dict[str, Any]]]:
     """Describes the levels of the columns `names`, but none that would show a few rows."""
-    target, folds = rows.target, rehearsal.scored() if rehearsal else []
+    target = rows.target
+    folds = rehearsal.scored() if rehearsal else []
     cells = {name: levels_of(rows.domain, name) for name in names}
     levels = [(n, *level) for n, own in cells.items() for level in _levels(own, target).items()]
     if not levels:
@@ -138,7 +140,8 @@ def subgroup_facts(
         levels, disclosable(counted), scored, strict=True
     ):
         if shown:
-            own, keys = np.flatnonzero(marks), {cell.casefold() for cell in cells[name][marks]}
+            own = np.flatnonzero(marks)
+            keys = {cell.casefold() for cell in cells[name][marks]}
             chosen = [np.array([key in keys for key in fold], bool) for fold in fold_levels[name]]
             truth = labels[own] if labels is not None and with_scores else None
             facts = _level_facts(_within(model, folds, chosen, p[own]), rows, own, p[own], truth)
@@ -153,7 +156,8 @@ def _level_facts(
     weights = None if target.weights is None else target.weights[own]
     part = dataclasses.replace(target, x=target.x[own], groups=target.units[own], weights=weights)
     predicted = model.decided(Encoded(part, rows.domain.subset(own)), p, model.decision)
-    facts, scores = class_facts(predicted), batch_scores(predicted, labels)
+    facts = class_facts(predicted)
+    scores = batch_scores(predicted, labels)
     return {
         "rows": len(own),
         "predicted_shares": facts["predicted_shares"],

@@ -110,7 +110,8 @@ def judge_values(
     target: Target, unadapted: Predictor, model: Predictor, known: Outputs | None = None
 ) -> Verdict:
     """Judges regressors by whether adapting halved or doubled their sources' disagreement."""
-    unadapted, model = as_ensemble(unadapted), as_ensemble(model)
+    unadapted = as_ensemble(unadapted)
+    model = as_ensemble(model)
     if min(len(model.members), len(unadapted.members)) < 2:
         return Verdict("unclear", "A lone regressor cannot be judged without labels.")
     sample = target.sample(SAMPLE_ROWS)

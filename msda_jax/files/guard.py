@@ -55,7 +55,8 @@ class Output:
     def __init__(
         self, place: Any, job: Sequence[Any], inputs: Iterable[Any] = (), overwrite: bool = False
     ) -> None:
-        self.place, self.overwrite = place, overwrite
+        self.place = place
+        self.overwrite = overwrite
         self.job = fingerprint([None if part is None else str(part) for part in job])
         self.entry = cache_folder("written") / fingerprint(located(place))
         check_not_an_input(place, inputs)

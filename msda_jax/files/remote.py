@@ -15,7 +15,8 @@ from msda_jax.core.processes import is_writer
 from msda_jax.files.writing import MARKER, is_litter
 
 _LOCK = ".msda-lock"
-_BEAT_SECONDS, _STALE_SECONDS = 30, 180
+_BEAT_SECONDS = 30
+_STALE_SECONDS = 180
 
 
 def _put(files: Any, local: Path, path: str) -> None:
@@ -27,7 +28,8 @@ def _put(files: Any, local: Path, path: str) -> None:
 def _locked(place: object) -> Iterator[None]:
     """Holds a lock object in a store. Its holder renews it, so that a killed one's soon lapses."""
     with remote_place(place) as (files, root):
-        lock, ended = f"{root.rstrip('/')}/{_LOCK}", threading.Event()
+        lock = f"{root.rstrip('/')}/{_LOCK}"
+        ended = threading.Event()
         files.makedirs(root, exist_ok=True)
         if files.exists(lock) and time.time() - float(files.cat_file(lock) or 0) > _STALE_SECONDS:
             files.rm_file(lock)

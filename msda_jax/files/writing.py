@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 TEMPORARY = ".msda-tmp"
-MARKER, MODEL, RESULTS, PREDICTIONS = (
-    "msda-run.json",
-    "model.msda",
-    "results.json",
-    "predictions.csv",
-)
+MARKER = "msda-run.json"
+MODEL = "model.msda"
+RESULTS = "results.json"
+PREDICTIONS = "predictions.csv"
 RUN_FILES = (MARKER, MODEL, RESULTS, PREDICTIONS, "report.html", "sweep.csv")
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![-+|]*$|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)")
 

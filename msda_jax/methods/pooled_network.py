@@ -69,7 +69,9 @@ class _Consistent(NetworkRecipe):
 
 
 def _start(problem: Problem) -> Member:
-    x, classes, sources = problem.target.x, problem.classes, problem.raw_sources
+    x = problem.target.x
+    classes = problem.classes
+    sources = problem.raw_sources
     shape = architecture_for(x.shape[1], (), len(classes) or 1, False, problem.encoder)
     label = None if classes else label_scale(np.concatenate([truth_of(s, ()) for s in sources]))
     variables = initial_variables(shape, key_for(problem.seed, "pooled start"))
@@ -84,7 +86,8 @@ def _start(problem: Problem) -> Member:
 
 
 def _training(problem: Problem, member: Member) -> Job:
-    config, sources = problem.config, problem.raw_sources
+    config = problem.config
+    sources = problem.raw_sources
     truths = [truth_of(source, problem.classes) for source in sources]
     if member.label:
         centre, spread = member.label
@@ -110,7 +113,8 @@ def _training(problem: Problem, member: Member) -> Job:
 
 
 def _adapting(problem: Problem, member: Member) -> Job:
-    config, x = problem.config, problem.target.x
+    config = problem.config
+    x = problem.target.x
 
     def stream(first: int) -> dict[str, np.ndarray]:
         rng = np.random.default_rng([*key_for(problem.seed), first])
@@ -158,10 +162,8 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
 def _outcome(problem: Problem, trained: Member, normalised: Member, adapted: Member) -> Outcome:
     sources = problem.raw_sources
     pooled = np.vstack([s.x[sample_rows(len(s.x), 1000 // len(sources) + 1)] for s in sources])
-    unadapted, adapted = (
-        trained.calibrated(pooled, problem.target.release),
-        adapted.calibrated_to(problem.target),
-    )
+    unadapted = trained.calibrated(pooled, problem.target.release)
+    adapted = adapted.calibrated_to(problem.target)
     weights = {source.name: 1 / len(sources) for source in sources}
     return Outcome(
         adapted,

@@ -55,8 +55,10 @@ def dual_correction(
     scaler: Scaler, basis: np.ndarray, gamma: float, centres: np.ndarray, p: np.ndarray, dual: Any
 ) -> Correction:
     """Builds it from a process's [m, C] `dual` weights on rows whose predictions are `p`."""
-    weights, outputs = doubt(p)[:, None] * dual, p.shape[1]
-    common, alike = common_error(outputs) * weights.sum(axis=0), ALIKE * p.T @ weights
+    weights = doubt(p)[:, None] * dual
+    outputs = p.shape[1]
+    common = common_error(outputs) * weights.sum(axis=0)
+    alike = ALIKE * p.T @ weights
     return Correction(scaler, basis, gamma, centres, weights, common, alike * (outputs > 1))
 
 

@@ -27,7 +27,8 @@ def encoded(domain: Domain, schema: Schema, own: Schema | None = None) -> np.nda
         in_order = np.array_equal(places, np.arange(domain.x.shape[1]))
         return np.ascontiguousarray(domain.x) if in_order else np.take(domain.x, places, axis=1)
     check_shape(domain.origin, len(domain.x), schema.encoded_width)
-    x, kinds = np.full((len(domain.x), schema.encoded_width), np.nan), domain.schema.kinds
+    x = np.full((len(domain.x), schema.encoded_width), np.nan)
+    kinds = domain.schema.kinds
     for start, wanted, at in zip(schema.starts, schema.kinds, places.tolist(), strict=False):
         if at < 0 or not wanted.width or kinds[at].kind == UNUSED:
             continue
@@ -81,7 +82,8 @@ def _as_numbers(domain: Domain, at: int) -> np.ndarray:
 def slots_of(origin: str, own: Schema, schema: Schema) -> np.ndarray:
     """Returns where each of a source's own encoded columns stands among the agreed ones."""
     slots: list[int] = []
-    starts, kinds = schema.starts.tolist(), schema.kinds
+    starts = schema.starts.tolist()
+    kinds = schema.kinds
     places = column_places(origin, schema, own)
     for name, column, at in zip(own.names, own.kinds, places.tolist(), strict=True):
         if not column.width:

@@ -50,7 +50,8 @@ class Ensemble(Predictor):
     def combine(self, votes: np.ndarray) -> np.ndarray:
         if not self.classes:
             return np.tensordot(self.weights / self.weights.sum(), votes, 1)
-        known, weights = self.known, self.weights.astype(np.float32)
+        known = self.known
+        weights = self.weights.astype(np.float32)
         mean = np.full(votes.shape[1:], 1 / votes.shape[2], np.float32)
         for _ in range(1 if known.all() else COMPLETION_STEPS):
             mean = vote_step(np, mean, votes, known, weights)

@@ -73,7 +73,8 @@ class Imputer(Part):
 
 
 def constant_imputer(centre: np.ndarray) -> Imputer:
-    zeros, none = np.zeros(len(centre)), np.zeros((len(centre), 0))
+    zeros = np.zeros(len(centre))
+    none = np.zeros((len(centre), 0))
     return Imputer(centre, zeros, zeros, none, none.T, zeros + np.inf)
 
 
@@ -128,9 +129,7 @@ def outlier_notices(
 
 def missing_counts(schema: Schema, x: np.ndarray, slots: np.ndarray) -> Counter[str]:
     """Counts missing cells by column, where `x` holds the encoded columns `slots`."""
-    missing, owners = (
-        np.isnan(x).sum(axis=0),
-        np.searchsorted(schema.starts, slots, side="right") - 1,
-    )
+    missing = np.isnan(x).sum(axis=0)
+    owners = np.searchsorted(schema.starts, slots, side="right") - 1
     names = schema.names
     return Counter({names[j]: int(n) for j, n in zip(owners, missing, strict=True) if n})

@@ -63,7 +63,8 @@ class Forest(Part):
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         nodes = np.repeat(self.roots, len(z))
-        rows, active = np.tile(np.arange(len(z)), len(self.roots)), np.flatnonzero(nodes >= 0)
+        rows = np.tile(np.arange(len(z)), len(self.roots))
+        active = np.flatnonzero(nodes >= 0)
         for _ in self.feature:  # No path is longer, so a damaged file cannot loop for ever.
             if not len(active):
                 break

@@ -48,7 +48,8 @@ class Member(Predictor):
 
     def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the embeddings of unscaled rows, and their probabilities or [n, 1] values."""
-        embeddings, logits = [], []
+        embeddings = []
+        logits = []
         for start in range(0, len(x), BLOCK_ROWS):
             block = self.scaler(x[start : start + BLOCK_ROWS])
             z, raw = self._forward(block)
@@ -117,7 +118,8 @@ class Member(Predictor):
         """Returns the classifier over some of its classes."""
         if self.label:
             return self
-        kept, params = positions(classes, self.classes), self.variables["params"]
+        kept = positions(classes, self.classes)
+        params = self.variables["params"]
         head = {name: values[..., kept] for name, values in params["head"].items()}
         return dataclasses.replace(
             self.with_params({"head": head}),
@@ -132,7 +134,8 @@ class Member(Predictor):
         if len(slots) < width or self.architecture.encoder:
             return dataclasses.replace(self, scaler=dataclasses.replace(self.scaler, columns=slots))
         # Moving the weights saves picking the columns of every row.
-        order, first = np.argsort(slots), self.variables["params"]["dense0"]
+        order = np.argsort(slots)
+        first = self.variables["params"]["dense0"]
         moved = self.with_params({"dense0": {"kernel": first["kernel"][order]}})
         return dataclasses.replace(moved, scaler=self.scaler.reordered(order))
 

@@ -7,7 +7,9 @@ import numpy as np
 from msda_jax.core.arrays import BLOCK_CELLS
 from msda_jax.core.release import Release
 
-_CODE_SHARE, _OUTLIER_GAP, _OUTLIER_GAP_IF_SPARSE = 0.05, 50, 2000
+_CODE_SHARE = 0.05
+_OUTLIER_GAP = 50
+_OUTLIER_GAP_IF_SPARSE = 2000
 
 
 def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
@@ -16,7 +18,8 @@ def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
     That is many times as far as any ordinary value. Far values that several rows hold are ordinary
     too, unless they repeat one code, such as 999999.
     """
-    limits, count = np.full(x.shape[1], np.inf), math.ceil(_CODE_SHARE * len(x)) + release.least
+    limits = np.full(x.shape[1], np.inf)
+    count = math.ceil(_CODE_SHARE * len(x)) + release.least
     step = BLOCK_CELLS // 8 // len(x) + 1
     for start in range(0, x.shape[1] if len(x) >= max(2 * count, 20) else 0, step):
         block = x[:, start : start + step].astype(float)
@@ -45,6 +48,7 @@ def label_codes(values: np.ndarray) -> np.ndarray:
     """Says which labels, such as -9999, are far beyond all the others and so may stand for none."""
     if np.isnan(values).all():
         return np.zeros(len(values), bool)
-    distance, nines = abs(values - np.nanmedian(values)), np.isin(abs(values), NINES)
+    distance = abs(values - np.nanmedian(values))
+    nines = np.isin(abs(values), NINES)
     beyond = nines & (distance > 2 * np.nanmax(distance, where=~nines, initial=0))
     return beyond | (distance > outlier_limits(values[:, None], Release())[0])

@@ -31,7 +31,8 @@ class Batch:
     def __init__(
         self, target: Target, rows: slice = slice(None), known: Outputs | None = None
     ) -> None:
-        self._target, self._rows = target, rows
+        self._target = target
+        self._rows = rows
         self._found: dict[tuple[Part, ...], np.ndarray] = {(): target.x[rows]}
         self._found |= {(part,): p[rows] for part, p in (known or {}).items()}
 

@@ -48,11 +48,10 @@ class Reading:
         return self.per_source or apart
 
     def encode(self, domain: Domain, release: Release = Release()) -> "Encoded":
-        schema, keys = self.schema, group_keys(domain)
-        release, groups = (
-            release.over(keys),
-            None if keys is None else np.unique(keys, return_inverse=True)[1],
-        )
+        schema = self.schema
+        keys = group_keys(domain)
+        release = release.over(keys)
+        groups = None if keys is None else np.unique(keys, return_inverse=True)[1]
         notices = (
             [] if domain.sparse else check_names(domain.origin, domain.schema, schema, strict=True)
         )
@@ -96,7 +95,8 @@ class Encoded:
 
 
 def _damage(schema: Schema, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    x, starts = x[sample_rows(len(x), SAMPLE_ROWS)], schema.starts
+    x = x[sample_rows(len(x), SAMPLE_ROWS)]
+    starts = schema.starts
     missing, unknown = np.zeros((2, schema.width))
     used = np.flatnonzero(np.diff(starts))
     missing[used] = np.isnan(x[:, starts[used]]).mean(axis=0)

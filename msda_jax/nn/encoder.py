@@ -42,7 +42,8 @@ def described(module: nn.Module, features: int) -> Encoder:
     usage = "encoder must be an NNX or linen module, whose __call__(x, *, train) returns [n, k]"
     if not isinstance(module, nn.Module):
         raise InputError(f"{usage}, not {module!r}.")
-    rng, key = np.random.default_rng(0), key_for(0)
+    rng = np.random.default_rng(0)
+    key = key_for(0)
     x = rng.normal(size=(_PROBE_ROWS, features)).astype(np.float32)
 
     def start(key: Array, x: Array) -> Any:
@@ -74,10 +75,8 @@ def described(module: nn.Module, features: int) -> Encoder:
     outputs = np.asarray(jax.jit(forward)(jax.tree.map_with_path(fixed, shapes), x), float)
     response = tuple((outputs / (abs(outputs).max() or 1)).sum(axis=1).round(6).tolist())
     digest = program_digest(every_use, key, x)
-    raster, unscaled = (
-        module.raster if isinstance(module, Shaped) else None,
-        getattr(module, "unscaled", None) or None,
-    )
+    raster = module.raster if isinstance(module, Shaped) else None
+    unscaled = getattr(module, "unscaled", None) or None
     return Encoder(
         type(module).__name__,
         digest + "u" * bool(unscaled),

@@ -53,8 +53,10 @@ def _activated(x: Array, scale: Array, bias: Array) -> tuple[Array, ...]:
 
 def _activation_gradients(kept: tuple[Array, ...], outputs: tuple[Array, ...]) -> tuple[Array, ...]:
     x, mean, reciprocal, scale, y = kept
-    g, unit = outputs[0] * (1 + jnp.minimum(y, 0)), (x - mean) * reciprocal
-    of_bias, of_scale = _column_means(g), _column_means(g * unit)
+    g = outputs[0] * (1 + jnp.minimum(y, 0))
+    unit = (x - mean) * reciprocal
+    of_bias = _column_means(g)
+    of_scale = _column_means(g * unit)
     return reciprocal * scale * (g - of_bias - unit * of_scale), len(x) * of_scale, len(x) * of_bias
 
 
@@ -66,7 +68,8 @@ class NormElu(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, *, batch_stats: bool) -> Array:
-        x, shape = x.astype(jnp.float32), x.shape[1:]
+        shape = x.shape[1:]
+        x = x.astype(jnp.float32)
         scale = self.param("scale", nn.initializers.ones, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)

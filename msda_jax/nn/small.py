@@ -13,7 +13,8 @@ from msda_jax.nn.layers import NormElu
 
 # Each convolution's channels and stride.
 LAYERS = {IMAGE: ((24, 2), (48, 2), (64, 1), (96, 2)), SIGNAL: ((32, 1), (48, 2), (64, 2), (96, 2))}
-_TAPS, EMBEDDING = 5, 64
+_TAPS = 5
+EMBEDDING = 64
 
 
 class Small(nn.Module):
@@ -30,7 +31,8 @@ class Small(nn.Module):
                 x.shape
             )
 
-        x, kind = x.reshape(-1, *self.raster.shape), self.raster.kind
+        x = x.reshape(-1, *self.raster.shape)
+        kind = self.raster.kind
         x = nn.BatchNorm(
             not train, momentum=0.9, epsilon=NORM_EPSILON, use_fast_variance=False, name="input"
         )(x)

@@ -29,7 +29,8 @@ def _resampling(
 def _picture(u: Array, x: Array) -> Array:
     """Moves, zooms and blurs it. Half of them also get other colours, on a smooth background."""
     height, width, _ = x.shape
-    zoom, blur = jnp.exp(0.38 * u[0] + 0.12 * u[1:3]), 1 + 2 * u[3].clip(0)
+    zoom = jnp.exp(0.38 * u[0] + 0.12 * u[1:3])
+    blur = 1 + 2 * u[3].clip(0)
     down, across = (
         _resampling(n, n, zoom[i], 0.08 * u[4 + i], blur) for i, n in enumerate((height, width))
     )

@@ -25,7 +25,8 @@ PENALTIES = ("l1l2", "lpl1")
 _SINKHORN_STEPS = 8
 _OVERSHOOT = 0.75
 _MAX_OVERSHOOT = 0.3
-_DAMPING, _MOMENTUM = 0.25, 0.4
+_DAMPING = 0.25
+_MOMENTUM = 0.4
 _START_COST = 16.0  # The mean reduced cost over the first temperature, at most.
 _START_ETA = {"l1l2": 4.0, "lpl1": 1.0}  # The same for eta. LpL1 has the steeper slope.
 _MOST_COOLING = 256.0  # The first temperature over the cheap pairs' mean cost, at most.
@@ -113,7 +114,8 @@ def class_regularized_ot(
     """
     if penalty not in PENALTIES:
         raise ValueError(f"penalty must be one of {PENALTIES}, not {penalty!r}")
-    cost, labels = jnp.asarray(cost, common_float(cost, a, b, epsilon, eta)), jnp.asarray(labels)
+    cost = jnp.asarray(cost, common_float(cost, a, b, epsilon, eta))
+    labels = jnp.asarray(labels)
     chex.assert_rank([cost, labels], [2, 1])
     chex.assert_equal_shape_prefix([cost, labels], 1)
     chex.assert_type(labels, int)
@@ -148,7 +150,8 @@ def class_regularized_ot(
         heat = jnp.where(error < _COOL_BELOW, jnp.maximum(state.heat / 2, 1.0), state.heat)
         # The final round leaves the plan as measured.
         step = jnp.where((state.heat == 1) & (error < tolerance), 0, step)
-        log_plan, cooling = plan.rescaled(state.log_plan) - step, state.heat / heat
+        log_plan = plan.rescaled(state.log_plan) - step
+        cooling = state.heat / heat
         error = jnp.where(state.heat > 1, error + 1, error)
         f, g = (
             (old + _log(own)) * cooling for old, own in zip(state.potentials, (u, v), strict=True)
@@ -167,9 +170,11 @@ def class_regularized_ot(
         start = start._replace(memory=pull, step=pull[0, 0])
     end = jax.lax.while_loop(unsolved, iterate, start)
     converged = valid & (end.error < tolerance)
-    plan, (rows, columns) = jnp.exp(end.log_plan), wanted(end.potentials)
+    plan = jnp.exp(end.log_plan)
+    (rows, columns) = wanted(end.potentials)
     plan = plan * (columns / jnp.maximum(plan.sum(axis=0), _TINY))
-    error, loose = marginal_error(plan, rows, columns), jnp.minimum(*taus) < 1
+    error = marginal_error(plan, rows, columns)
+    loose = jnp.minimum(*taus) < 1
     plan = jax.lax.cond(converged | loose, lambda: plan, lambda: _round_to_marginals(plan, a, b))
     plan = differentiable(penalty, num_classes, plan, labels, inputs)
     return Transport(plan, converged & jnp.isfinite(error), error, end.rounds)
@@ -212,7 +217,8 @@ def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperatur
         least.append(cost.min(axis=axis))
         cost = cost - jnp.expand_dims(least[-1], axis)
     # Cooling magnifies rounding, so forbidden pairs must not set the first temperature.
-    mass, means = jnp.where(real, a[:, None] * b, 0.0), [jnp.asarray(_FORBIDDEN, cost.dtype)]
+    mass = jnp.where(real, a[:, None] * b, 0.0)
+    means = [jnp.asarray(_FORBIDDEN, cost.dtype)]
     for _ in range(3):
         below = real & (cost <= means[-1])
         means.append(jnp.sum(mass * cost, where=below) / jnp.sum(mass, where=below))
@@ -246,7 +252,8 @@ def _scale(
             where=wanted > 0
         )
 
-    u, v = jnp.ones_like(a), jnp.ones_like(b)
+    u = jnp.ones_like(a)
+    v = jnp.ones_like(b)
     for _ in range(_SINKHORN_STEPS):
         u = rescale(u, dot(kernel, v), a, tau_a)
         column_sums = dot(u, kernel)

@@ -33,7 +33,8 @@ def even_shares(p: Any, threshold: Any, known: Any = True, mask: Any = None) -> 
         mask: [n] False on padding.
     """
     chex.assert_rank(p, 2)
-    xp, classes = namespace(p), p.shape[1]
+    xp = namespace(p)
+    classes = p.shape[1]
     chosen = p.argmax(axis=1)[:, None] == xp.arange(classes)
     sure = (chosen & (p > threshold)).mean(axis=0, where=real_rows(mask))
     rising = xp.sort(xp.where(known, sure, xp.inf))

@@ -45,11 +45,13 @@ def fit_gmm(
 def _fit_gmm(
     z: ArrayLike, y: ArrayLike, mask: ArrayLike | None, num_classes: int, shrinkage: Array
 ) -> GMM:
-    z, y = as_float(z), jnp.asarray(y)
+    z = as_float(z)
+    y = jnp.asarray(y)
     mask = jnp.ones(y.shape, bool) if mask is None else jnp.asarray(mask, bool)
     chex.assert_rank([z, y, mask], [2, 1, 1])
     chex.assert_equal_shape_prefix([z, y, mask], 1)
-    width, mask = z.shape[1], mask & (y >= 0) & (y < num_classes)
+    width = z.shape[1]
+    mask = mask & (y >= 0) & (y < num_classes)
     z = jnp.where(mask[:, None], z, 0.0)  # Multiplying would keep NaNs.
     count = jnp.zeros(num_classes, z.dtype).at[y].add(mask)
 

@@ -46,7 +46,8 @@ def match_groups(
         class_sizes, cluster_sizes: Their rows in all. Without these, each counts alike.
     """
     chex.assert_rank([classes, class_mask, clusters, cluster_mask], [3, 2, 3, 2])
-    present, filled = class_mask.any(axis=1), cluster_mask.any(axis=1)
+    present = class_mask.any(axis=1)
+    filled = cluster_mask.any(axis=1)
 
     def distance(x: Array, a: Array, y: Array, b: Array) -> tuple[Array, Array]:
         solved = sinkhorn(x, y, a=a.at[0].set(True), b=b.at[0].set(True), tolerance=1e-2)

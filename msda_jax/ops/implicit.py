@@ -35,22 +35,25 @@ def differentiable(penalty: str, classes: int, plan: Array, labels: Array, input
 
 @differentiable.defjvp
 def _tangent(penalty: str, classes: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (_, labels, given), change = primals, tangents[2]
-    plan, ratio, count = (
-        differentiable(penalty, classes, *primals),
-        given.eta / given.epsilon,
-        len(labels),
-    )
+    (_, labels, given) = primals
+    change = tangents[2]
+    plan = differentiable(penalty, classes, *primals)
+    ratio = given.eta / given.epsilon
+    count = len(labels)
 
     def in_class(values: Array) -> Array:
         return jax.ops.segment_sum(values, labels, classes)[labels]
 
     if penalty == "l1l2":
         slope = plan * jax.lax.rsqrt(in_class(plan**2) + _TINY)
-        diagonal, left, right = 1 + ratio * slope, ratio * slope, slope**2
+        diagonal = 1 + ratio * slope
+        left = ratio * slope
+        right = slope**2
     else:
         slope = jax.lax.rsqrt(in_class(plan) + LPL1_OFFSET) / 2
-        diagonal, left, right = jnp.ones_like(plan), 2 * ratio * slope**3, plan
+        diagonal = jnp.ones_like(plan)
+        left = 2 * ratio * slope**3
+        right = plan
 
     def moved(z: Array) -> Array:
         """The plan's response to a change `z` in its exponent, by Sherman and Morrison."""
@@ -65,7 +68,8 @@ def _tangent(penalty: str, classes: int, primals: Any, tangents: Any) -> tuple[A
             [jnp.full(len(w), 1 / tau - 1) for w, tau in ((own.a, own.tau_a), (own.b, own.tau_b))]
         )
 
-    mass, loose = marginals(plan), looseness(given)
+    mass = marginals(plan)
+    loose = looseness(given)
     real = mass > _TINY
 
     def conditions(own: Inputs) -> tuple[Array, Array]:

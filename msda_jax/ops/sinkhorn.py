@@ -67,12 +67,15 @@ def _problem(
     balanced: bool,
 ) -> _Problem:
     dtype = common_float(x, y, a, b, epsilon)
-    (x, a), (y, b) = weighted_points(x, a, dtype), weighted_points(y, b, dtype)
+    (x, a) = weighted_points(x, a, dtype)
+    (y, b) = weighted_points(y, b, dtype)
     chex.assert_equal_shape([x, y], dims=1)
-    cost, mean_gap = cost_fn.all_pairs if cost_fn else squared_distances, jnp.zeros((), dtype)
+    cost = cost_fn.all_pairs if cost_fn else squared_distances
+    mean_gap = jnp.zeros((), dtype)
     if cost_fn is None and balanced:
         # Moving either set leaves such a plan as it is, so each gets its own centre.
-        (x, x_mean), (y, y_mean) = centred(x, a), centred(y, b)
+        (x, x_mean) = centred(x, a)
+        (y, y_mean) = centred(y, b)
         mean_cost = dot(a, jnp.sum(x * x, axis=1)) + dot(b, jnp.sum(y * y, axis=1))
         mean_gap = jnp.sum((x_mean - y_mean) ** 2)
     else:
@@ -85,7 +88,8 @@ def _problem(
         epsilon = relative_epsilon * jnp.where(mean_cost > 0, mean_cost, 1.0)
     epsilon = jnp.asarray(epsilon, dtype)
     valid = (epsilon > 0) & jnp.isfinite(epsilon + mean_cost + mean_gap)
-    a, b = jnp.maximum(a, _WEIGHT_FLOOR), jnp.maximum(b, _WEIGHT_FLOOR)
+    a = jnp.maximum(a, _WEIGHT_FLOOR)
+    b = jnp.maximum(b, _WEIGHT_FLOOR)
     return _Problem(x, y, a, b, epsilon, mean_gap, mean_cost, valid, cost)
 
 
@@ -184,7 +188,8 @@ def sinkhorn_divergence(
     from ott.tools import sinkhorn_divergence as ott_divergence
 
     p = _problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, tau_a == tau_b == 1)
-    x_own, y_own = (p.x, p.a), (p.y, p.b)
+    x_own = (p.x, p.a)
+    y_own = (p.y, p.b)
     pairs = [(*x_own, *y_own), (*x_own, *x_own), (*y_own, *y_own)]
     with jax.default_matmul_precision("highest"):
         value, solution = ott_divergence.sinkhorn_divergence(

@@ -47,7 +47,8 @@ def sliced_wasserstein(
 
     uniform = a is None and b is None
     dtype = common_float(x, y, a, b, projections)
-    (x, a), (y, b) = weighted_points(x, a, dtype), weighted_points(y, b, dtype)
+    (x, a) = weighted_points(x, a, dtype)
+    (y, b) = weighted_points(y, b, dtype)
     chex.assert_equal_shape([x, y], dims=1)
     chex.assert_scalar_positive(num_projections)
     if projections is None:
@@ -60,11 +61,13 @@ def sliced_wasserstein(
     origin = jax.lax.stop_gradient(centred(y, b)[1])
     x_lines, y_lines = (dot(directions, (points - origin).T) for points in (x, y))
     if not uniform:
-        (x_sorted, x_order), (y_sorted, y_order) = sort_rows(x_lines), sort_rows(y_lines)
+        (x_sorted, x_order) = sort_rows(x_lines)
+        (y_sorted, y_order) = sort_rows(y_lines)
         return jax.vmap(functools.partial(_weighted_cost, cost))(
             x_sorted, a[x_order], y_sorted, b[y_order]
         ).mean()
-    x_sorted, y_sorted = sorted_rows(x_lines), sorted_rows(y_lines)
+    x_sorted = sorted_rows(x_lines)
+    y_sorted = sorted_rows(y_lines)
     if len(x) == len(y):
         return jnp.mean(cost(x_sorted - y_sorted))
     i, j, mass = _uniform_coupling(len(x), len(y))
@@ -79,8 +82,10 @@ def _uniform_coupling(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 def _weighted_cost(cost: Callable[[Array], Array], x: Array, a: Array, y: Array, b: Array) -> Array:
     """Integrates the cost of the gap between the quantile functions of two sorted samples."""
-    x_levels, y_levels = jnp.cumsum(a), jnp.cumsum(b)
-    x_levels, y_levels = x_levels / x_levels[-1], y_levels / y_levels[-1]
+    x_levels = jnp.cumsum(a)
+    y_levels = jnp.cumsum(b)
+    x_levels = x_levels / x_levels[-1]
+    y_levels = y_levels / y_levels[-1]
     levels = jnp.sort(jnp.concatenate([x_levels, y_levels]))
 
     def quantiles(values: Array, weights: Array, own_levels: Array) -> Array:

@@ -6,7 +6,8 @@ from jax import Array
 
 _MAX_INDEX_BITS = 16
 _MAX_INVERSION = 1e-3  # As a share of a row's interquartile range.
-_FEWEST_ROWS, _MOST_ROWS = 48, 128  # Fewer are not vectorised, and more outgrow the cache.
+_FEWEST_ROWS = 48  # Fewer are not vectorised.
+_MOST_ROWS = 128  # More outgrow the cache.
 _MOST_NETWORK_VALUES = 2**14  # Beyond this, its many passes wait on memory.
 
 
@@ -58,7 +59,8 @@ def _packed_order(values: Array) -> Array:
     count = values.shape[1]
     index_bits = max(count - 1, 1).bit_length()
     levels = 2 ** min(32 - index_bits, 24) - 1
-    low, high = values.min(axis=1, keepdims=True), values.max(axis=1, keepdims=True)
+    low = values.min(axis=1, keepdims=True)
+    high = values.max(axis=1, keepdims=True)
     share = (values - low) / jnp.where(high > low, high - low, 1.0)
     level = jnp.clip(share * levels, 0, levels).astype(jnp.uint32)
     packed = (level << index_bits) | jnp.arange(count, dtype=jnp.uint32)

@@ -38,7 +38,8 @@ def finish(
     given: Given | None = None,
     options: DecisionOptions = DecisionOptions(),
 ) -> Finished:
-    problem, rows = setup.problem, setup.rows
+    problem = setup.problem
+    rows = setup.rows
     p = checked_outputs(outcome.model, rows)
     positive, notes = _positive_for(problem, outcome.model.classes, p, options)
     metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
@@ -88,7 +89,8 @@ def _as_released(model: Predictor, target: Target, released: Target, p: np.ndarr
     pairs = [(target.view(name), released.view(name)) for name in ("", *target.views)]
     if not (rows := np.any([(a != b).any(axis=1) for a, b in pairs], axis=0)).any():
         return p
-    p, views = p.copy(), {name: x[rows] for name, x in released.views.items()}
+    p = p.copy()
+    views = {name: x[rows] for name, x in released.views.items()}
     p[rows] = model(Target(target.name, released.x[rows], views))
     return p
 

@@ -23,11 +23,10 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
     if not run_folder.is_run(run) or not (run / RESULTS).exists():
         raise InputError(f"{run}: not a finished msda run.")
     with readable(run), (run / "predictions.csv").open(newline="", encoding="utf-8") as file:
-        summary, (header, *rows) = (
-            json.loads((run / RESULTS).read_bytes()),
-            csv.reader(file),
-        )
-        ids, classified = header.index("prediction"), bool(summary["classes"])
+        summary = json.loads((run / RESULTS).read_bytes())
+        (header, *rows) = csv.reader(file)
+        ids = header.index("prediction")
+        classified = bool(summary["classes"])
         order = (
             np.argsort([float(row[ids + 1]) for row in rows], kind="stable")
             if classified
@@ -37,7 +36,8 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
     numbers = dict.fromkeys([*summary.get("suggested_rows", ()), *(order + 1).tolist()])
     chosen = [number for number in numbers if number not in known]
     if (name := summary.get("group_column")) in header[:ids]:  # Each group's first row leads.
-        turns, seen = {}, Counter[str]()
+        turns = {}
+        seen = Counter[str]()
         for number in [*known, *chosen]:
             turns[number] = seen[own := rows[number - 1][header.index(name)]]
             seen[own] += 1
@@ -54,7 +54,8 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
     if (run / run_folder.ROW_KEYS).exists() and not (
         identified and shown == list(map(str, chosen))
     ):
-        keys, names = np.load(run / run_folder.ROW_KEYS), [*names, "check"]
+        keys = np.load(run / run_folder.ROW_KEYS)
+        names = [*names, "check"]
         cells = [[*own, check_text(keys[n - 1])] for n, own in zip(chosen, cells, strict=True)]
     write_csv(out, ["row", *names, "label"], ([*own, ""] for own in cells))
     return len(chosen)

@@ -98,7 +98,8 @@ class Model:
         return dataclasses.replace(found, estimate=None, estimates={}, withheld=cause)
 
     def _unlike_target(self, rows: Encoded) -> list[Notice]:
-        schema, x = self.reading.schema, rows.target.x
+        schema = self.reading.schema
+        x = rows.target.x
         if not self.profile or schema.encoded_width != x.shape[1]:
             return []
         damage = (
@@ -112,7 +113,8 @@ class Model:
         A source's last encoder has the source's name, and its earlier ones `name/1` and so on.
         Learners on pooled rows are `pooled/` and their normalisation.
         """
-        target, networks = self._rows(data, None, False).target, networks_in(self.predictor)
+        target = self._rows(data, None, False).target
+        networks = networks_in(self.predictor)
         pooled = {leaf.name: leaf for _, leaf in self.predictor.leaves() if leaf not in networks}
         found = {name: leaf.embeddings(target.x) for name, leaf in pooled.items()}
         for same in group([member.source for member in networks]):
@@ -139,16 +141,21 @@ class Model:
         return explanation(self, rows)
 
     def estimator_at(self, decision: Decision) -> Estimator | None:
-        own, point = self.estimator, decision.point
+        own = self.estimator
+        point = decision.point
         if not (own and own.detection and point and point.prevalence):
             return own
         return dataclasses.replace(own, detection=own.detection.at_prevalence(point.prevalence))
 
     def decided(self, rows: Encoded, p: np.ndarray, decision: Decision) -> Predictions:
         # Sets cover each class, so no change in a class's share moves them.
-        point, estimator, target = decision.point, self.estimator_at(decision), rows.target
-        sets, p = decision.sets(p) if self.classes else None, point.adjusted(p) if point else p
-        choices, counted = decision.choices(p), by_weight(target.weights, len(p))
+        point = decision.point
+        estimator = self.estimator_at(decision)
+        target = rows.target
+        sets = decision.sets(p) if self.classes else None
+        p = point.adjusted(p) if point else p
+        choices = decision.choices(p)
+        counted = by_weight(target.weights, len(p))
         estimates = (
             estimator.estimates(p[counted], choices[counted], target.units[counted])
             if estimator

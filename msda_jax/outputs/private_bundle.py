@@ -50,7 +50,9 @@ def export_privately(
         domain = embedded(domain, extractor, workspace)
     domain = usable_rows(taken_in(domain, public.intake), public, classes)
     rows = Domain(domain.name, encoded(domain, public), features=public.encoded_names)
-    y, plan, groups = class_indices(domain.y, classes), plan_for(public), group_keys(domain)
+    y = class_indices(domain.y, classes)
+    plan = plan_for(public)
+    groups = group_keys(domain)
     exact = statistics(
         rows.x,
         y,

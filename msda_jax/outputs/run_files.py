@@ -31,8 +31,10 @@ def take_run(
     """Takes a run for the targets of `setups`, and returns the keys of its earlier rows."""
     if not isinstance(run := workspace.store, RunFolder):
         return None
-    before, targets = run.target_keys(), [setup.rows.domain for setup in setups]
-    first, label = targets[0], setups[0].reading.options.label_column or "label"
+    before = run.target_keys()
+    targets = [setup.rows.domain for setup in setups]
+    first = targets[0]
+    label = setups[0].reading.options.label_column or "label"
     content = _content(setups[0].given) if len(setups) == 1 else None
     keys = np.concatenate([row_keys(target) for target in targets])
     classes = sorted({name for setup in setups for name in setup.problem.classes})
@@ -59,7 +61,9 @@ def save_result(
     workspace: Workspace,
     all_probabilities: bool = False,
 ) -> None:
-    summary, predictions, computed = result.summary, result.predictions, len(workspace.computed)
+    summary = result.summary
+    predictions = result.predictions
+    computed = len(workspace.computed)
     summary["phases"] = {"computed": computed, "reused": len(workspace.results) - computed}
     if not is_writer() or not isinstance(workspace.store, RunFolder):
         return

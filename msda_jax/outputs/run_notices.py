@@ -23,7 +23,9 @@ def run_notices(
     shift: Mapping[str, Any] | None,
 ) -> list[Notice]:
     """Returns each once. The last three arguments are the summary's entries of those names."""
-    problem, rows, rehearsal = setup.problem, setup.rows, outcome.rehearsal
+    problem = setup.problem
+    rows = setup.rows
+    rehearsal = outcome.rehearsal
     notices = [*setup.prepared.notices, *rows.domain.notes, *rows.notices, *setup.notices]
     notices += map(as_notice, outcome.warnings)
     classes = predictions.classes

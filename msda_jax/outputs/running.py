@@ -15,7 +15,8 @@ def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) ->
     """Runs a method, and keeps from its outcomes what would give rows away."""
     outcomes = method([setup.problem for setup in setups], workspace)
     for i, setup in enumerate(setups):
-        problem, outcome = setup.problem, outcomes[i]
+        problem = setup.problem
+        outcome = outcomes[i]
         notices = list(outcome.warnings)
         for source in problem.sources:
             notices += [cause(source=source.name) for cause in getattr(source, "cautions", ())]

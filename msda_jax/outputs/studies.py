@@ -83,7 +83,8 @@ def rows_of(
     rows = [settings_row(method.name, name, setup, keys) for name, setup in cases]
     read = [key for key in rows[0] if key.partition(".")[0] not in method.ignores]
     alike = group([repr([row[key] for key in read]) for row in rows])
-    setups, start = [cases[first][1] for first, *_ in alike], time.monotonic()
+    setups = [cases[first][1] for first, *_ in alike]
+    start = time.monotonic()
     outcomes = run_method(method, setups, workspace)
     seconds = (time.monotonic() - start) / len(setups)
     with compilation_cache():

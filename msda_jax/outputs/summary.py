@@ -43,7 +43,8 @@ def summarise_run(
     tables: Mapping[str, Domain],
 ) -> tuple[dict[str, Any], list[Notice]]:
     """Returns the summary, and its warnings as records."""
-    problem, rows = setup.problem, setup.rows
+    problem = setup.problem
+    rows = setup.rows
     model, predictions, p = finished
     scores = setup.scores(outcome, predictions, given)
     sources = _sources(problem, outcome)
@@ -97,7 +98,8 @@ def _estimates(predictions: Predictions) -> dict[str, Any]:
 def _shift(
     setup: Setup, predictions: Predictions, tables: Mapping[str, Domain]
 ) -> dict[str, Any] | None:
-    reading, rows = setup.reading, setup.rows
+    reading = setup.reading
+    rows = setup.rows
     if not tables or reading.extractors or reading.per_source or reading.schema.intake:
         return None
     labels = predictions.labels if predictions.classes else None
@@ -118,14 +120,16 @@ def _rounded(curves: Curves) -> dict[str, list[float]]:
 def _operating_facts(
     model: Model, rows: Encoded, found: Predictions, p: np.ndarray
 ) -> dict[str, Any]:
-    point, estimator = model.decision.point, model.estimator_at(model.decision)
+    point = model.decision.point
+    estimator = model.estimator_at(model.decision)
     asked = point and {
         "threshold": point.threshold,
         "recall": point.recall,
         "cost": point.cost,
         "prevalence": point.prevalence,
     }
-    curve, counted = [], by_weight(rows.target.weights, len(p))
+    curve = []
+    counted = by_weight(rows.target.weights, len(p))
     if point and estimator and estimator.detection and found.estimate:
         curve = estimator.detection.trade_off(
             point.adjusted(p[counted]), rows.target.units[counted]

@@ -25,7 +25,8 @@ DISCREPANCY = "adapt.discrepancy"
 
 def settings_row(method: str, target: str, setup: Setup, keys: Sequence[str] | None) -> Row:
     """With no `keys`, it has every setting."""
-    problem, settings = setup.problem, dict(flatten(setup.problem.config.to_dict()))
+    problem = setup.problem
+    settings = dict(flatten(setup.problem.config.to_dict()))
     if problem.discrepancy is not None:
         settings[DISCREPANCY] = getattr(problem.discrepancy, "__name__", "own")
     return {

@@ -78,14 +78,17 @@ def pooled_reach(
 
 def fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.ndarray:
     """Returns each column's typical value, and puts it where a source has none of its own."""
-    total, count = np.zeros(width), np.zeros(width)
+    total = np.zeros(width)
+    count = np.zeros(width)
     for source in sources:
         if isinstance(source, PrivateSite):
             continue
         if isinstance(source, Source):
-            columns, centre = source.columns, _typical(source.own)
+            columns = source.columns
+            centre = _typical(source.own)
         else:
-            columns, centre = source.member.scaler.columns, source.member.scaler.centre
+            columns = source.member.scaler.columns
+            centre = source.member.scaler.centre
         own = slice(None) if columns is None else columns
         total[own] += centre
         count[own] += 1

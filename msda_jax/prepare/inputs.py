@@ -54,7 +54,8 @@ def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) ->
             found += [(entry.name, path, entry) for entry in read(str(spec), options)]
     if not found:
         raise InputError("At least one source is needed.")
-    uses, entries = Counter(name for name, _, _ in found), {}
+    uses = Counter(name for name, _, _ in found)
+    entries = {}
     for name, place, entry in found:
         # Sites often use one file name, each in its own folder.
         name = f"{place.resolve().parent.name}/{name}" if uses[name] > 1 and place else name

@@ -77,7 +77,8 @@ def _chosen(
         raise InputError(f"The sources have no column {lacking[0]!r}. Check its spelling.")
     if not texts:
         return None, []
-    model, notices = full_name(options.text_model or DEFAULT_TEXT_MODEL), []
+    model = full_name(options.text_model or DEFAULT_TEXT_MODEL)
+    notices = []
     from msda_jax.prepare.sentences import digest_of, embed_texts  # Tables need no JAX.
 
     try:
@@ -85,7 +86,8 @@ def _chosen(
     except InputError as error:
         if options.text_model:
             raise
-        model, notices = HASHED, [Cause.HASHED_TEXT(private=str(error))]
+        model = HASHED
+        notices = [Cause.HASHED_TEXT(private=str(error))]
     return Intake(
         texts=tuple(texts.values()), text_model=model, text_digest=digest_of(model)
     ), notices
@@ -96,9 +98,11 @@ def taken_in(domain: Domain, intake: Intake | None) -> Domain:
         return domain
     if intake.raster:
         return resized(domain, intake.raster, span=intake.span)
-    own, schema = {plain_name(name): cells for name, cells in domain.texts.items()}, domain.schema
+    own = {plain_name(name): cells for name, cells in domain.texts.items()}
+    schema = domain.schema
     kept = [j for j, name in enumerate(schema.names) if name not in domain.texts]
-    names, parts = [schema.names[j] for j in kept], [domain.x[:, kept]]
+    names = [schema.names[j] for j in kept]
+    parts = [domain.x[:, kept]]
     for name in intake.texts:
         if plain_name(name) not in own:
             raise InputError(f"{domain.origin}: has no column of text named {name!r}.")

@@ -28,7 +28,8 @@ from msda_jax.nn.backbones.following import followed_norms
 from msda_jax.nn.backbones.resnet import ResNet
 
 _PIXELS_VERSION = 2  # Raise when decoding changes, to retire cached features.
-_CPU_BATCH, _DEVICE_BATCH = 4, 64
+_CPU_BATCH = 4
+_DEVICE_BATCH = 64
 _FOLLOWED_IMAGES = 48
 _IN_FLIGHT = 3  # One batch's small steps leave cores idle, which the others fill.
 
@@ -130,10 +131,8 @@ def following(images: Images, extractor: Extractor, workspace: Workspace) -> Ext
         return extractor
     if len(images.paths) < _FOLLOWED_IMAGES // 2:  # So few would be followed for their content.
         return dataclasses.replace(extractor, norms={})
-    rows, framed = (
-        np.resize(sample_rows(len(images.paths), _FOLLOWED_IMAGES), _FOLLOWED_IMAGES),
-        dataclasses.replace(images, framing=backbone.framing),
-    )
+    rows = np.resize(sample_rows(len(images.paths), _FOLLOWED_IMAGES), _FOLLOWED_IMAGES)
+    framed = dataclasses.replace(images, framing=backbone.framing)
     ((_, pixels),) = decoded_batches(framed, rows.tolist(), len(rows))
     slot = Slot(None, "norms", fingerprint(pixels, extractor, workspace.matmul))
     with jax.default_matmul_precision(workspace.matmul):

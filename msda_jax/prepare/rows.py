@@ -20,7 +20,8 @@ from msda_jax.prepare.intake import taken_in
 def encode_views(
     reading: Reading, views: Views, workspace: Workspace, release: Release = Release()
 ) -> Encoded:
-    first, intake = next(iter(views.values())), reading.schema.intake
+    first = next(iter(views.values()))
+    intake = reading.schema.intake
     if isinstance(first, Domain) and intake:
         return reading.encode(taken_in(first, intake), release)
     if isinstance(first, Domain) and first.shape and reading.extractors:

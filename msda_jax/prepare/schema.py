@@ -42,7 +42,8 @@ _ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID|index|uuid)$|[a-z](Id|ID)$")
 
 def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Schema:
     """Describes a source as it may be shared: a category of under `least` rows goes unnamed."""
-    schema, marked = domain.schema, set(map(plain_name, categorical))
+    schema = domain.schema
+    marked = set(map(plain_name, categorical))
     held = np.sum([np.sum(~np.isnan(block), axis=0) for block in blocks(domain.x)], axis=0)
     empty = held < (least if len(domain.x) >= 2 * least else 1)
     columns = list(schema.kinds)
@@ -65,7 +66,8 @@ def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Sche
 
 def _common_levels(codes: np.ndarray, column: Column, least: int) -> Column:
     """Joins each level's spellings under the commonest, and keeps the levels of many rows."""
-    rows, levels = np.bincount(codes, minlength=len(column.levels)), column.levels
+    rows = np.bincount(codes, minlength=len(column.levels))
+    levels = column.levels
     counts = Counter[str]()
     for same in group(list(map(column.key, levels))):
         counts[levels[same[rows[same].argmax()]]] = rows[same].sum()
@@ -113,7 +115,8 @@ def _is_id(name: str, values: np.ndarray, column: Column) -> bool:
 
 def _names_groups(domain: Domain, j: int) -> bool:
     """Many whole numbers or names that repeat, and are headed as ids or come in even runs."""
-    values, column = domain.x[:, j], domain.columns[j] if domain.columns else Column()
+    values = domain.x[:, j]
+    column = domain.columns[j] if domain.columns else Column()
     if (
         not domain.features
         or domain.sparse

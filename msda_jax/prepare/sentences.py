@@ -22,7 +22,9 @@ from msda_jax.engine.compilation import compilation_cache
 from msda_jax.nn.backbones import bert
 from msda_jax.nn.backbones.backbone import model_file
 
-_BATCH_TOKENS, _SHORTEST, _LONGEST = 1024, 16, 256
+_BATCH_TOKENS = 1024
+_SHORTEST = 16
+_LONGEST = 256
 _HASHED_COLUMNS = 2048
 _SIGN = "\ue000"  # Marks a token that is one sign. No script uses it.
 
@@ -74,14 +76,13 @@ def _terms(tokens: Sequence[str]) -> list[str]:
 def _encoded(texts: tuple[str, ...], model: str, as_declared: bool) -> np.ndarray:
     tokenizer, program, weights, longest = _loaded(model, as_declared)
     each = [np.ravel(own.ids)[:longest] for own in map(tokenizer.encode, texts)]
-    lengths, found = (
-        [min(max(2 ** (len(own) - 1).bit_length(), _SHORTEST), longest) for own in each],
-        dict[int, Any](),
-    )
+    lengths = [min(max(2 ** (len(own) - 1).bit_length(), _SHORTEST), longest) for own in each]
+    found = dict[int, Any]()
     for same in group(lengths):
         length = lengths[same[0]]
         for start in range(0, len(same), size := _BATCH_TOKENS // length):
-            rows, tokens = same[start : start + size], np.full((size, length), -1, np.int32)
+            rows = same[start : start + size]
+            tokens = np.full((size, length), -1, np.int32)
             for place, row in zip(tokens, rows, strict=False):
                 place[: len(each[row])] = each[row]
             with jax.default_matmul_precision("highest"):

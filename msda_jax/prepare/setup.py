@@ -60,7 +60,8 @@ class Setup:
         """Leaves out the rows that the model has trained on, and the rest of their groups."""
         if self.rows.domain.y is None:
             return None
-        labels, units = self.rows.domain.y.copy(), self.rows.target.units
+        labels = self.rows.domain.y.copy()
+        units = self.rows.target.units
         for trained_on in (given and given.rows, self.seen):
             if trained_on is not None:
                 labels[np.isin(units, units[trained_on])] = MISSING
@@ -136,7 +137,8 @@ def _without_unreliable_columns(
     problem: Problem, reading: Reading, rows: Encoded, notices: list[Notice]
 ) -> Problem:
     """Hides from the sources what the target lacks, or has but cannot be relied on."""
-    target, schema = problem.target, reading.schema
+    target = problem.target
+    schema = reading.schema
     tabular = not (reading.extractors or target.views or (schema.intake and schema.intake.raster))
     if tabular and (raw := [s for s in problem.raw_sources if not s.private] or _drawn(problem)):
         constant = np.ptp(rows.target.x, axis=0) == 0
@@ -183,7 +185,8 @@ def _without_target_rows(
     sources: Sequence[Any], target: Domain, notices: list[Notice]
 ) -> tuple[list[Any], np.ndarray | None]:
     """The labels of target rows inside a source would otherwise reach training."""
-    keys, kept = row_keys(target), []
+    keys = row_keys(target)
+    kept = []
     found = []
     for source in sources:
         raw = isinstance(source, Source)

@@ -20,8 +20,10 @@ from msda_jax.model.outliers import NINES, label_codes
 from msda_jax.sites.site import Bundle
 
 _MOST_CLASSES_WITH_FRACTIONS = 20
-_QUANTILES, _LEAST_GROUP_ROWS = 8, 20
-_ORDER_ROWS, _CLEAR = 1000, 4
+_QUANTILES = 8
+_LEAST_GROUP_ROWS = 20
+_ORDER_ROWS = 1000
+_CLEAR = 4
 _HINT = " Is the label column right? For a number to predict, pass --task regression."
 
 
@@ -76,9 +78,11 @@ def _likeness(x: np.ndarray, y: np.ndarray) -> tuple[float, float, float]:
     with warnings.catch_warnings(action="ignore"):
         z = np.nan_to_num((x - np.nanmean(x, axis=0)) / np.nanstd(x, axis=0)).clip(-3, 3)
     rank = np.unique(y, return_inverse=True)[1]
-    gap, products = abs(rank[:, None] - rank), z @ z.T
+    gap = abs(rank[:, None] - rank)
+    products = z @ z.T
     np.fill_diagonal(gap, -1)
-    same, near = products[gap == 0], products[(gap == 1) | (gap == 2)]
+    same = products[gap == 0]
+    near = products[(gap == 1) | (gap == 2)]
     if not (len(same) and len(near)):
         return 0.0, 0.0, 0.0
     return same.mean(), near.mean(), 2 * same.var() / len(same)
@@ -107,7 +111,8 @@ def without_label_codes(domain: Domain, notices: list[Notice], least: int, real:
     values = values_of(domain)
     codes = label_codes(values) & (np.isin(abs(values), NINES) | (not real))
     if (codes := codes & (codes.sum() >= least)).any():
-        row, count = int(codes.argmax()), int(codes.sum())
+        row = int(codes.argmax())
+        count = int(codes.sum())
         first = f"The first is at {domain.place(row)}: {values[row]:g}."
         notices.append(Cause.LABEL_CODES(origin=domain.origin, count=count, private=first))
     kept = ~codes & ~np.isnan(values)
@@ -148,7 +153,8 @@ def as_source(
     if spelling is None:
         values = values_of(domain)
         if np.isnan(values).any():
-            x, values = x[~np.isnan(values)], values[~np.isnan(values)]
+            x = x[~np.isnan(values)]
+            values = values[~np.isnan(values)]
         return Source(name, x, quantile_groups(values), (), values)
     classes = tuple(dict.fromkeys(spelling[label] for label in classes_of(domain)))
     place = {label: i for i, label in enumerate(classes)}

@@ -102,7 +102,8 @@ def guess(requests: Sequence[ClientRequest], workspace: Workspace) -> list[dict[
     from sklearn.linear_model import RidgeCV
 
     def one(request: ClientRequest) -> dict[str, Any]:
-        message, rows = request.message, sample_rows(len(request.source.x), SAMPLE_ROWS)
+        message = request.message
+        rows = sample_rows(len(request.source.x), SAMPLE_ROWS)
         x = message.scaler(request.source.x, rows)
         ridge = RidgeCV(np.logspace(-2, 4, 7)).fit(x - x.mean(axis=0), request.labels[rows])
         return {"kernel": ridge.coef_, "bias": float(ridge.intercept_)}
@@ -208,7 +209,8 @@ def client_job(
     request: ClientRequest, moved: Sequence[np.ndarray] | None, start: Variables, turn: int | str
 ) -> Job:
     """Builds a round's training, or the probe's, on the `moved` rows and masses or else its own."""
-    source, message = request.source, request.message
+    source = request.source
+    message = request.message
     key = key_for(message.seed, source.name, "client", turn)
     order = source.weighted(shuffled(key, len(source.x)))
     x, mass = (source.x, None) if moved is None else moved

@@ -36,7 +36,8 @@ def hiding_members(request: SiteRequest, workspace: Workspace) -> SiteRequest:
     quiet = dataclasses.replace(workspace, callback=None)
     p = np.stack([own["member"](source.x) for own in train_networks(teachers, quiet)])
     rows = np.arange(len(source.x))
-    unseen, seen = p[folds, rows], p[(folds + 1) % _FOLDS, rows]
+    unseen = p[folds, rows]
+    seen = p[(folds + 1) % _FOLDS, rows]
     fit = [
         own[rows, source.y] if source.values is None else -abs(own[:, 0] - source.values)
         for own in (seen, unseen)

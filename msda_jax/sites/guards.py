@@ -10,7 +10,8 @@ from msda_jax.core.problem import Source
 
 
 def guard_small_classes(source: Source, origin: str, policy: str) -> Source:
-    counts, least = source.class_units, source.release.k
+    counts = source.class_units
+    least = source.release.k
     unit = "row" if source.groups is None else "group"
     if source.values is not None:
         if len(source.x) < source.release.least and policy != "keep":

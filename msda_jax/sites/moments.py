@@ -16,7 +16,8 @@ _MOST_NUMBERS = 2**24
 _FIT_ROWS = 2048
 LEVELS = [(i + 0.5) / 32 for i in range(32)]
 _MOST_DRAWN = 4096
-_KEPT_VARIANCE, _SHAPING_ROUNDS = 0.8, 3
+_KEPT_VARIANCE = 0.8
+_SHAPING_ROUNDS = 3
 
 
 @stored("Moments", "scaler label means own shared noise slots", optional="marks")
@@ -65,11 +66,14 @@ def released_by_class(source: Source) -> Source:
 def fit_moments(source: Source) -> Moments:
     """Takes rows that are `released_by_class`."""
     release = source.release
-    scaler, groups = fit_scaler(source.x, "robust", release), len(source.counts)
+    scaler = fit_scaler(source.x, "robust", release)
+    groups = len(source.counts)
     label = None if source.values is None else label_scale(source.values)
     width = len(scaler.centre) + bool(label)
     rank = min(_MOST_RANK, width, _MOST_NUMBERS // (groups * width))
-    means, own, rests = np.zeros((groups, width), "f"), np.zeros((groups, rank, width), "f"), []
+    means = np.zeros((groups, width), "f")
+    own = np.zeros((groups, rank, width), "f")
+    rests = []
     for i in range(groups):
         rows = np.flatnonzero(source.y == i)
         rows = rows[release.picks(len(rows), _FIT_ROWS)]
@@ -109,7 +113,8 @@ def _shaped(z: np.ndarray, y: np.ndarray, marks: np.ndarray) -> np.ndarray:
     def offsets(x: np.ndarray) -> np.ndarray:
         return members.T @ (x - x.mean(axis=0)) / members.sum(axis=0)[:, None]
 
-    moved, shaped = z.copy(), with_marginals(z, marks)
+    moved = z.copy()
+    shaped = with_marginals(z, marks)
     # A sparse or long-tailed column has much of its spread beyond the last quantile.
     fitting = shaped.var(axis=0) > _KEPT_VARIANCE * z.var(axis=0)
     for _ in range(_SHAPING_ROUNDS):
@@ -120,7 +125,8 @@ def _shaped(z: np.ndarray, y: np.ndarray, marks: np.ndarray) -> np.ndarray:
 
 def _exact_normals(rng: np.random.Generator, count: int, width: int) -> np.ndarray:
     """Draws rows whose covariance is the identity in as many leading columns as can be."""
-    z, exact = rng.normal(size=(count, width)), min(count - 1, width)
+    z = rng.normal(size=(count, width))
+    exact = min(count - 1, width)
     z[:, :exact] = np.linalg.qr(np.c_[np.ones(count), z[:, :exact]])[0][:, 1:] * count**0.5
     return z
 
@@ -129,7 +135,8 @@ def drawn_source(
     source: Source | Summarised, moments: Moments, fill: np.ndarray, seed: int
 ) -> Source:
     """Draws rows in the source's class shares. Columns that it lacks hold `fill`."""
-    rng, counts = np.random.default_rng(key_for(seed, source.name, "moments")), source.counts
+    rng = np.random.default_rng(key_for(seed, source.name, "moments"))
+    counts = source.counts
     # As many rows as the site has: more would make its chance patterns look sure.
     sizes = np.ceil(counts * min(_MOST_DRAWN / counts.sum(), 1)).astype(int)
     parts = []
@@ -138,8 +145,10 @@ def drawn_source(
         z = _exact_normals(rng, count, len(factors)) @ factors
         z += rng.normal(size=z.shape) * moments.noise[i]
         parts.append(z - z.mean(axis=0) + moments.means[i])
-    y, z = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts))), np.vstack(parts)
-    scaler, label = moments.scaler, moments.label
+    y = np.repeat(np.arange(len(parts), dtype=np.int32), list(map(len, parts)))
+    z = np.vstack(parts)
+    scaler = moments.scaler
+    label = moments.label
     if moments.marks is not None:
         z[:, : len(scaler.centre)] = _shaped(z[:, : len(scaler.centre)], y, moments.marks)
     x = np.tile(fill.astype(float), (len(z), 1))

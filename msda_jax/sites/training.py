@@ -42,7 +42,8 @@ class SiteRequest:
 
     @functools.cached_property
     def architecture(self) -> Architecture:
-        source, network = self.source, self.config.network
+        source = self.source
+        network = self.config.network
         return architecture_for(
             source.x.shape[1],
             network.widths,
@@ -53,7 +54,8 @@ class SiteRequest:
 
     @functools.cached_property
     def slot(self) -> Slot:
-        c, encoder = self.config, self.architecture.encoder
+        c = self.config
+        encoder = self.architecture.encoder
         parts = (self.source.digest, self.seed, c.scaling, c.network, c.source, c.compute.matmul)
         own = [encoder.digest] if encoder else []
         own += [] if self.soft_labels is None else [fingerprint(self.soft_labels)]
@@ -137,7 +139,9 @@ def training_labels(source: Source, label: tuple[float, float] | None) -> np.nda
 
 
 def source_job(request: SiteRequest) -> Job:
-    source, config, seed = request.source, request.config, request.seed
+    source = request.source
+    config = request.config
+    seed = request.seed
     architecture = request.architecture
     key = key_for(seed, source.name, "train")
     held_out, rows = split_groups(key, source.units, config.source.holdout)
@@ -157,10 +161,12 @@ def source_job(request: SiteRequest) -> Job:
 
 def summarise(lanes: Sequence[tuple[SiteRequest, Member]], layout: Layout) -> list[dict[str, Any]]:
     """Returns what each source shares beside its network: its GMM, and how well both fit it."""
-    errors, samples = [], []
+    errors = []
+    samples = []
 
     def gmm_inputs(request: SiteRequest, member: Member) -> tuple[tuple[int], tuple[Any, ...]]:
-        source, settings = request.source, request.config.gmm
+        source = request.source
+        settings = request.config.gmm
         z, p = member.outputs(source.x)
         real = np.ones(len(z), bool)
         if source.values is None:

@@ -81,7 +81,8 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
     reports: list[list[dict[str, Any]]] = [[] for _ in moves]
 
     def shape(block: _Block) -> tuple[Any, ...]:
-        source, settings = moves[block.move].source, moves[block.move].settings
+        source = moves[block.move].source
+        settings = moves[block.move].settings
         static = (len(source.counts), settings.penalty, settings.units == "relative")
         sizes = (bucket(len(block.rows), 4), bucket(len(block.columns), 4))
         return static, *sizes, source.x.shape[1]
@@ -89,7 +90,8 @@ def transport(moves: Sequence[Move], workspace: Workspace) -> list[Moved]:
     def arrays(lane: int) -> dict[str, np.ndarray]:
         block = blocks[lane]
         move = moves[block.move]
-        rows, columns = block.rows, block.columns
+        rows = block.rows
+        columns = block.columns
         y = move.source.y[rows]
         source = {"x": move.scaler(move.source.x, rows), "y": y, "a": move.class_mass[y]}
         return source | {"target": move.target[columns], "b": np.ones(len(columns))}

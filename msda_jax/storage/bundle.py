@@ -41,7 +41,8 @@ def load_bundle(path: Path) -> Bundle:
 
 def _is_sound(bundle: Bundle) -> bool:
     """A checksum shows that a file arrived whole, not that its maker was careful."""
-    site, schema = bundle.site, bundle.schema
+    site = bundle.site
+    schema = bundle.schema
     if isinstance(site, PrivateSite):
         return (
             site.sums.shape
@@ -53,8 +54,11 @@ def _is_sound(bundle: Bundle) -> bool:
             and site.unit in ("row", "group")
             and all(isinstance(name, str) for name in (site.name, *site.classes))
         )
-    member, shape = site.member, site.member.architecture
-    classes, width, scaler = len(site.counts), shape.embedding, member.scaler
+    member = site.member
+    shape = site.member.architecture
+    classes = len(site.counts)
+    width = shape.embedding
+    scaler = member.scaler
     return (
         bool(shape.widths)
         and (shape.encoder is not None or shapes_of(member.variables) == layer_shapes(shape))
@@ -79,7 +83,8 @@ def _is_sound(bundle: Bundle) -> bool:
 
 
 def _moments_fit(moments: Moments, classes: int, features: int) -> bool:
-    width, scaler = features + bool(moments.label), moments.scaler
+    width = features + bool(moments.label)
+    scaler = moments.scaler
     return (
         moments.means.shape == moments.noise.shape == moments.own.shape[::2] == (classes, width)
         and (

@@ -24,7 +24,9 @@ class Checkpoints:
     """A `Store` on disk. Only the writer touches it, and passes what it reads to other hosts."""
 
     def __init__(self, run: Path, upload: Callable[[], None] = lambda: None) -> None:
-        self.run, self.root, self.upload = run, run.resolve() / "checkpoints", upload
+        self.run = run
+        self.root = run.resolve() / "checkpoints"
+        self.upload = upload
         self.cautions: set[Cause] = set()
 
     def folder(self, source: str | None) -> Path:
@@ -48,7 +50,8 @@ class Checkpoints:
             return None
         try:
             header = _orbax().metadata(path).custom_metadata
-            version, arrays = header.get("version", 1), _orbax().restore(path)
+            version = header.get("version", 1)
+            arrays = _orbax().restore(path)
             self.cautions.update(migrate.phase_cautions(version))
             return migrate.opened("phase", version, header["contents"], arrays)
         except Exception as error:  # Orbax and its back ends share no error type.
@@ -59,7 +62,8 @@ class Checkpoints:
         if not is_writer():
             return
         outline, arrays = trees.split(result)
-        path, header = self.path(slot), {"version": migrate.VERSION, "contents": outline}
+        path = self.path(slot)
+        header = {"version": migrate.VERSION, "contents": outline}
         fresh = path.with_name(f"{path.name}.new{host_index() or ''}")
         arrays = arrays or {"nothing": np.zeros(1)}
         with writing(path):

@@ -23,7 +23,9 @@ class Chunks:
     """A `Store` over a run's checkpoints, which still hold any lane that is unfinished."""
 
     def __init__(self, single: Checkpoints, writer: ThreadPoolExecutor) -> None:
-        self.single, self.writer, self.since = single, writer, time.monotonic()
+        self.single = single
+        self.writer = writer
+        self.since = time.monotonic()
         self.waiting: dict[Slot, Any] = {}
         self.writing: Future[None] | None = None
         self.stored: dict[Slot, Any] = {}
@@ -55,7 +57,9 @@ class Chunks:
         """Waits for the last write, whose error it raises, and starts the next."""
         if self.writing:
             self.writing.result()
-        results, self.waiting, self.since = self.waiting, {}, time.monotonic()
+        results = self.waiting
+        self.waiting = {}
+        self.since = time.monotonic()
         slot = Slot(None, "chunk", fingerprint(list(results)))
         self.writing = (
             self.writer.submit(lambda: self.single.save(slot, _stacked(results)))
@@ -87,7 +91,8 @@ def _stacked(results: Mapping[Slot, Any]) -> dict[str, Any]:
 
 
 def _unstacked(chunk: Mapping[str, Any]) -> dict[Slot, Any]:
-    index, arrays = json.loads(chunk["index"]), dict[str, np.ndarray]()
+    index = json.loads(chunk["index"])
+    arrays = dict[str, np.ndarray]()
     for names, stack in zip(index["names"], chunk["stacks"], strict=True):
         arrays |= dict(zip(names, stack, strict=True))
     return {

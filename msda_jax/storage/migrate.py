@@ -177,7 +177,8 @@ def _with_files(run: Path, found: dict[str, Any]) -> dict[str, Any]:
         found["target_name"] = json.loads((run / RESULTS).read_bytes())["target"]["name"]
         with (run / PREDICTIONS).open(encoding="utf-8", errors="replace") as file:
             header = next(csv.reader(file))
-        own, files[PREDICTIONS] = files[PREDICTIONS], ["changed"]
+        own = files[PREDICTIONS]
+        files[PREDICTIONS] = ["changed"]
         last = header[header.index("prediction") + 1 :]
         if all(re.fullmatch("confidence|p_.*|set|lower|upper", name) for name in last):
             files[PREDICTIONS] = own

@@ -37,7 +37,8 @@ ROW_KEYS = "checkpoints/rows.npy"
 def is_run(path: Path) -> bool:
     try:
         marker = json.loads((path / MARKER).read_bytes())
-        ours, version = marker["format"] == "msda-run", int(marker["version"])
+        ours = marker["format"] == "msda-run"
+        version = int(marker["version"])
     except (OSError, ValueError, KeyError, TypeError):
         return False
     check_version(version, path)
@@ -103,7 +104,8 @@ class RunFolder(Checkpoints):
 
     def check_files(self, names: Sequence[str]) -> None:
         for name in names if is_writer() else ():
-            shown, path = f"{str(self.claim.place).rstrip('/')}/{name}", self.run / name
+            shown = f"{str(self.claim.place).rstrip('/')}/{name}"
+            path = self.run / name
             check_not_an_input(shown, self.claim.inputs)
             if path.is_dir():
                 raise InputError(f"{shown}: is a folder, where the run keeps a file.")
@@ -118,10 +120,12 @@ class RunFolder(Checkpoints):
         """Refuses the run of another target, or of another task."""
         if not is_writer():
             return
-        marker, self._keys = self.marker, job.keys
+        marker = self.marker
+        self._keys = job.keys
         if not self._is_of_target(marker, job):
             self.refuse("a run for another target")
-        label, classes = marker.get("label", job.label), marker.get("classes", job.classes)
+        label = marker.get("label", job.label)
+        classes = marker.get("classes", job.classes)
         shared = len({*map(folded, classes)} & {*map(folded, job.classes)})
         if label != job.label or ((classes or job.classes) and not shared):
             self.refuse("a run for other labels")

@@ -29,7 +29,8 @@ def peer_predictions(
     with warnings.catch_warnings(action="ignore"):
         median = np.nan_to_num(np.nanmedian(np.vstack(sources), axis=0))
     *sources, target = (np.where(np.isnan(x), median, x).astype(float) for x in (*sources, target))
-    pooled, kind = np.vstack(sources), "logistic" if classes else "ridge"
+    pooled = np.vstack(sources)
+    kind = "logistic" if classes else "ridge"
 
     def predicted(x: np.ndarray, new: np.ndarray, model: Any = None) -> np.ndarray:
         model = (

@@ -71,7 +71,8 @@ def run_benchmark(
     sets = {Path(folder).resolve().name: _domain_files(Path(fetched(folder))) for folder in folders}
     if len(sets) < len(folders):
         raise InputError("Two of the folders have one name. Rename one.")
-    rows, inputs = [], [file for files in sets.values() for file in files]
+    rows = []
+    inputs = [file for files in sets.values() for file in files]
     job = ["benchmark", sorted(sets), plan.methods, plan.three]
     table, page = (
         Output(os.path.join(out, f"benchmark.{kind}"), job, inputs, overwrite)

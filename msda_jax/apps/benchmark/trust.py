@@ -54,7 +54,9 @@ def few_label_scores(
     pooled: tuple[list[np.ndarray], np.ndarray, np.ndarray],
 ) -> dict[str, float]:
     """Returns accuracies on the rows whose labels were not given, by the names in `LABELLED`."""
-    problem, target, (sources, y, x) = setup.problem, setup.problem.target, pooled
+    problem = setup.problem
+    target = setup.problem.target
+    (sources, y, x) = pooled
     labels = np.full(len(x), -1)
     labels[truth.rows] = np.r_[positions(truth.classes, problem.classes), -1][truth.y]
 
@@ -67,7 +69,8 @@ def few_label_scores(
         others = truth._replace(weights=truth.weights * ~np.isin(truth.rows, rows))
         return others.score("accuracy", p, problem.classes)
 
-    plain, usable = predicted(None), np.flatnonzero(labels >= 0)
+    plain = predicted(None)
+    usable = np.flatnonzero(labels >= 0)
     chosen = np.array(suggested_rows(target, plain, np.flatnonzero(labels < 0))[:count], int)
     drawn = [usable[shuffled(key_for(problem.seed, i), len(usable))[:count]] for i in range(5)]
     peers = peer_predictions(

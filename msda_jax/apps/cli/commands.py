@@ -93,7 +93,8 @@ def adapt(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    out, model = _output(args, ".csv", args.run, args.data), load_model(args.run)
+    out = _output(args, ".csv", args.run, args.data)
+    model = load_model(args.run)
     found = model.predict(
         args.data, options_of(args), progress=True, coverage=args.coverage, **_operating(args)
     )
@@ -249,7 +250,8 @@ def compare(args: Namespace) -> None:
 def benchmark(args: Namespace) -> None:
     from msda_jax.apps.benchmark.run import Schedule, run_benchmark
 
-    three, settings = args.targets == "three", (config_of(args), args.seed, options_of(args))
+    three = args.targets == "three"
+    settings = (config_of(args), args.seed, options_of(args))
     plan = Schedule(args.method, three, args.labels, *settings, args.task)
     print(run_benchmark(args.folders, args.out, plan, args.overwrite))
 

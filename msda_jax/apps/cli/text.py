@@ -46,7 +46,8 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[Notice] = ()) -> str:
-    target, phases = summary["target"], summary["phases"]
+    target = summary["target"]
+    phases = summary["phases"]
     task = f"{len(summary['classes'])} classes" if summary["classes"] else "regression"
     lines = [f"{summary['method']} on {target['name']}: {target['rows']} rows, {task}"]
     if "columns" in summary:

@@ -12,9 +12,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from msda_jax.core.errors import InputError
 
-CERTIFICATE, SERVER_KEY = "server.crt", "server.pem"
+CERTIFICATE = "server.crt"
+SERVER_KEY = "server.pem"
 _VALID_DAYS = 365
-_PEM, _PLAIN = serialization.Encoding.PEM, serialization.NoEncryption()
+_PEM = serialization.Encoding.PEM
+_PLAIN = serialization.NoEncryption()
 
 
 def make_site_key(folder: Path, name: str) -> list[Path]:

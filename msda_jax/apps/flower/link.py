@@ -58,7 +58,8 @@ class Link:
         self.task_id = self.state.get_run_info(run_ids=[self.run_id])[0].primary_task_id or 0
         self.state.claim_task(self.task_id)
         self.state.activate_task(self.task_id)
-        TaskIdentity.run_id, TaskIdentity.task_id = self.run_id, self.task_id
+        TaskIdentity.run_id = self.run_id
+        TaskIdentity.task_id = self.task_id
         TaskIdentity.node_id = SUPERLINK_NODE_ID
 
     @contextlib.contextmanager
@@ -70,7 +71,8 @@ class Link:
             Middleware(NodeAuthMiddleware),
         ]
         app = FastAPI(openapi_url=None, middleware=layers)
-        app.state.linkstate_factory, app.state.enable_supernode_auth = self.factory, True
+        app.state.linkstate_factory = self.factory
+        app.state.enable_supernode_auth = True
         app.include_router(router)
         config = uvicorn.Config(
             app,

@@ -43,7 +43,8 @@ def serve_questions(
     """Answers until the server finishes, or has been out of reach for `wait` seconds."""
     messages.split_address(address)
     key = keys.load_private_key(key_file)
-    signer, repeating = NodeAuthHttpInterceptor(key, key.public_key()), Repeating()
+    signer = NodeAuthHttpInterceptor(key, key.public_key())
+    repeating = Repeating()
     greeting = fleet.ActivateNodeRequest(
         public_key=public_key_to_bytes(key.public_key()), heartbeat_interval=HEARTBEAT_MIN_INTERVAL
     )
@@ -55,7 +56,8 @@ def serve_questions(
         raise InputError(
             f"{certificate}: not a certificate. It is the server's {keys.CERTIFICATE}."
         ) from error
-    deadline, joined = time.monotonic() + wait, False
+    deadline = time.monotonic() + wait
+    joined = False
     with connection as client:
         for attempt in itertools.count():
             try:
@@ -83,7 +85,8 @@ def serve_questions(
                 repeating.patience = min(wait, _PATIENCE_SECONDS)
                 return _session(client, node, answer, repeating)
             print("Lost the server; waiting for it to return", file=sys.stderr)
-            deadline, joined = time.monotonic() + wait, True
+            deadline = time.monotonic() + wait
+            joined = True
 
 
 def _session(client: FleetHttpClient, node: Node, answer: Answer, repeating: Repeating) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 import httpx
 
 _HEADER = "x-msda-call"
-_PAUSE_SECONDS, _KEPT_SECONDS = 0.25, 60
+_PAUSE_SECONDS = 0.25
+_KEPT_SECONDS = 60
 
 
 class Repeating:
@@ -21,7 +22,8 @@ class Repeating:
         self.patience = 0.0
 
     def intercept(self, context: Any, call_next: Any) -> httpx.Response:
-        context.request.headers[_HEADER], deadline = secrets.token_hex(16), None
+        context.request.headers[_HEADER] = secrets.token_hex(16)
+        deadline = None
         headers = context.request.headers.copy()
         while True:
             try:
@@ -42,7 +44,8 @@ class Replaying:
         self.replies: dict[bytes, tuple[float, asyncio.Future[list[Any]]]] = {}
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        name, now = dict(scope.get("headers", ())).get(_HEADER.encode()), time.monotonic()
+        name = dict(scope.get("headers", ())).get(_HEADER.encode())
+        now = time.monotonic()
         if name is None or scope["path"].lower().replace("-", "").endswith(
             "pullobject"
         ):  # That only reads.

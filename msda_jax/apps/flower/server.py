@@ -140,7 +140,8 @@ def _check_one_task(described: Answers, task: str | None) -> None:
 def _converse(
     dialogue: Dialogue, link: Link, clients: Mapping[str, Client], schema: Schema, timeout: float
 ) -> Outcome:
-    question, first = next(dialogue), True
+    question = next(dialogue)
+    first = True
     while True:
         message = {
             f.name: getattr(question.message, f.name) for f in dataclasses.fields(question.message)

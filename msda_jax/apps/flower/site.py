@@ -36,7 +36,8 @@ class _Site:
             f"Answering: {kind} {question.get('payload', {}).get('round', '')}".strip(),
             file=sys.stderr,
         )
-        schema, extractors = self.prepared.reading.schema, self.prepared.reading.extractors
+        schema = self.prepared.reading.schema
+        extractors = self.prepared.reading.extractors
         if kind == "describe":
             extractor = extractors.get(self.own.name)
             return {

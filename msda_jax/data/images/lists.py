@@ -26,7 +26,9 @@ def read_list(path: Path, name: str, options: ReadOptions) -> Images:
     nearby = [Path(os.path.normpath(path.parent / ("../" * up))) for up in range(_SEARCH_LEVELS)]
     roots = [Path(options.image_root), *nearby] if options.image_root else nearby
     listing = functools.cache(_listing)
-    files, labels, lacking = [], [], None
+    files = []
+    labels = []
+    lacking = None
     for number, line in enumerate(read_text(path, options.encoding), start=1):
         if not line.strip():
             continue

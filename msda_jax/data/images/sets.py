@@ -47,7 +47,8 @@ def from_files(name: str, origin: Path, files: Sequence[Path], labels: Sequence[
 
 def read_folder(root: Path, name: str) -> Images:
     """Reads class folders, or a flat folder without labels, in sorted path order."""
-    found, seen = [], set()
+    found = []
+    seen = set()
     for folder, children, files in os.walk(root, followlinks=True):
         seen.add(os.path.realpath(folder))
         # VLCS's `full` repeats its `train` and `crossval`.
@@ -89,7 +90,8 @@ def _stretched(pixels: np.ndarray) -> np.ndarray:
     real = colours[np.isfinite(colours)]
     low, high = (float(real.min()), float(real.max())) if real.size else (0.0, 0.0)
     if low == high:  # A blank image keeps its place in the type's usual range.
-        low, high = 0.0, 1.0 if pixels.dtype.kind == "f" else 65535.0
+        low = 0.0
+        high = 1.0 if pixels.dtype.kind == "f" else 65535.0
     shares = np.nan_to_num((colours.astype(float) - low) / (high - low)).clip(0, 1)
     found = (255 * shares).round().astype(np.uint8)
     return np.dstack([found, pixels[..., 3:].astype(np.uint8)]) if pixels.ndim == 3 else found

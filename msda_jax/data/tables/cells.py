@@ -68,7 +68,8 @@ def typed(
     declared: str | None = None,
 ) -> Typed:
     """Reads one Arrow column, as the `declared` kind if there is one."""
-    kind, types = cells.type, pa.types
+    kind = cells.type
+    types = pa.types
     if declared and (declared in (CATEGORY, UNUSED) or not _is_typed(kind)):
         return _as_declared(as_text(cells), declared, decimal)
     if categorical or types.is_dictionary(kind):
@@ -108,7 +109,8 @@ def _truths(texts: Any) -> np.ndarray:
 def _as_declared(cells: Any, kind: str, decimal: str | None) -> Typed:
     """Each cell's value follows from its own text. Where that leaves doubt, it is an error."""
     encoded = pc.dictionary_encode(cells).combine_chunks()
-    texts, codes = encoded.dictionary, np.asarray(encoded.indices)
+    texts = encoded.dictionary
+    codes = np.asarray(encoded.indices)
     if kind in (CATEGORY, UNUSED):
         return _categories(texts.to_pylist(), codes)
     if kind == DATE:
@@ -136,7 +138,8 @@ def _from_text(
     cells: Any, decimal: str | None, day_first: bool | None = None, *, categorical: bool
 ) -> Typed:
     encoded = pc.dictionary_encode(cells).combine_chunks()
-    texts, codes = pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
+    texts = pc.utf8_trim_whitespace(encoded.dictionary)
+    codes = np.asarray(encoded.indices)
     blank = np.asarray(pc.is_in(texts, pa.array(NO_NUMBER)))
     rows = np.bincount(codes, minlength=len(texts)) * ~blank
 
@@ -236,11 +239,13 @@ def typed_matrix(
 
     def fill(j: int) -> Typed:
         try:
-            order, kind = day_first[j] if day_first else None, declared[j] if declared else None
+            order = day_first[j] if day_first else None
+            kind = declared[j] if declared else None
             found = typed(columns[j], j in categorical, decimal, delimiter, order, kind)
         except CellError as error:
             raise InputError(f"{place(error.args[0], j)}: {error.args[1]}") from None
-        columns[j], x[:, j] = None, found.values
+        columns[j] = None
+        x[:, j] = found.values
         return found._replace(values=x[:, j])
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:

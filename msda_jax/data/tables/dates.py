@@ -54,7 +54,8 @@ def parse_dates(
     # A zone's letters, such as CST or IST, name several zones, so the local clock counts.
     texts = pc.replace_substring_regex(texts, _ZONE, r"\1\2").to_pandas()
     first, mark, second = texts.str.extract(r"^\D*(\d\d?)([-/.])(\d\d?)\2").to_numpy(object).T
-    first, second = first.astype(float), second.astype(float)
+    first = first.astype(float)
+    second = second.astype(float)
     shown = bool(((first > 12) | (mark == ".")).any()), bool((second > 12).any())
     day_first = shown[0] if any(shown) else day_first
     unsure = (abs(first - second) > 0) & (day_first is None or all(shown))

@@ -115,7 +115,8 @@ def read_sheet(
         first + kept,
     )
     if names[0] == _ROW_NAMES != options.id_column:
-        table.ids[_ROW_NAMES], names[0] = np.asarray(as_text(columns[0])), ""
+        table.ids[_ROW_NAMES] = np.asarray(as_text(columns[0]))
+        names[0] = ""
     options = options if public else dataclasses.replace(options, decimal=decimal)
     return _domains(table, options, expect)
 
@@ -133,7 +134,9 @@ def read_frame(
 ) -> list[Domain]:
     if not frame.columns or not len(frame.columns[0]):
         raise InputError(f"{origin}: need rows and columns, but it is empty.")
-    names, columns, ids = list(frame.names), list(frame.columns), dict(frame.ids)
+    names = list(frame.names)
+    columns = list(frame.columns)
+    ids = dict(frame.ids)
     for key in (options.domain_column, options.label_column, options.group_column):
         if key in ids:
             names.append(key)
@@ -214,17 +217,16 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
     check_shape(table.origin, len(table.lines), len(roles.features))
     label, identifier, domain = (None if i is None else table.columns[i] for i in roles[1:4])
     group, weight = (None if i is None else table.columns[i] for i in (roles.group, roles.weight))
-    features, names = (
-        [table.columns[i] for i in roles.features],
-        [table.names[i] for i in roles.features],
-    )
+    features = [table.columns[i] for i in roles.features]
+    names = [table.names[i] for i in roles.features]
     table.columns.clear()
     wanted = options.text_columns or (expect.intake.texts if expect and expect.intake else ())
     texts = take_texts(names, features, wanted) if wanted or not (expect and expect.width) else {}
     decimal = options.decimal or decimal_mark(
         [c for c in (*features, label) if c is not None and c.type == pa.string()]
     )
-    known, keys = (expect and expect.forms) or Forms(), list(map(plain_name, names))
+    known = (expect and expect.forms) or Forms()
+    keys = list(map(plain_name, names))
     decimal = decimal or known.decimal
     declared = _declared(names, named, expect) if expect and expect.public else []
     if declared and decimal == "comma" and not options.decimal:
@@ -244,10 +246,8 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         for n, own in zip(names, each, strict=True)
         if own.words
     ]
-    wrote_na, written = (
-        table.wrote_na or any(own.wrote_na for own in each),
-        dict(zip(keys, each, strict=True)),
-    )
+    wrote_na = table.wrote_na or any(own.wrote_na for own in each)
+    written = dict(zip(keys, each, strict=True))
     forms = Forms(
         decimal,
         {key: own.day_first for key, own in written.items() if own.day_first is not None},

@@ -11,7 +11,8 @@ from msda_jax.core.columns import plain_name
 from msda_jax.data.tables.cells import as_text
 from msda_jax.data.tables.dates import are_dates
 
-_SAMPLE_ROWS, _LEAST_WORDS = 500, 3
+_SAMPLE_ROWS = 500
+_LEAST_WORDS = 3
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = rf"{UNSPACED}{{2}}|[\pL\pM]{{2,}}"
 
@@ -37,10 +38,8 @@ def _alone(columns: Sequence[Any]) -> list[int]:
     for j, column in enumerate(columns):
         cells = as_text(column[:_SAMPLE_ROWS])
         cells = cells.filter(pc.not_equal(cells, ""))
-        words, distinct = (
-            np.asarray(pc.count_substring_regex(cells, _WORD)),
-            len(pc.unique(cells)),
-        )
+        words = np.asarray(pc.count_substring_regex(cells, _WORD))
+        distinct = len(pc.unique(cells))
         if (
             2 * distinct > len(cells)
             and np.median(words) >= _LEAST_WORDS

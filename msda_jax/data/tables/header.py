@@ -109,7 +109,8 @@ def assign_roles(
         found = found or [i for i in free if name and plain_name(names[i]) == plain_name(name)]
         return free.pop(free.index(found[0])) if found else None
 
-    identifier, domain = take(options.id_column), take(options.domain_column)
+    identifier = take(options.id_column)
+    domain = take(options.domain_column)
     taken = {plain_name(names[i]): i for i in (identifier, domain) if i is not None}
     group = taken.get(plain_name(options.group_column or ""), take(options.group_column))
     weight = take(options.weight_column)

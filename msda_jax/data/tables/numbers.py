@@ -55,7 +55,8 @@ def plain_numbers(cells: Any, decimal: str | None) -> np.ndarray | None:
 
 def parse_numbers(cells: Any, decimal: str | None) -> np.ndarray:
     """Returns NaN where a cell is no number. With no `decimal`, a comma is not understood."""
-    bare, (mark, group) = _bare(cells), _MARKS[decimal or "point"]
+    bare = _bare(cells)
+    (mark, group) = _MARKS[decimal or "point"]
     valid = _matches(bare, _PATTERNS[decimal or "point"])
     if decimal is None:
         valid = valid & ~_matches(bare, ",")

@@ -22,7 +22,9 @@ from msda_jax.data.tables.text import PACKED, pads_quotes
 
 Row = tuple[int, Sequence[str]]
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_HEAD_ROWS, _SNIFF_LINES, _SNIFF_CHARACTERS = 60, 30, 100_000
+_HEAD_ROWS = 60
+_SNIFF_LINES = 30
+_SNIFF_CHARACTERS = 100_000
 
 
 class Plan(NamedTuple):

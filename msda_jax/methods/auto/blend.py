@@ -38,7 +38,8 @@ class Blend:
     """A softmax of scores in points, of which `scale` raise a candidate's log odds by one."""
 
     def __init__(self, candidates: Sequence[Candidate], temperature: float) -> None:
-        self.names, self.scale = [c.name for c in candidates], 100 * temperature
+        self.names = [c.name for c in candidates]
+        self.scale = 100 * temperature
         self.adapts = np.array([c.adapts for c in candidates])
 
     def shares(self, scores: np.ndarray, admitted: np.ndarray | bool = True) -> np.ndarray:

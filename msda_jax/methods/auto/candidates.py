@@ -99,7 +99,8 @@ def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]
             ("normalised", "offset"),
             ("adapted", "offset"),
         ):
-            fit, cost = functools.partial(networks.of_stage, stage), 2 * _METHOD_SECONDS
+            fit = functools.partial(networks.of_stage, stage)
+            cost = 2 * _METHOD_SECONDS
             yield Candidate(f"network {stage}", assumes, assumes == "offset", fit, METHOD, cost)
         # A network for each source would take far longer, and each would learn from less.
         names = list(asked_methods(problem))

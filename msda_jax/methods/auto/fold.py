@@ -59,7 +59,10 @@ class Fold:
     def __init__(
         self, problem: Problem, classes: tuple[str, ...], truth: Any = None, keys: Any = None
     ) -> None:
-        self.problem, self.classes, self.truth, self.keys = problem, classes, truth, keys
+        self.problem = problem
+        self.classes = classes
+        self.truth = truth
+        self.keys = keys
         self.sample = problem.target.sample(SAMPLE_ROWS)
         self.p: dict[str, np.ndarray] = {}
         self.fitted: dict[str, Fitted] = {}
@@ -86,7 +89,8 @@ class Fold:
         self._batch = Batch(self.sample)
         for candidate in candidates:
             if candidate.name not in self.p and (fitted := candidate.fit(self)):
-                p, own = self._batch.through(fitted.model), fitted.model.classes
+                p = self._batch.through(fitted.model)
+                own = fitted.model.classes
                 self.p[candidate.name] = widened(p, own, self.classes) if own else p
                 self.fitted[candidate.name] = fitted
         del self._batch

@@ -25,11 +25,15 @@ class FoldScores:
     worth = 30
 
     def __init__(self, folds: Folds, candidates: Sequence[Candidate], metric: str) -> None:
-        self.real, self.folds, self.rows = folds.real, folds.folds, folds.rows
-        self.every_fold, self.metric = [*self.folds, self.real], metric
+        self.real = folds.real
+        self.folds = folds.folds
+        self.rows = folds.rows
+        self.every_fold = [*self.folds, self.real]
+        self.metric = metric
         self.settings = self.real.problem.config.auto
         self.blend = Blend(candidates, self.settings.temperature)
-        self.names, self.scores = self.blend.names, np.zeros(len(candidates))
+        self.names = self.blend.names
+        self.scores = np.zeros(len(candidates))
         if len(self.folds) < LEAST_FOLDS:
             return
         self.nearest = {name: self._nearest_candidate(name) for name in self.names}
@@ -85,7 +89,8 @@ class FoldScores:
         rehearsed = self.blend.choose(self.merit)
         before = self._blended(rehearsed.baseline, choice.baseline)
         after = self._blended(rehearsed.shares, choice.shares)
-        real, lead = self.hypotheses[-1], choice.shares - choice.baseline
+        real = self.hypotheses[-1]
+        lead = choice.shares - choice.baseline
         other_mix = _excess([own.other_mix for own in self.hypotheses])
         # The folds vouch for no gain on a class mix that they did not have.
         gains = self.trust * (1 - other_mix.sum()) * self.points @ lead - self.losses @ lead

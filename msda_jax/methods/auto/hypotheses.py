@@ -45,7 +45,8 @@ class Hypotheses:
         by_merit: np.ndarray,
         folds: Sequence[Fold],
     ) -> None:
-        self.fold, self.labels = fold, np.array([labels_of(own) for own in p])
+        self.fold = fold
+        self.labels = np.array([labels_of(own) for own in p])
         self.rows = by_weight(fold.sample.weights, len(fold.sample.x))
         self.assumes = np.array([c.assumes for c in candidates])
         shares = np.array([fold.residuals.shares_of(own[self.rows]) for own in self.labels])
@@ -54,14 +55,13 @@ class Hypotheses:
         usual = [(fold.residuals, fold.truth) for fold in folds]
         self.surprises = surprise(fold.residuals, shares, usual)
         self.fit = log_likelihood(self.surprises)
-        sizes, likelihood = Counter(self.assumes), np.exp(self.fit - self.fit.max())
+        sizes = Counter(self.assumes)
+        likelihood = np.exp(self.fit - self.fit.max())
         odds = (_EVEN_ODDS_CLASSES / shares.shape[1]) ** 3
         prior = np.array([odds / len(sizes) / sizes[own] for own in self.assumes])
         total = (by_merit + prior) @ likelihood
-        self.doubt, self.belief = (
-            prior * likelihood / total,
-            (by_merit + prior) * likelihood / total,
-        )
+        self.doubt = prior * likelihood / total
+        self.belief = (by_merit + prior) * likelihood / total
         self.unexplained = float(self.belief @ unexplained(fold.residuals, shares, usual))
         self.other_mix = self.belief * (self.surprises.move**2 > 2 * MATERIAL)
         if not fold.classes:
@@ -72,7 +72,8 @@ class Hypotheses:
 
     def losses(self, p: np.ndarray) -> np.ndarray:
         """Returns the points that predictions would lose, were each candidate's answers right."""
-        found, answers = labels_of(p)[self.rows], self.labels[:, self.rows]
+        found = labels_of(p)[self.rows]
+        answers = self.labels[:, self.rows]
         if self.fold.classes:
             return 100 * np.mean(found != answers, axis=1)
         return 100 * np.log1p(np.mean((found - answers) ** 2, axis=1) / self.usual_error) / 2

@@ -20,7 +20,8 @@ class LabelFreeCriteria:
     worth = 5
 
     def __init__(self, real: Fold, candidates: Sequence[Candidate]) -> None:
-        self.real, self.start = real, real.fitted["unadapted"]
+        self.real = real
+        self.start = real.fitted["unadapted"]
         self.by_mix = explained_by_mix(real.graph.sample, self.start.model) if real.classes else 0
         self.blend = Blend(candidates, real.problem.config.auto.temperature)
         self.scores = 100 * np.array([self._gain(c.name) for c in candidates])
@@ -38,7 +39,8 @@ class LabelFreeCriteria:
         return judge_values(self.real.sample, self.start.model, self.real.fitted[name].model)
 
     def assess(self, choice: Choice) -> Assessment:
-        real, blend = self.real, self.blend
+        real = self.real
+        blend = self.blend
         if not blend.adapts.any():
             return Assessment(False, Verdict("unclear", KEPT))
         if real.classes:

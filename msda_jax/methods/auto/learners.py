@@ -57,7 +57,9 @@ def fit_linear(parts: Sequence[Labelled], classes: int, effort: Effort) -> Linea
     if not classes:
         ridge = RidgeCV(np.logspace(-3, 4, 8)).fit(z.astype(float), y, sample_weight=weight)
         return Linear(ridge.coef_[:, None], np.array([ridge.intercept_]))
-    kernel, bias, seen = np.zeros((z.shape[1], classes)), np.full(classes, _UNSEEN), np.unique(y)
+    kernel = np.zeros((z.shape[1], classes))
+    bias = np.full(classes, _UNSEEN)
+    seen = np.unique(y)
     bias[seen] = 0
     if len(seen) > 1:
         model = LogisticRegression(max_iter=100, tol=1e-3)
@@ -67,7 +69,8 @@ def fit_linear(parts: Sequence[Labelled], classes: int, effort: Effort) -> Linea
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(z, y, sample_weight=weight)
         scored = seen[-len(model.coef_) :]
-        kernel[:, scored], bias[scored] = model.coef_.T, model.intercept_
+        kernel[:, scored] = model.coef_.T
+        bias[scored] = model.intercept_
     return Linear(kernel, bias)
 
 

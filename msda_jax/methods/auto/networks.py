@@ -32,12 +32,15 @@ def _trust(fold: Fold) -> np.ndarray:
 
 def _reweighted(fold: Fold, model: Any) -> Fitted:
     """Weights each source by its confidence, its trust and its own neighbour consistency."""
-    names, trust, votes = list(_start(fold).weights), _trust(fold), fold.graph.votes(model)
+    names = list(_start(fold).weights)
+    trust = _trust(fold)
+    votes = fold.graph.votes(model)
     if not model.classes:
         return Fitted(model, dict(zip(names, model.weights, strict=True)))
     fit = np.array([fold.graph.consistency(own) for own in votes])
     weights = trust * (model.weights + 1e-6) * softmax(fit / _SOURCE_TEMPERATURE)
-    model, sound = dataclasses.replace(model, weights=weights / weights.sum()), trust >= TRUSTED
+    model = dataclasses.replace(model, weights=weights / weights.sum())
+    sound = trust >= TRUSTED
     agreement = source_agreement(votes[sound], model.known[sound])
     return Fitted(model, dict(zip(names, model.weights, strict=True)), agreement)
 

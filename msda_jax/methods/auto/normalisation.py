@@ -26,7 +26,8 @@ class Space:
 
     def normalisation(self, x: np.ndarray) -> Scaler:
         """Returns the scaler that brings the domain whose rows are `x` into this space."""
-        common, picked = self.common, self.common.picked(x)
+        common = self.common
+        picked = self.common.picked(x)
         if self.kind == "centred":
             centre = fit_scaler(picked, "none", self.release).centre
             return dataclasses.replace(common, centre=centre, offset=0 * common.offset)
@@ -42,7 +43,8 @@ class Space:
 
 
 def pooled_sample(domains: Sequence[np.ndarray], release: Release) -> np.ndarray:
-    each, wide = SAMPLE_ROWS // len(domains) + 1, domains[0].shape[1] > _DIRECTIONS
+    each = SAMPLE_ROWS // len(domains) + 1
+    wide = domains[0].shape[1] > _DIRECTIONS
     return np.vstack([release.sample(x, each) for x in domains] if wide else domains)
 
 

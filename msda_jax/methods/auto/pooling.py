@@ -24,23 +24,30 @@ class PooledSources:
     """Holds a sample of each source as it is, and as `parts` in each space once projected."""
 
     def __init__(self, sources: Sequence[Source], problem: Problem) -> None:
-        self.classes, self.seed = problem.classes, int(key_for(problem.seed, "trees")[0])
-        target, width = problem.target, problem.target.x.shape[1]
+        self.classes = problem.classes
+        self.seed = int(key_for(problem.seed, "trees")[0])
+        target = problem.target
+        width = problem.target.x.shape[1]
         each = min(POOLED_ROWS, 8 * BLOCK_CELLS // width) // len(sources) + 1
         self.sources = [source.sample(each) for source in sources]
-        y, weights = [truth_of(s, self.classes) for s in self.sources], _weights(self.sources)
+        y = [truth_of(s, self.classes) for s in self.sources]
+        weights = _weights(self.sources)
         self.label = None if self.classes else LabelScale(*label_scale(np.concatenate(y)))
         y = [(own - self.label.centre) / self.label.spread if self.label else own for own in y]
         present = np.setdiff1d(np.arange(width), target.absent)
         columns = present if target.absent and len(present) else None
         self.release = strictest([target.release, *(source.release for source in sources)])
-        pooled, weighted = pooled_sample([s.x for s in self.sources], self.release), None
+        pooled = pooled_sample([s.x for s in self.sources], self.release)
+        weighted = None
         if any(source.weights is not None for source in sources):
             counted = (by_weight(w, max(round(w.sum()), len(w))) for w in weights)
             repeated = [s.x[rows] for s, rows in zip(self.sources, counted, strict=True)]
             weighted = pooled_sample(repeated, self.release)
         self.labelled = list(map(Labelled, (s.x for s in self.sources), y, weights))
-        self.spaces, self.scalers, self.parts, self.kernels = {}, {}, {}, {}
+        self.spaces = {}
+        self.scalers = {}
+        self.parts = {}
+        self.kernels = {}
         for kind, scaling in SCALINGS.items():
             self.spaces[kind] = space = fit_space(kind, pooled, weighted, columns, self.release)
             self.scalers[kind] = [space.normalisation(s.x) for s in self.sources]
@@ -57,7 +64,8 @@ class PooledSources:
 def _weights(sources: Sequence[Source]) -> list[np.ndarray]:
     """Against a learner's penalty a group counts as one row, and a mean weight as a few."""
     given = [np.ones(len(s.x)) if s.weights is None else s.weights for s in sources]
-    mean, groups = np.concatenate(given).mean(), sum(len(np.unique(s.units)) for s in sources)
+    mean = np.concatenate(given).mean()
+    groups = sum(len(np.unique(s.units)) for s in sources)
     scale = np.clip(mean, 1, _MOST_REPEATS) / mean * groups / sum(map(len, given))
     return [own * scale for own in given]
 
@@ -68,7 +76,9 @@ class TrainingSet:
     def __init__(
         self, pooled_sources: PooledSources, among: Sequence[int], effort: Effort, hidden: Any = ()
     ) -> None:
-        self.pooled_sources, self.among, self.effort = pooled_sources, among, effort
+        self.pooled_sources = pooled_sources
+        self.among = among
+        self.effort = effort
         self._used = [
             s.outside(hidden) & (i in among) for i, s in enumerate(pooled_sources.sources)
         ]
@@ -79,7 +89,8 @@ class TrainingSet:
 
     def _whole(self, kind: str) -> Labelled:
         """Scales the linear learner's rows when it needs them. Kept, they would fill the memory."""
-        own, ends = self.pooled_sources, np.cumsum([len(used) for used in self._used])
+        own = self.pooled_sources
+        ends = np.cumsum([len(used) for used in self._used])
         used = np.flatnonzero(np.concatenate(self._used))
         used = used[sample_rows(len(used), self.effort.rows)]
         z = np.empty((len(used), len(own.scalers[kind][0].centre)), np.float32)
@@ -91,7 +102,8 @@ class TrainingSet:
 
     def predictor(self, kind: str, name: str, scaler: Scaler) -> Pipeline | None:
         """Fits a learner, for the domain that `scaler` brings into the space."""
-        own, classes = self.pooled_sources, len(self.pooled_sources.classes)
+        own = self.pooled_sources
+        classes = len(self.pooled_sources.classes)
         learner: Part | None
         if name == "linear":
             learner = fit_linear([self._whole(kind)], classes, self.effort)
@@ -106,15 +118,15 @@ class TrainingSet:
 
     @functools.cached_property
     def prior(self) -> np.ndarray:
-        parts, classes = (
-            self._rows(self.pooled_sources.parts["plain"]),
-            len(self.pooled_sources.classes),
-        )
+        parts = self._rows(self.pooled_sources.parts["plain"])
+        classes = len(self.pooled_sources.classes)
         counts = np.sum([np.bincount(part.y, part.weight, classes) for part in parts], axis=0)
         return counts / counts.sum()
 
     def residuals(self, target: Target) -> Residuals:
-        space, label, sources = self.pooled_sources.spaces["plain"], self.pooled_sources.label, []
+        space = self.pooled_sources.spaces["plain"]
+        label = self.pooled_sources.label
+        sources = []
         for z, y, weight in self._rows(self.pooled_sources.parts["plain"]):
             rows = by_weight(weight, len(y))[
                 sample_rows(len(y), SAMPLE_ROWS // len(self.among) + 1)

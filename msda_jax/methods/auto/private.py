@@ -46,9 +46,13 @@ class _Sums:
     """The sites' sums, added up so that their noise averages out, beside a fold's features."""
 
     def __init__(self, fold: Fold, sites: Sequence[PrivateSite]) -> None:
-        sample, plan, slots = fold.sample, sites[0].plan, sites[0].slots
+        sample = fold.sample
+        plan = sites[0].plan
+        slots = sites[0].slots
         assert slots is not None
-        self.fold, self.plan, self.batch = fold, plan, Batch(sample)
+        self.fold = fold
+        self.plan = plan
+        self.batch = Batch(sample)
         if plan.ranked:
             scaler = fit_scaler(sample.x[:, slots], "standard", sample.release)
             scaler = dataclasses.replace(scaler, columns=slots)
@@ -66,7 +70,8 @@ class _Sums:
 
     def averaged(self) -> Predictor:
         """Fits each plausible target. The model is as sure as those fits agree with it."""
-        fold, shares = self.fold, self.belief.shares
+        fold = self.fold
+        shares = self.belief.shares
         members = tuple(map(self.model, plausible(self.belief, key_for(fold.problem.seed))))
         mean = Ensemble(fold.classes, members, np.ones(len(members)))
         p = self.batch.through(mean)
@@ -92,7 +97,8 @@ class _Sums:
         """
         if len(self.fold.classes) == 2:
             return 0.0
-        p, (offsets, *_, shares, _) = self.batch.through(model), self.belief
+        p = self.batch.through(model)
+        (offsets, *_, shares, _) = self.belief
         found = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
         reached = np.sum(found * offsets) / (shares @ np.sum(offsets**2, axis=1) + 1e-12)
         skill = p.max(axis=1).mean() - 1 / len(shares)
@@ -123,9 +129,11 @@ def private_discriminant(fold: Fold) -> Fitted | None:
 
 def outcome_of_sums(problem: Problem) -> Outcome:
     """Rows drawn from class means would add nothing to the means, so no fold is played."""
-    fold, sites = Fold(problem, problem.classes), [s.private for s in problem.raw_sources]
+    fold = Fold(problem, problem.classes)
+    sites = [s.private for s in problem.raw_sources]
     sums = _Sums(fold, sites)
-    unranked, ranked = sums.unranked(), sums.averaged()
+    unranked = sums.unranked()
+    ranked = sums.averaged()
     models = {"private discriminant": ranked} | {name: own for name, (own, _) in unranked.items()}
     shares = [share for _, share in unranked.values()]
     shares.insert(0, 1 - sum(shares))
@@ -147,9 +155,12 @@ def outcome_of_sums(problem: Problem) -> Outcome:
 
 def _rank_steps(z: np.ndarray, release: Release, ramp: float, coded: np.ndarray) -> RankSteps:
     """Gives each column the sites' scores, in steps that each hold several rows."""
-    count, ordered = len(z), np.sort(z.T, axis=1)
-    steps, least = int(np.clip(count // release.least, 1, _STEPS)), release.least
-    cuts, levels = np.full((steps - 1, z.shape[1]), np.inf, "f"), np.zeros((steps, z.shape[1]), "f")
+    count = len(z)
+    ordered = np.sort(z.T, axis=1)
+    steps = int(np.clip(count // release.least, 1, _STEPS))
+    least = release.least
+    cuts = np.full((steps - 1, z.shape[1]), np.inf, "f")
+    levels = np.zeros((steps, z.shape[1]), "f")
     window = np.hanning(2 * (least // 2) + 4)[1:-1]
     for j, column in enumerate(ordered):
         edges = np.r_[0, np.flatnonzero(np.diff(column) > 1e-4) + 1, count]

@@ -63,7 +63,9 @@ def families(problem: Problem) -> list[list[Any]]:
 
 def rehearse(problem: Problem, workspace: Workspace) -> Folds:
     """Enters the pooled candidates as one phase. Its checkpoint holds no source's rows."""
-    settings, target, related = problem.config.auto, problem.target, families(problem)
+    settings = problem.config.auto
+    target = problem.target
+    related = families(problem)
     members = {family[0].name: [source.name for source in family] for family in related}
     sources = [
         with_missing_cells(_rows_of(merged(family, problem.classes), problem), target, problem.seed)
@@ -82,14 +84,16 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
 
     real = Fold(dataclasses.replace(problem, sources=sound), problem.classes)
     real.fitted = {name: Fitted(model) for name, model in kept["models"].items()}
-    real.p, real.residuals = dict(kept["real"][0]), kept["real"][1]
+    real.p = dict(kept["real"][0])
+    real.residuals = kept["real"][1]
     folds = []
     for name, (p, residuals) in kept["folds"].items():
         played, truth, keys, hidden = cast[name]
         others = tuple(_without_groups(s, hidden) for s in sound if s.name not in members[name])
         own = dataclasses.replace(problem, sources=others, target=played)
         folds.append(fold := Fold(own, problem.classes, truth, keys))
-        fold.p, fold.residuals = dict(p), residuals
+        fold.p = dict(p)
+        fold.residuals = residuals
     shared = [Cause.SHARED_ROWS(sources=own) for own in members.values() if own[1:]]
     pooled = settings.pooling and any(not s.private for s in problem.raw_sources)
     rows = "pooled" if pooled else "sampled"
@@ -114,7 +118,8 @@ def _without_groups(source: Any, groups: Any) -> Any:
 
 def _cast(source: Source, sources: Sequence[Source], problem: Problem) -> _Role:
     others = [other for other in sources if other is not source]
-    truth, hidden = truth_of(source, problem.classes), np.zeros(0, np.uint64)
+    truth = truth_of(source, problem.classes)
+    hidden = np.zeros(0, np.uint64)
     # The real model knows every class, so one that only this source has is no test.
     known = np.isin(source.classes, [name for other in others for name in other.classes])
     usable = known[source.y] if problem.classes else np.ones(len(truth), bool)
@@ -126,7 +131,8 @@ def _cast(source: Source, sources: Sequence[Source], problem: Problem) -> _Role:
         usable &= source.outside(shared[1::2])
     rows = np.flatnonzero(usable)
     rows = source.weighted(rows)[sample_rows(len(rows), _FOLD_ROWS)] if len(rows) else rows
-    absent, release = problem.target.absent, problem.target.release
+    absent = problem.target.absent
+    release = problem.target.release
     target = Target(source.name, source.x[rows], {}, absent, release, groups=source.units[rows])
     return _Role(target, truth[rows], None if source.keys is None else source.keys[rows], hidden)
 
@@ -134,14 +140,16 @@ def _cast(source: Source, sources: Sequence[Source], problem: Problem) -> _Role:
 def _score_folds(
     problem: Problem, sources: Sequence[Source], cast: Mapping[str, _Role], workspace: Workspace
 ) -> dict[str, Any]:
-    start, settings = time.monotonic(), problem.config.auto
+    start = time.monotonic()
+    settings = problem.config.auto
     pooled_sources = PooledSources(sources, problem)
     left_out, notices = screen_sources(pooled_sources)
     sound = [i for i, source in enumerate(sources) if source.name not in left_out]
 
     def played(target: Target, training: TrainingSet) -> Fold:
         fold = Fold(dataclasses.replace(problem, target=target), problem.classes)
-        fold.training, fold.residuals = training, training.residuals(fold.sample)
+        fold.training = training
+        fold.residuals = training.residuals(fold.sample)
         fold.enter(POOLED)
         return fold
 
@@ -154,13 +162,15 @@ def _score_folds(
     # A network plays only two folds, and any others would judge the blend without it.
     most = 0 if getattr(problem.encoder, "raster", None) else settings.folds
     order = order[: max(most, LEAST_FOLDS)]
-    light, folds = Effort(5000, 3000, settings.trees // 3 + 1), {}
+    light = Effort(5000, 3000, settings.trees // 3 + 1)
+    folds = {}
     with workspace.progress("Rehearsing", len(order), "source") as bar:
         for count, i in enumerate(order, start=1):
             spent = time.monotonic() - start
             if count > LEAST_FOLDS and not affords(problem, spent, spent / count):
                 break
-            role, others = cast[sources[i].name], [j for j in sound if j != i]
+            role = cast[sources[i].name]
+            others = [j for j in sound if j != i]
             fold = played(role.target, TrainingSet(pooled_sources, others, light, role.hidden))
             folds[role.target.name] = fold.p, fold.residuals
             bar.update()

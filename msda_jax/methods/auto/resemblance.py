@@ -15,12 +15,14 @@ def with_missing_cells(source: Source, target: Target, seed: int) -> Source:
     """Empties cells until each column is as empty as the target's, and fills them alike."""
     if target.missing is None or not target.missing.any():
         return source
-    wanted, own = target.missing.mean(axis=0), 0.0 if source.missing is None else source.missing
+    wanted = target.missing.mean(axis=0)
+    own = 0.0 if source.missing is None else source.missing
     excess = (wanted - own) / np.maximum(1 - np.asarray(own), 1e-9)
     excess[list(target.absent)] = 0
     if not (excess > _LEAST_EXCESS).any():
         return source
-    rng, count = np.random.default_rng(key_for(seed, source.name, "missing")), len(source.x)
+    rng = np.random.default_rng(key_for(seed, source.name, "missing"))
+    count = len(source.x)
     thinning = np.where(excess > _LEAST_EXCESS, excess / np.maximum(wanted, 1e-9), 0)
     # Whole rows of the target's pattern, since cells go missing together.
     emptied = target.missing[rng.integers(len(target.missing), size=count)]

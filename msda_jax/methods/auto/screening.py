@@ -14,11 +14,9 @@ _MOST_WITNESSES = 8
 
 def _cross_scores(pooled_sources: PooledSources, kind: str) -> np.ndarray:
     """Returns [3, K, K] each source's scores on each; on itself, from one half to the other."""
-    fitter, classes, count = (
-        pooled_sources.kernels[kind],
-        len(pooled_sources.classes),
-        len(pooled_sources.sources),
-    )
+    fitter = pooled_sources.kernels[kind]
+    classes = len(pooled_sources.classes)
+    count = len(pooled_sources.sources)
     scores = np.full((len(CrossScore._fields), count, count), np.nan)
     for i, part in enumerate(pooled_sources.parts[kind]):
         if len(np.unique(part.y)) < 2:
@@ -27,7 +25,8 @@ def _cross_scores(pooled_sources: PooledSources, kind: str) -> np.ndarray:
             part = part._replace(y=part.y.clip(*np.quantile(part.y, [0.05, 0.95])))
         halves = split_groups(key_for(0), pooled_sources.sources[i].units, 0.5)
         first, second = (part.subset(rows[:SAMPLE_ROWS]) for rows in halves)
-        half, whole = fitter.fit([first]), fitter.fit([first, second])
+        half = fitter.fit([first])
+        whole = fitter.fit([first, second])
         for j in np.arange(i, i + min(count, _MOST_WITNESSES)) % count:
             model, other = (half, second) if i == j else (whole, pooled_sources.parts[kind][j])
             other = other.subset(sample_rows(len(other.y), SAMPLE_ROWS // _MOST_WITNESSES))

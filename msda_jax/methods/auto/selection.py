@@ -29,7 +29,8 @@ Scorer = (
 
 class Selection:
     def __init__(self, problem: Problem, workspace: Workspace) -> None:
-        self.problem, self.rehearses = problem, _rehearses(problem)
+        self.problem = problem
+        self.rehearses = _rehearses(problem)
         asked = metric_for(problem.task, problem.config.auto.metric)
         # Balanced accuracy is reached by moving the decision, so it has no say in the blend.
         self.metric = "accuracy" if asked == "balanced-accuracy" else asked
@@ -37,7 +38,8 @@ class Selection:
             self.folds = rehearse(problem, workspace)
         else:
             self.folds = Folds(Fold(problem, problem.classes))
-        self.real, self.table = self.folds.real, list(POOLED)
+        self.real = self.folds.real
+        self.table = list(POOLED)
         self._decided: tuple[Scorer, Choice, Assessment] | None = None
 
     def later_entries(self, workspace: Workspace) -> list[tuple[Fold, Candidate]]:
@@ -50,7 +52,8 @@ class Selection:
         later = list(filter(joins, network_candidates(self.problem, self.rehearses)))
         if not later:
             return []
-        self.table, self._decided = [*self.table, *later], None
+        self.table = [*self.table, *later]
+        self._decided = None
         every_fold = [self.real, *self.folds.folds[:LEAST_FOLDS]]
         if self.folds.rows == "sampled":
             from msda_jax.sites.training import sites_of
@@ -106,10 +109,13 @@ class Selection:
 
     def outcome(self) -> Outcome:
         evidence, choice, (adapts, verdict, rehearsal) = self._decide()
-        real, names = self.real, evidence.blend.names
+        real = self.real
+        names = evidence.blend.names
         after, before = (dict(zip(names, own.tolist(), strict=True)) for own in choice[:2])
-        adapted, unadapted = self._model(after), self._model(before)
-        shares, consistency = after if adapts else before, real.consistencies()
+        adapted = self._model(after)
+        unadapted = self._model(before)
+        shares = after if adapts else before
+        consistency = real.consistencies()
         scores = np.maximum((evidence.scores - evidence.scores.max()) / 100, -1).tolist()
         candidates = {
             name: {"score": score, "share": shares[name], "consistency": consistency[name] / 100}

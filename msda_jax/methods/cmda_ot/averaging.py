@@ -66,9 +66,12 @@ def average_round(
 ) -> dict[str, Any]:
     """Combines one round's models, and returns the model that each client starts from next."""
     message = validation.message
-    settings, names = message.config.federation, list(trained)
+    settings = message.config.federation
+    names = list(trained)
     models = [trained[name]["variables"] for name in names]
-    start, proposals, moments = state["models"][names[0]], models, None
+    start = state["models"][names[0]]
+    proposals = models
+    moments = None
     rate = (
         client_rate(message.architecture, message.config)
         if settings.algorithm == "fedsgd"

@@ -88,13 +88,16 @@ def coordinate(
     workspace: Workspace,
 ) -> Dialogue:
     """Runs the target's side. It knows the sources only as `clients`."""
-    target, given, config = problem.target, problem.validation, problem.config
+    target = problem.target
+    given = problem.validation
+    config = problem.config
     if target.too_few:
         raise InputError(f"{target.name}: cmda-ot would give away so few rows. Use auto.")
     encoder = None if problem.encoder is None else described(problem.encoder, target.x.shape[1])
     classes = tuple(dict.fromkeys(c for name in sorted(clients) for c in clients[name].classes))
     scaler = fit_scaler(target.x, config.scaling, target.release, encoder)
-    rows, label = scaler(target.x), shared_label(clients[name] for name in sorted(clients))
+    rows = scaler(target.x)
+    label = shared_label(clients[name] for name in sorted(clients))
     log = _Log({name: {"rows": clients[name].rows} for name in sorted(clients)})
     log.details["sent"] = sent = "summary" if config.federation.send == "summary" else "rows"
     shown = summary_of(target, scaler) if sent == "summary" else rows
@@ -227,7 +230,8 @@ def _pseudo_values(
 def _pseudo_label(
     message: ServerMessage, rows: np.ndarray, log: _Log, workspace: Workspace
 ) -> Generator[Question, Answers, Validation]:
-    settings, count = message.config.clusters, len(message.classes)
+    settings = message.config.clusters
+    count = len(message.classes)
     key = key_for(message.seed, "clusters")
     size = validation_size(len(rows), count, settings.share)
     share = rows[picked := shuffled(key, len(rows))[:size]]

@@ -7,7 +7,8 @@ from msda_jax.core.release import centres
 from msda_jax.model.scaling import Scaler
 from msda_jax.ops.clustering import on_sphere
 
-_MOST_ROWS, _MOST_CENTRES = 16384, 2048
+_MOST_ROWS = 16384
+_MOST_CENTRES = 2048
 
 
 def summary_of(target: Target, scaler: Scaler) -> np.ndarray:

@@ -21,7 +21,8 @@ class Validation(NamedTuple):
     def score(self, variables: Variables, classes: Sequence[str]) -> float:
         """Returns a model's accuracy, if it may predict only `classes`."""
         message = self.message
-        scaler, label = message.scaler.identity(), message.label and (0.0, 1.0)
+        scaler = message.scaler.identity()
+        label = message.label and (0.0, 1.0)
         p = Member("", message.classes, message.architecture, scaler, variables, label)(self.rows)
         if label:  # Like an accuracy, this lies between 0 and 1.
             return float(1 / (1 + np.mean((p[:, 0] - self.labels) ** 2)))

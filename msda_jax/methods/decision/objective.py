@@ -51,7 +51,9 @@ class Joint(Recipe):
         settings = data["settings"]
         rows = draw_rows(key, data["counts"]["x"], self.batch)
         weights = source_weights(params["weights"])
-        embeddings, predictions, known = [], [], []
+        embeddings = []
+        predictions = []
+        known = []
         for k, (network, columns) in enumerate(zip(self.networks, self.columns, strict=True)):
             z, logits = batch_forward(
                 network, params["encoders"][k], data["frozen"][k], data["x"][k][rows]

@@ -47,7 +47,8 @@ def _slot(problem: Problem, sites: Sequence[Site]) -> Slot:
 
 def _job(request: _Request) -> Job:
     problem, sites = request
-    settings, target = problem.config.decision, problem.target
+    settings = problem.config.decision
+    target = problem.target
     members = [site.member for site in sites]
     matmul = problem.config.compute.matmul
     recipe = Joint(

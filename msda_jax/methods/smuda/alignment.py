@@ -72,7 +72,8 @@ def align_step(
         value = weight * distance + entropy * terms["entropy"]
         if penalty is not None:
             more, (carry, own) = penalty(params, carry, z, p)
-            value, terms = value + more, terms | own
+            value = value + more
+            terms = terms | own
         return value, (carry, terms | {"discrepancy": distance})
 
     return descent_step(loss, optimizer)

@@ -55,7 +55,8 @@ class AdaptRequest:
 
     @functools.cached_property
     def slot(self) -> Slot:
-        name, config = self.site.name, self.config
+        name = self.site.name
+        config = self.config
         parts = [self.site.digest, self.target.digest(name), self.seed]
         parts += [config.adapt, config.compute.matmul]
         if isinstance(self.discrepancy, UsersOwn):
@@ -122,7 +123,8 @@ def _outcome(unadapted: Outcome, sites: Sequence[Site], on_target: Sequence[OnTa
 
 def request_for(problem: Problem, site: Site, source: Source | Summarised) -> AdaptRequest:
     shared = _rows_if_shared(source, problem)
-    config, seed = problem.config, problem.seed
+    config = problem.config
+    seed = problem.seed
     return AdaptRequest(site, problem.target, config, seed, shared, problem.discrepancy)
 
 
@@ -145,7 +147,9 @@ def adapt_jobs(requests: Sequence[AdaptRequest], layout: Layout) -> Iterator[Job
 
 def _job(request: AdaptRequest, start: Member, p: np.ndarray) -> Job:
     """`start` is the site's network with the target's statistics, and `p` its outputs."""
-    site, source, config = request.site, request.source, request.config
+    site = request.site
+    source = request.source
+    config = request.config
     x = request.target.view(site.name)
     key = key_for(request.seed, site.trained_as, "adapt")
     sample_key = key_for(request.seed, site.trained_as, "samples")

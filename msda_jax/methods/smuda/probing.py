@@ -18,7 +18,8 @@ _DRAWS = 12
 
 def probe_gradient(problem: Problem, site: Site) -> dict[str, float]:
     """The noise comes from the directions and from the GMM's samples, as it does in training."""
-    settings, target = problem.config.adapt, problem.target
+    settings = problem.config.adapt
+    target = problem.target
     z = (
         rescaled(site.member, target)
         .calibrated_to(target)
@@ -34,7 +35,9 @@ def probe_gradient(problem: Problem, site: Site) -> dict[str, float]:
     draws = jax.block_until_ready(
         [(own, sample_gmm(other, site.gmm, len(z))[0]) for own, other in keys]
     )
-    program, gradients, seconds = jax.jit(jax.grad(value)).lower(z, *draws[0]).compile(), [], []
+    program = jax.jit(jax.grad(value)).lower(z, *draws[0]).compile()
+    gradients = []
+    seconds = []
     for draw in draws:
         start = time.perf_counter()
         gradients.append(np.asarray(program(z, *draw)))

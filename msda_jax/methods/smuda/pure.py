@@ -149,7 +149,8 @@ def _train_source(
 
     embeddings, logits = forward(variables, z)
     right = logits.argmax(axis=1) == y
-    least, shrinkage = config.gmm.min_rows, config.gmm.shrinkage
+    least = config.gmm.min_rows
+    shrinkage = config.gmm.shrinkage
     gmm = fit_source_gmm(shape.classes, embeddings, y, right, real, least, shrinkage)
     return {"scaler": scaling._asdict(), "variables": variables}, gmm, known
 

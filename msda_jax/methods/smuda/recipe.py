@@ -53,7 +53,8 @@ class SourceFree(NetworkRecipe):
         self, data: Tree, carry: Tree, key: Array, progress: Array
     ) -> tuple[Step, tuple[Any, ...]]:
         row_key, _, source_key, _ = jax.random.split(key, 4)
-        settings, prior = data["settings"], data["prior"]
+        settings = data["settings"]
+        prior = data["prior"]
         rows = draw_rows(row_key, data["counts"]["x"], self.batch)
         source_rows = draw_rows(source_key, data["counts"].get("source_x", 1), self.batch)
 
@@ -61,7 +62,8 @@ class SourceFree(NetworkRecipe):
             return batch_forward(self.network, params, data["frozen"], x)
 
         def penalty(params: Tree, carry: Tree, z: Array, p: Array) -> Any:
-            carry, terms = dict(carry), {}
+            carry = dict(carry)
+            terms = {}
             if self.source_use != "none":
                 _, logits = apply(params, data["source_x"][source_rows])
                 known = jnp.ones(len(prior), bool)

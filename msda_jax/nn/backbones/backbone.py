@@ -22,7 +22,8 @@ from msda_jax.nn.sharding import gathered, spread
 
 _FILES = ("config.json", "model.safetensors")
 _PROCESSOR = "preprocessor_config.json"
-_MEAN, _SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
+_MEAN = (0.485, 0.456, 0.406)
+_SPREAD = (0.229, 0.224, 0.225)  # ImageNet's.
 _COLOURS = "input/colours"
 _LATE_STAGE = 3  # From here on the kernels outweigh an image, so a batch shares them.
 

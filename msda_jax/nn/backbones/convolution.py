@@ -26,7 +26,8 @@ def _forward(x: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, 
 
 def _gradients(stride: int, inputs: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
     x, kernel = inputs
-    half, dilation = len(kernel) // 2, (stride, stride)
+    half = len(kernel) // 2
+    dilation = (stride, stride)
     skipped = [(size - 1) % stride for size in x.shape[1:3]]  # Pixels past the last centre.
     mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
     of_x = _convolve(g, mirrored, (1, 1), [(half, half + n) for n in skipped], dilation)

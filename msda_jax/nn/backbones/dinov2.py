@@ -52,7 +52,8 @@ class Dinov2(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        count, side = len(x), x.shape[1] // self.patch
+        count = len(x)
+        side = x.shape[1] // self.patch
         x = x.reshape(count, side, self.patch, side, self.patch, 3).swapaxes(2, 3)
         x = nn.Dense(self.width, name="patches")(x.reshape(count, side * side, -1))
         token = jnp.broadcast_to(self.get_variable("params", "token"), (count, 1, self.width))

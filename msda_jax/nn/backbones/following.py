@@ -30,10 +30,12 @@ def _followed(module: nn.Module, weights: Weights, usual: Any, pixels: Array, sh
     found = {}
 
     def follow(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        y, name = call(*args, **kwargs), context.module.name
+        y = call(*args, **kwargs)
+        name = context.module.name
         if not isinstance(context.module, ConvNorm):
             return y
-        (centre, variance), axes = usual[name], (0, 1, 2)
+        (centre, variance) = usual[name]
+        axes = (0, 1, 2)
         factor = jnp.sqrt((variance + 1e-8) / ((1 - share) * variance + share * y.var(axes) + 1e-8))
         term = centre - factor * ((1 - share) * centre + share * y.mean(axes))
         found[f"{name}/scale"] = weights[f"{name}/scale"] * factor

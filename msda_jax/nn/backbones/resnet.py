@@ -98,10 +98,12 @@ def convert(tensors: Mapping[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.
 
 def blank(depths: tuple[int, ...]) -> tuple[nn.Module, dict[str, np.ndarray]]:
     """Returns a bottleneck ResNet whose weights are all zero."""
-    shapes, before = {"conv1": (7, 7, 3, 64)}, 64
+    shapes = {"conv1": (7, 7, 3, 64)}
+    before = 64
     for stage, depth in enumerate(depths):
         for block in range(depth):
-            name, width = f"layer{stage + 1}.{block}", 64 * 2**stage
+            name = f"layer{stage + 1}.{block}"
+            width = 64 * 2**stage
             sizes = [(1, 1, before, width), (3, 3, width, width), (1, 1, width, 4 * width)]
             shapes |= {f"{name}.conv{i}": size for i, size in enumerate(sizes, start=1)}
             shapes |= {} if block else {f"{name}.downsample.0": (1, 1, before, 4 * width)}

@@ -36,9 +36,11 @@ def tile_kernel(kernel: np.ndarray, tile: int) -> np.ndarray:
 def convolve_tiles(x: Array, kernel: Array) -> Array:
     """Convolves [n, h, w, i] images with a `tile_kernel`, at stride 1 and padding by 1."""
     side = math.isqrt(len(kernel))
-    tile, (count, height, width, depth) = side - 2, x.shape
+    tile = side - 2
+    (count, height, width, depth) = x.shape
     of_input, _, of_output = _transforms(tile)
-    down, across = -(-height // tile), -(-width // tile)
+    down = -(-height // tile)
+    across = -(-width // tile)
     x = jnp.pad(x, [(0, 0), (1, down * tile - height + 1), (1, across * tile - width + 1), (0, 0)])
     x = _mixed(of_input, (x[:, i : i + down * tile : tile] for i in range(side)), 0)
     x = _mixed(of_input, (x[:, :, :, i : i + across * tile : tile] for i in range(side)), 1)

@@ -22,7 +22,9 @@ def class_outputs(
     raw: Value, own: Sequence[str], classes: Sequence[str], decision: Decision, sets: bool
 ) -> dict[str, Result]:
     """`raw` holds the probabilities of the classes `own`. The outputs' order is `classes`."""
-    point, order, p = decision.point, positions(classes, own), raw
+    point = decision.point
+    order = positions(classes, own)
+    p = raw
     sought = np.arange(len(own)) == (point.positive if point else -1)
     if point and point.prevalence:
         p = (p * np.where(sought, point.factor, 1.0)).normalised()

@@ -11,13 +11,11 @@ from onnx import TensorProto, helper, numpy_helper
 from msda_jax.core.errors import InputError
 from msda_jax.model.parts import Part
 
-BOOLEAN, DOUBLE, FLOAT, INTEGER, TEXT = (
-    TensorProto.BOOL,
-    TensorProto.DOUBLE,
-    TensorProto.FLOAT,
-    TensorProto.INT64,
-    TensorProto.STRING,
-)
+BOOLEAN = TensorProto.BOOL
+DOUBLE = TensorProto.DOUBLE
+FLOAT = TensorProto.FLOAT
+INTEGER = TensorProto.INT64
+TEXT = TensorProto.STRING
 
 
 class Graph:
@@ -31,7 +29,8 @@ class Graph:
         return Value(self, name)
 
     def constant(self, values: Any) -> "Value":
-        array, name = np.asarray(values), f"msda/constant{len(self.constants)}"
+        array = np.asarray(values)
+        name = f"msda/constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(array, name))
         # Single precision is stored as it is, which halves the file.
         return Value(self, name).cast(DOUBLE) if array.dtype == np.float32 else Value(self, name)

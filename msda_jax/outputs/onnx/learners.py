@@ -32,12 +32,14 @@ def _kernel_ridge(part: KernelRidge, z: Value, flow: Flow) -> Value:
 
 @emit.register
 def _network(part: Member, x: Value, flow: Flow) -> Value:
-    params, stats = part.variables["params"], part.variables["batch_stats"]
+    params = part.variables["params"]
+    stats = part.variables["batch_stats"]
     z = flow.through(part.scaler)
     if encoder := part.architecture.encoder:
         if not (encoder.ours and encoder.raster):
             raise InputError(f"ONNX cannot hold the encoder {encoder.name}.")
-        z, stats = small_encoder(z, encoder.raster, params["encoder"], stats["encoder"]), {}
+        z = small_encoder(z, encoder.raster, params["encoder"], stats["encoder"])
+        stats = {}
     for i in range(len(stats)):
         factor, term = folded_norm(params[f"norm{i}"], stats[f"norm{i}"])
         z = z @ params[f"dense{i}"]["kernel"] * factor + term
@@ -50,14 +52,17 @@ def _network(part: Member, x: Value, flow: Flow) -> Value:
 
 @emit.register
 def _forest(forest: Forest, z: Value, flow: Flow) -> Value:
-    forks, (leaves, outputs) = len(forest.feature), forest.values.shape
+    forks = len(forest.feature)
+    (leaves, outputs) = forest.values.shape
 
     def numbered(names: np.ndarray) -> np.ndarray:
         return np.where(names < 0, forks + ~names, names)
 
     children = np.vstack([numbered(forest.children), np.zeros((leaves, 2), int)])
-    tree, level = np.zeros(forks + leaves, int), numbered(forest.roots)
-    tree[level], order = np.arange(len(level)), []
+    tree = np.zeros(forks + leaves, int)
+    level = numbered(forest.roots)
+    tree[level] = np.arange(len(level))
+    order = []
     while len(level):
         order.append(level)
         parents = level[level < forks]

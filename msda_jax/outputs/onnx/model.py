@@ -36,7 +36,8 @@ def to_onnx(
     if reading.has_views:
         raise InputError("Each source has its own view of the data, and ONNX takes one table.")
     assert reading.imputer
-    graph, schema = Graph(), reading.schema
+    graph = Graph()
+    schema = reading.schema
     p = Flow(filled(encoded_rows(graph, schema, reading.imputer), reading.imputer)).through(model)
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
     notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
@@ -69,13 +70,15 @@ def _temperature(part: Temperature, p: Value, flow: Flow) -> Value:
 @emit.register
 def _vote(ensemble: Ensemble, x: Value, flow: Flow) -> Value:
     def vote(member: Predictor) -> Value:
-        p, classes = flow.through(member), ensemble.classes
+        p = flow.through(member)
+        classes = ensemble.classes
         if member.classes == classes:
             return p
         return p @ np.eye(len(classes), dtype="f")[positions(member.classes, classes)]
 
     votes = list(map(vote, ensemble.members))
-    weights, known = ensemble.weights.astype(float) + 1e-9, ensemble.known.astype(float)
+    weights = ensemble.weights.astype(float) + 1e-9
+    known = ensemble.known.astype(float)
     mean = total(p * w for p, w in zip(votes, weights / weights.sum(), strict=True))
     if known.all():
         return mean
@@ -90,7 +93,8 @@ def _vote(ensemble: Ensemble, x: Value, flow: Flow) -> Value:
 @emit.register
 def _smoothed(smoother: Smoother, p: Value, flow: Flow) -> Value:
     around = smoother.neighbourhood
-    z, anchors = flow.through(around.scaler) @ around.basis, around.anchors
+    z = flow.through(around.scaler) @ around.basis
+    anchors = around.anchors
     length = ((z * z).row_sums() + around.height**2).then("Sqrt")
     similarity = (z @ anchors[:, :-1].T + around.height * anchors[:, -1]) / length
     similarity = (similarity < smoothing.SAME_ROW).then("Where", similarity, -2.0)

@@ -18,7 +18,8 @@ def _shaped(x: Value, *shape: int) -> Value:
 def resized_rows(graph: Graph, intake: Intake) -> Value:
     """The input has the shape of the target's own array."""
     assert intake.raster
-    (kind, wanted), x = intake.raster, graph.input("x", FLOAT, *intake.given).cast(DOUBLE)
+    (kind, wanted) = intake.raster
+    x = graph.input("x", FLOAT, *intake.given).cast(DOUBLE)
     shape, channels_first = layout(intake.given, kind, "")
     if kind != IMAGE:
         return _shaped(
@@ -28,7 +29,8 @@ def resized_rows(graph: Graph, intake: Intake) -> Value:
     height, width, channels = np.roll(shape, -int(channels_first)).tolist()
     x = x.then("Einsum", resizing(height, wanted[0]), equation="nhwc,ih->niwc")
     x = x.then("Einsum", resizing(width, wanted[1]), equation="niwc,jw->nijc") @ colouring(channels)
-    x, across = _shaped(x, math.prod(wanted)), np.array([1], np.int64)
+    x = _shaped(x, math.prod(wanted))
+    across = np.array([1], np.int64)
     lifted = x - x.then("ReduceMin", across)
     stretched = lifted / lifted.then("ReduceMax", across).then("Max", 1e-12)
     if not intake.span:
@@ -48,7 +50,8 @@ def small_encoder(x: Value, raster: Raster, params: Variables, stats: Variables)
     def activated(x: Value, name: str) -> Value:
         return normalised(x, name).cast(FLOAT).then("Elu").cast(DOUBLE)
 
-    x, axes = normalised(_shaped(x, *raster.shape), "input"), len(raster.shape) - 1
+    x = normalised(_shaped(x, *raster.shape), "input")
+    axes = len(raster.shape) - 1
     for i, (_, stride) in enumerate(LAYERS[raster.kind]):
         kernel = x.graph.constant(np.moveaxis(params[f"conv{i}"], (-1, -2), (0, 1)).copy()).cast(
             FLOAT

@@ -49,7 +49,8 @@ def _one_hot(cells: Value, column: Column) -> Value:
 
     if column.ticked:
         return among([*BLANKS, *UNTICKED, "no", "false"]).then("Not").cast(DOUBLE)
-    keys, hits = list(map(level_key, column.levels)), []
+    keys = list(map(level_key, column.levels))
+    hits = []
     for level, key in zip(column.levels, keys, strict=True):
         words = [level, key, *(word for word, same in TRUTH.items() if same == key)]
         hits.append(among([level], cased=True) if keys.count(key) > 1 else among(words))
@@ -75,7 +76,8 @@ def filled(x: Value, imputer: Imputer) -> Value:
     scaled = (known - imputer.centre) / np.where(imputer.spread > 0, imputer.spread, np.inf)
     z = missing.then("Where", 0.0, scaled.asinh() - imputer.offset)
     if imputer.left.size:
-        left, right = x.graph.constant(imputer.left), x.graph.constant(imputer.right)
+        left = x.graph.constant(imputer.left)
+        right = x.graph.constant(imputer.right)
         for _ in range(FILL_STEPS):
             z = missing.then("Where", z @ left @ right, z)
     grown = (z + imputer.offset).clip(-FARTHEST, FARTHEST).then("Exp")
@@ -96,7 +98,8 @@ def _rank_steps(part: RankSteps, z: Value, flow: Flow) -> Value:
     steps, width = part.levels.shape
     size = 2 ** (steps - 1).bit_length()
     cuts = np.pad(part.cuts, [(0, size - len(part.cuts)), (0, 0)], constant_values=np.inf)
-    table, at = z.graph.constant(cuts.T.ravel()), (z * 0.0).cast(INTEGER) + np.arange(width) * size
+    table = z.graph.constant(cuts.T.ravel())
+    at = (z * 0.0).cast(INTEGER) + np.arange(width) * size
     for step in 2 ** np.arange(size.bit_length() - 1)[::-1]:  # A binary search.
         at += (z > table.then("Gather", at + (step - 1))).cast(INTEGER) * step
     return z.graph.op("Gather", np.pad(part.levels, [(0, size - steps), (0, 0)]).T.ravel(), at)

@@ -51,7 +51,8 @@ def write_comparison(
 ) -> None:
     columns = [key for key in runs[0] if key != "source_accuracy"]
     write_csv(paths[0], columns, ([row[key] for key in columns] for row in runs))
-    (head, *lines), verdict = summary_table(summary), difference_line(difference)
+    (head, *lines) = summary_table(summary)
+    verdict = difference_line(difference)
     markdown = "".join(f"| {' | '.join(line)} |\n" for line in (head, ["---"] * len(head), *lines))
     write_bytes(paths[1], f"{markdown}\n{verdict}\n".encode())
     first, *rest = (" & ".join(line).replace("%", r"\%") + r" \\" for line in (head, *lines))

@@ -30,7 +30,8 @@ def render(
     before: Predictor,
     after: Predictor,
 ) -> str:
-    classes, sample = predictions.classes, target.sample(_MAP_ROWS)
+    classes = predictions.classes
+    sample = target.sample(_MAP_ROWS)
     colours = figures.colours(len(classes))
     counts = Counter(predictions.labels.tolist() if classes else ())
 
@@ -101,7 +102,8 @@ def _span(predictions: Predictions, target: Target) -> list[float] | None:
 def _commonest_confusions(summary: Mapping[str, Any]) -> list[tuple[str, str, int]]:
     if not summary["scores"] or not summary["classes"]:
         return []
-    wrong, names = np.array(summary["scores"]["confusion"]), summary["classes"]
+    wrong = np.array(summary["scores"]["confusion"])
+    names = summary["classes"]
     np.fill_diagonal(wrong, 0)
     pairs = zip(
         *np.divmod(np.argsort(-wrong, axis=None)[:_LISTED_CONFUSIONS], len(names)), strict=True

@@ -51,10 +51,8 @@ def expectation_lines(facts: Mapping[str, Any]) -> list[str]:
     )
     if not (estimate := facts["estimate"]):
         return [*lines, f"No estimate: {facts.get('withheld') or 'there was no rehearsal.'}"]
-    others, name = (
-        facts.get("estimates", {}),
-        "RMSE" if estimate["metric"] == "rmse" else "accuracy",
-    )
+    others = facts.get("estimates", {})
+    name = "RMSE" if estimate["metric"] == "rmse" else "accuracy"
     overall = f"Expected {name}: {span(estimate)}, from {estimate['basis']}."
     if constant := others.get(f"constant_{estimate['metric']}"):
         overall += f" A constant guess scores about {shown(estimate['metric'], constant['value'])}."
@@ -66,10 +64,12 @@ def expectation_lines(facts: Mapping[str, Any]) -> list[str]:
 
 
 def operating_line(facts: Mapping[str, Any]) -> str | None:
-    expected, name = facts.get("estimates", {}), facts.get("positive")
+    expected = facts.get("estimates", {})
+    name = facts.get("positive")
     if facts.get("threshold") is None or "recall" not in expected:
         return None
-    recall, share = expected["recall"], facts["predicted_shares"][name]
+    recall = expected["recall"]
+    share = facts["predicted_shares"][name]
     line = (
         f"At a risk of {facts['threshold']:.1%} or more it flags about {share:.0%} of rows, and "
         f"finds {recall['value']:.0%} ({100 * recall['low']:.0f} to {100 * recall['high']:.0f}) of "
@@ -86,7 +86,8 @@ def operating_line(facts: Mapping[str, Any]) -> str | None:
 
 def subgroup_table(facts: Mapping[str, Any], name: str) -> list[list[str]]:
     """Each level's predicted rate, and its expected scores beside any real ones."""
-    positive, levels = facts["positive"], facts["subgroups"][name]
+    positive = facts["positive"]
+    levels = facts["subgroups"][name]
     keys = ["auc", "recall"] if positive else ["accuracy" if facts["classes"] else "rmse"]
     rates = ["mean risk", "flagged"] if positive else ["commonest" if facts["classes"] else "mean"]
 
@@ -97,7 +98,8 @@ def subgroup_table(facts: Mapping[str, Any], name: str) -> list[list[str]]:
         else:
             yield max(shares, key=shares.get) if shares else f"{own['mean']:.4g}"
         for key in keys:
-            e, real = own["estimates"].get(key), (own["scores"] or {}).get(key)
+            e = own["estimates"].get(key)
+            real = (own["scores"] or {}).get(key)
             yield (
                 "{} ({} to {})".format(*(shown(key, e[k]) for k in ("value", "low", "high")))
                 if e

@@ -22,7 +22,8 @@ _SKEWS = np.linspace(-0.9, 0.9, 13)
 _USUAL_SKEW = 0.25
 _FEW_VALUES = 10
 _WORTH_IN_ROWS = 200  # No real class is Gaussian, which more rows than this would hold against it.
-_MOST_EXPLAINED, _LARGEST_GAP = 0.95, 4.0
+_MOST_EXPLAINED = 0.95
+_LARGEST_GAP = 4.0
 
 
 class Gaussians(NamedTuple):
@@ -45,7 +46,8 @@ def fit_gaussians(belief: Belief, axes: Axes, plan: Plan, z: np.ndarray) -> Gaus
     own = axes_of(z / spread)
     unit = whitening(own)
 
-    fits, models = [], []
+    fits = []
+    models = []
     moves = [move for move in _MOVES if abs(move) > 1 or not move]
     for move, (factor, prior) in itertools.product(moves, _GAPS.items()):
         share = expit(logit(belief.shares[1]) + move)
@@ -56,7 +58,8 @@ def fit_gaussians(belief: Belief, axes: Axes, plan: Plan, z: np.ndarray) -> Gaus
         size = scores.std() + 1e-12
         explained = min(both * (gap @ direction / size) ** 2, _MOST_EXPLAINED)
         # In units of the scores' spread: the classes' variance, and the distance between them.
-        variance, distance = 1 - explained, (explained / both) ** 0.5
+        variance = 1 - explained
+        distance = (explained / both) ** 0.5
         fit = _log_likelihood(scores / size, share, distance, variance)
         fits.append(fit + np.log(prior) + _log_prior(move, belief.share_spread))
         kernel = own.directions @ direction * distance / variance / size
@@ -71,9 +74,11 @@ def fit_gaussians(belief: Belief, axes: Axes, plan: Plan, z: np.ndarray) -> Gaus
 
 def _gaps(belief: Belief, axes: Axes, plan: Plan) -> np.ndarray:
     """Returns each column's gap between two Gaussian classes whose rank scores would differ so."""
-    share, spread = belief.shares[1], np.sqrt(axes.directions**2 @ axes.variances) + 1e-9
+    share = belief.shares[1]
+    spread = np.sqrt(axes.directions**2 @ axes.variances) + 1e-9
     found = axes.directions @ (belief.offsets[1] - belief.offsets[0]) / spread
-    gaps, cells = np.linspace(-_LARGEST_GAP, _LARGEST_GAP, 41)[:, None], np.linspace(-9, 9, 361)
+    gaps = np.linspace(-_LARGEST_GAP, _LARGEST_GAP, 41)[:, None]
+    cells = np.linspace(-9, 9, 361)
     first, second = (np.exp(-((cells - centre) ** 2) / 2) for centre in (0 * gaps, gaps))
     first, second = (own / own.sum(axis=1, keepdims=True) for own in (first, second))
     mass = (1 - share) * first + share * second
@@ -92,7 +97,8 @@ def _log_prior(move: float, share_spread: float) -> float:
 def _log_likelihood(scores: np.ndarray, share: float, distance: float, variance: float) -> float:
     """That of two Gaussians, seen through any usual skew (sinh-arcsinh)."""
     bent = np.arcsinh(scores) + _SKEWS[:, None]
-    values, slopes = np.sinh(bent), np.cosh(bent) / np.hypot(1, scores)
+    values = np.sinh(bent)
+    slopes = np.cosh(bent) / np.hypot(1, scores)
     size = values.std(axis=1, keepdims=True) + 1e-12
     values = (values - values.mean(axis=1, keepdims=True)) / size + share * distance
     each = np.logaddexp(

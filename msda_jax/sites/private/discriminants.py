@@ -10,7 +10,8 @@ from msda_jax.ops.discriminant import bias_towards
 from msda_jax.sites.private.reading import Axes, Belief, between_classes
 
 _RIDGE = 0.3  # Times the mean variance.
-_EM_STEPS, _MOST_EM_SHARE = 12, 0.85
+_EM_STEPS = 12
+_MOST_EM_SHARE = 0.85
 _EVEN_NOISE = 0.3  # The noise, over the signal, at which the target has as much say as the sites.
 _PAIRS = 12
 
@@ -21,12 +22,15 @@ def whitening(axes: Axes) -> np.ndarray:
 
 def discriminant(belief: Belief, axes: Axes, steps: int = _EM_STEPS) -> Linear:
     """Refines the class means on the target's rows, by so many `steps` of EM."""
-    unit, shares = whitening(axes), belief.shares
-    z, start = axes.scores / unit, (belief.offsets - shares @ belief.offsets) / unit
+    unit = whitening(axes)
+    shares = belief.shares
+    z = axes.scores / unit
+    start = (belief.offsets - shares @ belief.offsets) / unit
     # EM finds clusters. Where classes overlap and are well measured, those are something else.
     noise, signal = (shares @ own.sum(axis=1) for own in (belief.noise / unit**2, start**2))
     share = max(noise / (noise + _EVEN_NOISE * signal), between_classes(start, shares)[1].max())
-    share, offsets = min(share, _MOST_EM_SHARE), start
+    share = min(share, _MOST_EM_SHARE)
+    offsets = start
     for _ in range(steps + 1):
         directions, explained = between_classes(offsets, shares)
         weights = offsets + offsets @ directions.T * (explained / (1 - explained)) @ directions

@@ -31,7 +31,8 @@ def record(site: PrivateSite, file: str, keys: np.ndarray) -> Spent:
     path = Path(
         os.environ.get("MSDA_LEDGER") or platformdirs.user_data_path("msda") / "ledger.jsonl"
     )
-    folder, keys = path.with_name(f"{path.name}.rows"), np.unique(keys)
+    folder = path.with_name(f"{path.name}.rows")
+    keys = np.unique(keys)
     folder.mkdir(parents=True, exist_ok=True)
     entry: dict[str, Any] = {
         "source": site.name,

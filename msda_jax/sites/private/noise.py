@@ -42,7 +42,7 @@ def multiplier_for(epsilon: float, delta: float) -> float:
     """Returns the least noise that costs no more than the budget."""
     import opendp.prelude as dp
 
-    def is_enough(steps: int) -> bool:
+    def is_enough(steps: float) -> bool:
         return epsilon_of(steps * _STEP, delta) <= epsilon
 
     most = 10 * math.sqrt(-math.log(delta)) / min(epsilon, 1)

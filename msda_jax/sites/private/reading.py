@@ -17,7 +17,9 @@ _MOST_EXPLAINED = 0.9  # Of the variance along any direction, by the classes.
 _LEAST_SIGNAL = 0.02
 _SIGNAL_POWER = 1.5
 _USUAL_SHARE_SPREAD = 0.1
-_LEAST_DRAWN, _MOST_DRAWN, _MOST_DIRECTIONS = 400, 1200, 512
+_LEAST_DRAWN = 400
+_MOST_DRAWN = 1200
+_MOST_DIRECTIONS = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Belief(NamedTuple):
 
 def _centred_sums(site: PrivateSite, classes: Sequence[str], axes: Axes) -> np.ndarray:
     """Returns [C, r + 1]: the class sums less the site's own mean, and the counts."""
-    plan, sums = site.plan, site.sums[:, :-1]
+    plan = site.plan
+    sums = site.sums[:, :-1]
     # Rank scores add up to zero, so their total is all noise, of which each class has as much.
     shares = site.counts[:, None] / site.counts.sum()
     sums = sums - np.where(plan.ranked & ~plan.coded, 1 / len(sums), shares) * sums.sum(axis=0)
@@ -77,14 +80,17 @@ def _centred_sums(site: PrivateSite, classes: Sequence[str], axes: Axes) -> np.n
 
 def _means(sums: np.ndarray, counts: np.ndarray, noise: Any, axes: Axes) -> tuple[Any, Any]:
     """Returns class means, and their variance from the noise and from the rows' own luck."""
-    counts, classes = counts[..., None], counts.shape[-1]
+    classes = counts.shape[-1]
+    counts = counts[..., None]
     return sums / counts, (noise / counts) ** 2 * (1 - 1 / classes) + axes.variances / counts
 
 
 def belief_of(sites: Sequence[PrivateSite], classes: Sequence[str], axes: Axes) -> Belief:
     each = np.array([_centred_sums(site, classes, axes) for site in sites])
-    noises, count_scale = np.array([site.noise for site in sites]), sites[0].plan.count_scale
-    noise, counts = np.linalg.norm(noises), each[..., -1].sum(axis=0)
+    noises = np.array([site.noise for site in sites])
+    count_scale = sites[0].plan.count_scale
+    noise = np.linalg.norm(noises)
+    counts = each[..., -1].sum(axis=0)
     # Counts that differ by no more than their noise are taken to be equal.
     doubt = noise / count_scale
     counts += (counts.mean() - counts) * min(doubt**2 / (counts.var(ddof=1) + 1e-12), 1)
@@ -109,7 +115,8 @@ def _between_sites(
     each: np.ndarray, noises: np.ndarray, count_scale: float, shares: np.ndarray, axes: Axes
 ) -> tuple[float, float]:
     """Returns how far a new site's class means and shares should differ, beyond all noise."""
-    (sites, classes, _), shape = each.shape, axes.variances**_SIGNAL_POWER
+    (sites, classes, _) = each.shape
+    shape = axes.variances**_SIGNAL_POWER
     if sites == 1:
         return 0.0, _USUAL_SHARE_SPREAD
     doubts = noises[:, None] / count_scale
@@ -135,7 +142,9 @@ def between_classes(offsets: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray
 
 def stand_ins(sites: Sequence[PrivateSite], target: Target, seed: int) -> list[Source]:
     """Draws rows that lie as the target's do, in classes that differ as each site's do."""
-    rows, shared, found = target.sample(SAMPLE_ROWS).x, {}, []
+    rows = target.sample(SAMPLE_ROWS).x
+    shared = {}
+    found = []
     for site in sites:
         assert site.slots is not None
         own = np.nan_to_num(rows[:, site.slots])
@@ -143,18 +152,14 @@ def stand_ins(sites: Sequence[PrivateSite], target: Target, seed: int) -> list[S
             shared[columns] = axes_of(features(own, site.plan))
         axes = shared[columns]
         offsets, _, _, shares, _ = belief_of([site], site.classes, axes)
-        rng, unit = (
-            np.random.default_rng(key_for(seed, site.name, "private")),
-            np.sqrt(axes.variances),
-        )
+        rng = np.random.default_rng(key_for(seed, site.name, "private"))
+        unit = np.sqrt(axes.variances)
         y = np.repeat(
             np.arange(len(shares), dtype=np.int32),
             np.ceil(shares * np.clip(site.counts.sum(), _LEAST_DRAWN, _MOST_DRAWN)).astype(int),
         )
-        (directions, explained), z = (
-            between_classes(offsets / unit, shares),
-            rng.normal(size=(len(y), len(unit))),
-        )
+        (directions, explained) = between_classes(offsets / unit, shares)
+        z = rng.normal(size=(len(y), len(unit)))
         z -= np.array([z[y == c].mean(axis=0) for c in range(len(shares))])[y]
         z -= z @ directions.T * (1 - np.sqrt(1 - explained)) @ directions
         x = np.tile(np.nan_to_num(rows).mean(axis=0), (len(y), 1))

@@ -73,7 +73,8 @@ def rank_scores(mass: np.ndarray, ramp: float) -> np.ndarray:
 
 def features(x: np.ndarray, plan: Plan, weights: np.ndarray | None = None) -> np.ndarray:
     """Returns rank scores, or rows of unit length, beside one-hot codes. A gap gives 0."""
-    found, numbers = np.nan_to_num(x.astype(float)), np.flatnonzero(~plan.coded)
+    found = np.nan_to_num(x.astype(float))
+    numbers = np.flatnonzero(~plan.coded)
     weights = np.ones(len(x)) if weights is None else weights
     if not plan.ranked:
         found[:, numbers] = unit_rows(found[:, numbers])
