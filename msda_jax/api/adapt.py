@@ -112,8 +112,8 @@ def adapt(
         "text_columns": text_column,
     }
     options = ReadOptions(encoding=encoding, input=input, **named).over(options or ReadOptions())
-    own = {"encoder": encoder, "discrepancy": discrepancy}
-    run.check_uses(validation=validation, candidates=others or None, **own)
+    users_parts = {"encoder": encoder, "discrepancy": discrepancy}
+    run.check_uses(validation=validation, candidates=others or None, **users_parts)
     if out is not None:
         run_folder.check_usable(Path(out))
     entries = read_sources(sources, options, encoder)
@@ -122,7 +122,7 @@ def adapt(
     views = read_views(target, list(entries), options, expected_schema(entries))
     with open_workspace(claim, config, progress, callback) as workspace:
         prepared = prepare(entries, list(views.values()), options, config, seed, workspace, task)
-        setup = set_up(prepared, views, config, seed, workspace, candidates=others, **own)
+        setup = set_up(prepared, views, config, seed, workspace, candidates=others, **users_parts)
         classes = setup.problem.classes
         domain = setup.rows.domain
         given = None

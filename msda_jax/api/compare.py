@@ -96,35 +96,35 @@ def compare(
                 load_config(
                     base,
                     {"adapt.discrepancy": name}
-                    | {f"adapt.{k}": base.adapt[k] * v for k, v in own.items()},
+                    | {f"adapt.{k}": base.adapt[k] * v for k, v in multiples.items()},
                 )
-                for own in factors
+                for multiples in factors
             ]
             tried = [_timed(study, c, study.targets, seeds[:1]) for c in configs]
             chosen = [_choice(tried, target) for target, _ in study.targets]
-            own = []
+            kept_runs = []
             for k, c in enumerate(configs):
-                own += [row for row, pick in zip(tried[k], chosen, strict=True) if pick == k]
-                own += _timed(
+                kept_runs += [row for row, pick in zip(tried[k], chosen, strict=True) if pick == k]
+                kept_runs += _timed(
                     study,
                     c,
                     [t for t, pick in zip(study.targets, chosen, strict=True) if pick == k],
                     seeds[1:],
                 )
-            runs += sorted(own, key=lambda row: (row["target"], row["seed"]))
+            runs += sorted(kept_runs, key=lambda row: (row["target"], row["seed"]))
             tuning += [row for rows in tried for row in rows]
             means = {
-                key: float(np.mean([row[key] for row in own]))
+                key: float(np.mean([row[key] for row in kept_runs]))
                 for key in ("accuracy", "unadapted_accuracy", "seconds", "converged")
             }
             summary[name] = means | probe_gradient(
                 dataclasses.replace(problems[0], config=configs[0]), site
             )
-        found = Comparison(runs, tuning, summary, _difference(runs, len(seeds)))
+        comparison = Comparison(runs, tuning, summary, _difference(runs, len(seeds)))
         if study.folder:
             with study.folder.writing(FILES) as paths:
-                write_comparison(paths, **vars(found))
-    return found
+                write_comparison(paths, **vars(comparison))
+    return comparison
 
 
 def _timed(
@@ -136,12 +136,12 @@ def _timed(
         (
             s.problem.target.digest(""),
             s.problem.seed,
-            [getattr(own, "digest", "") for own in s.problem.sources],
+            [getattr(source, "digest", "") for source in s.problem.sources],
         )
         for _, s in cases
     ]
-    own = "projections" if config.adapt.discrepancy == "swd" else "sinkhorn_epsilon"
-    setting = f"{own} {config.adapt[own]:g}, weight {config.adapt.discrepancy_weight:g}"
+    knob = "projections" if config.adapt.discrepancy == "swd" else "sinkhorn_epsilon"
+    setting = f"{knob} {config.adapt[knob]:g}, weight {config.adapt.discrepancy_weight:g}"
 
     def compute() -> list[Row]:
         scratch = Workspace(
@@ -178,7 +178,9 @@ def _choice(tried: Sequence[Sequence[Row]], target: str) -> int:
 
     def score(rows: Sequence[Row]) -> float:
         others = (row["source_accuracy"] for row in rows if row["target"] != target)
-        return sum(value for own in others for source, value in own.items() if source != target)
+        return sum(
+            value for by_source in others for source, value in by_source.items() if source != target
+        )
 
     return int(np.argmax(list(map(score, tried))))
 

@@ -59,8 +59,8 @@ def check_method(method: str | Method, config: ConfigLike = "quick") -> None:
     reordered = run(sources[::-1], dataclasses.replace(target, y=None)).predictions
     require("depend only on its inputs and seed", np.array_equal(reordered.probabilities, p))
     partial = [_blobs("a", 0, (0, 1)), _blobs("b", 1, (1, 0)), _blobs("c", 2, (1,))]
-    found = run(partial, _blobs("target", 50, (0, 1))).summary["accuracy"]
-    require("match classes by name, though a source lacks some", found > 0.95)
+    accuracy = run(partial, _blobs("target", 50, (0, 1))).summary["accuracy"]
+    require("match classes by name, though a source lacks some", accuracy > 0.95)
 
     with tempfile.TemporaryDirectory() as folder:
         _, again = (run(sources, target, out=folder) for _ in range(2))

@@ -77,10 +77,10 @@ class _Adapter(BaseEstimator):
             )
         if named:
             sources = X
-            labels = [own for _, own in X.values()]
+            labels = [y_source for _, y_source in X.values()]
             if sample_weight is not None:
                 sources = [
-                    Domain(str(k), *own, weights=sample_weight.get(k)) for k, own in X.items()
+                    Domain(str(k), *pair, weights=sample_weight.get(k)) for k, pair in X.items()
                 ]
         else:
             sources, labels, target = _split(
@@ -102,7 +102,7 @@ class _Adapter(BaseEstimator):
             raise
         notes: dict[str, Any] = {"summary": result.summary}
         if classes := result.model.classes:
-            given = np.concatenate([np.asarray(own, object).ravel() for own in labels])
+            given = np.concatenate([np.asarray(y_source, object).ravel() for y_source in labels])
             distinct = list(dict.fromkeys(given.tolist()))
             columns = class_indices(map(label_name, distinct), classes).tolist()
             originals = [distinct[columns.index(i)] for i in range(len(classes))]
@@ -111,8 +111,8 @@ class _Adapter(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        own = tags.input_tags
-        own.allow_nan = own.sparse = own.string = True
+        accepted = tags.input_tags
+        accepted.allow_nan = accepted.sparse = accepted.string = True
         return tags
 
     def _predicted(self, X: Data) -> Predictions:
@@ -180,9 +180,9 @@ class MSDAClassifier(ClassifierMixin, _Adapter):
         return self._predicted(X).probabilities[:, self._columns]
 
     def predict(self, X: Data, sample_domain: Any = None, allow_source: bool = True) -> np.ndarray:
-        found = self._predicted(X)
+        predictions = self._predicted(X)
         return self.classes_[
-            np.argsort(self._columns)[positions(found.labels.tolist(), found.classes)]
+            np.argsort(self._columns)[positions(predictions.labels.tolist(), predictions.classes)]
         ]
 
     def score(

@@ -122,15 +122,15 @@ def embed_images(
     With `like`, they are those that this run's model sees.
     """
     options = options or ReadOptions()
-    found, *_ = read(str(images), options, Schema(0))
-    if not isinstance(found, Images):
+    pictures, *_ = read(str(images), options, Schema(0))
+    if not isinstance(pictures, Images):
         raise InputError(f"{images}: holds numbers already, not images.")
     extractor = Extractor(full_name(options.backbone or DEFAULT_BACKBONE), framed=True)
     if like is not None:
         if (reading := load_model(like).reading).has_views or not reading.extractors:
             raise InputError(f"{like}: its model does not see images through one backbone.")
         extractor = next(iter(reading.extractors.values()))
-    return embedded(found, extractor, Workspace(show_progress=progress))
+    return embedded(pictures, extractor, Workspace(show_progress=progress))
 
 
 def schema(
@@ -169,9 +169,9 @@ def schema(
         Workspace(),
         "classification",
     ).reading
-    found = reading.schema
+    columns_read = reading.schema
     extractor = reading.extractors.get(rows.name)
-    if found.intake and found.intake.raster:
+    if columns_read.intake and columns_read.intake.raster:
         raise InputError(
             "A private export takes tables, text, or photos through a frozen backbone."
         )
@@ -179,27 +179,27 @@ def schema(
         # Whether NA is a gap depends on a file's other rows, so it may name no category.
         {
             "name": name,
-            "kind": own.kind,
-            "categories": [v for v in own.levels if level_key(v) != "na"],
-            "ticked": bool(own.ticked),
+            "kind": column.kind,
+            "categories": [v for v in column.levels if level_key(v) != "na"],
+            "ticked": bool(column.ticked),
         }
-        for name, own in zip(found.names, found.kinds, strict=True)
+        for name, column in zip(columns_read.names, columns_read.kinds, strict=True)
     ]
     contents = {
         "format": "msda-schema",
         "version": 1,
         "note": NOTE,
         "classes": names,
-        "named": bool(found.features),
+        "named": bool(columns_read.features),
     }
     contents["backbone"] = extractor and {
         "backbone": extractor.backbone,
         "framed": extractor.framed,
     }
-    contents["text"] = found.intake and {
-        "columns": found.intake.texts,
-        "model": found.intake.text_model,
-        "digest": found.intake.text_digest,
+    contents["text"] = columns_read.intake and {
+        "columns": columns_read.intake.texts,
+        "model": columns_read.intake.text_model,
+        "digest": columns_read.intake.text_digest,
     }
     with output.opened() as path:
         write_json(path, contents | {"columns": columns})

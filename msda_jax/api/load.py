@@ -40,10 +40,13 @@ def _try_out(model: Model) -> None:
         return
     x = reading.imputer(np.full((_TRIAL_ROWS, reading.schema.encoded_width), np.nan))
     rows = Encoded(Target("", x), Domain("", x))
-    found = model.decided(rows, model.predictor(x), model.decision)
-    if found.probabilities.shape != (_TRIAL_ROWS, len(model.classes)) or found.labels.ndim != 1:
+    predictions = model.decided(rows, model.predictor(x), model.decision)
+    if (
+        predictions.probabilities.shape != (_TRIAL_ROWS, len(model.classes))
+        or predictions.labels.ndim != 1
+    ):
         raise ValueError("its outputs have the wrong shape")
-    if not np.isfinite(found.probabilities if model.classes else found.labels).all():
+    if not np.isfinite(predictions.probabilities if model.classes else predictions.labels).all():
         raise ValueError("it predicts no number")
     if model.profile:
         model.profile.notices(x, reading.schema.encoded_names)

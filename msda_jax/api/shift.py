@@ -32,21 +32,21 @@ def _tables(
     entries = read_sources(sources, options)
     views = read_views(take_target(entries, target, options), [], options, expected_schema(entries))
     tables = {name: entry for name, entry in entries.items() if isinstance(entry, Domain)}
-    if len(tables) < len(entries) or not isinstance(own := views.get(None), Domain):
+    if len(tables) < len(entries) or not isinstance(table := views.get(None), Domain):
         raise InputError(
             "This needs tables or arrays, with one target. For images, run msda embed first."
         )
-    return tables, own
+    return tables, table
 
 
 def measure_shift(sources: Sources, target: Data, options: ReadOptions) -> dict[str, Any]:
-    tables, own = _tables(sources, target, options)
-    schema = table_schema(tables, own, options, LEAST_ROWS)
-    if not own.sparse:
-        warn(check_names(own.origin, own.schema, schema, strict=True))
-    facts, notices = shift_facts(schema, tables, own, own.y, LEAST_ROWS)
+    tables, target_table = _tables(sources, target, options)
+    schema = table_schema(tables, target_table, options, LEAST_ROWS)
+    if not target_table.sparse:
+        warn(check_names(target_table.origin, target_table.schema, schema, strict=True))
+    facts, notices = shift_facts(schema, tables, target_table, target_table.y, LEAST_ROWS)
     warn(notices)
-    return {"target": own.name} | facts
+    return {"target": target_table.name} | facts
 
 
 def write_harmonised(
@@ -59,8 +59,8 @@ def write_harmonised(
     overwrite: bool,
 ) -> list[str]:
     """Writes each domain with its gaps filled and its columns scaled, by itself or all alike."""
-    tables, own = _tables(sources, target, options)
-    domains = tables | {own.name + "-target" * (own.name in tables): own}
+    tables, target_table = _tables(sources, target, options)
+    domains = tables | {target_table.name + "-target" * (target_table.name in tables): target_table}
     paths = [os.path.join(out, re.sub(r"[^\w. -]", "_", name) + ".csv") for name in domains]
     if len(set(paths)) < len(paths):
         raise InputError(f"{out}: two of its files would have one name. Rename a domain.")
@@ -69,7 +69,7 @@ def write_harmonised(
         Output(path, ("transform", located(domain.origin), domain.name), inputs, overwrite)
         for path, domain in zip(paths, domains.values(), strict=True)
     ]
-    prepared = prepare(tables, [own], options, load_config(), 0, Workspace())
+    prepared = prepare(tables, [target_table], options, load_config(), 0, Workspace())
     reading = prepared.reading
     filled = [reading.encode(taken_in(d, reading.schema.intake)).target.x for d in domains.values()]
     common = fit_scaler(np.vstack(filled[:-1]), "robust")

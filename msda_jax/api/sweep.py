@@ -86,7 +86,7 @@ def sweep(
         raise InputError(f"{fixed[0]} cannot vary within a sweep.")
     if discrepancy and all(DISCREPANCY in point for point in points):
         warnings.warn("The grid sets every discrepancy, so your function is not run.", stacklevel=2)
-    own = {"encoder": encoder, "discrepancy": discrepancy}
+    users_parts = {"encoder": encoder, "discrepancy": discrepancy}
     claim = claim_of(out, overwrite, sources, target)
     with opened(
         sources,
@@ -99,7 +99,7 @@ def sweep(
         task,
         progress,
         callback,
-        **own,
+        **users_parts,
     ) as study:
         product = itertools.product(zip(points, configs, strict=True), seeds, study.targets)
         cases = [
@@ -109,9 +109,11 @@ def sweep(
             lines = [settings_row(r.name, *case, None) for r in runs for case in cases]
             study.folder.check_covers("sweep.csv", lines)
         parts = _over_hosts(
-            lambda own: [rows_of(run, own, keys, study.workspace) for run in runs], cases
+            lambda share: [rows_of(run, share, keys, study.workspace) for run in runs], cases
         )
-        table = [row for method in zip(*parts, strict=True) for own in method for row in own]
+        table = [
+            row for method in zip(*parts, strict=True) for host_rows in method for row in host_rows
+        ]
         _compare_rows(table, keys)
         if study.folder and is_writer():
             cells = (
@@ -148,5 +150,5 @@ def _over_hosts(work: Callable[[Sequence[Any]], Any], cases: Sequence[Any]) -> l
         return [work(cases)]
     first, end = ((host_index() + i) * len(cases) // hosts for i in (0, 1))
     with alone():
-        own = container.pack("rows", work(cases[first:end]))
-    return [container.unpack(from_host(host, own), "sweep").contents for host in range(hosts)]
+        packed = container.pack("rows", work(cases[first:end]))
+    return [container.unpack(from_host(host, packed), "sweep").contents for host in range(hosts)]

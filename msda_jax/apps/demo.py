@@ -29,8 +29,8 @@ def write_penguins(folder: Path, overwrite: bool = False) -> None:
     )
     birds = list(csv.DictReader(table.read_text().splitlines()))
     for species in ("adelie", "chinstrap", "gentoo"):
-        own = [bird for bird in birds if bird["species"].lower() == species]
-        rows = [[bird[name].replace("NA", "") for name in (*_MEASURES, "sex")] for bird in own]
+        colony = [bird for bird in birds if bird["species"].lower() == species]
+        rows = [[bird[name].replace("NA", "") for name in (*_MEASURES, "sex")] for bird in colony]
         _write(folder / f"{species}.csv", [*_MEASURES, "label"], rows, overwrite)
 
 

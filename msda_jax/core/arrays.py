@@ -50,10 +50,10 @@ def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:
     return np.array([place[name] for name in names], np.int32)
 
 
-def widened(p: np.ndarray, own: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-    """Spreads [n, own] probabilities over a wider list of classes, with zero on the others."""
+def widened(p: np.ndarray, known: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """Spreads [n, known] probabilities over a wider list of classes, with zero on the others."""
     wide = np.zeros((len(p), len(classes)), np.float32)
-    wide[:, positions(own, classes)] = p
+    wide[:, positions(known, classes)] = p
     return wide
 
 

@@ -42,7 +42,9 @@ def load_config(
         changes = PRESETS[str(config or "default")]
     else:
         changes = _read_file(Path(config))
-    settings = SETTINGS | {f"{m.name}.{k}": own for m in methods for k, own in m.settings.items()}
+    settings = SETTINGS | {
+        f"{m.name}.{k}": setting for m in methods for k, setting in m.settings.items()
+    }
     values = {key: setting.default for key, setting in settings.items()}
     for key, value in {**changes, **dict(flatten(overrides or {}))}.items():
         if key not in settings:

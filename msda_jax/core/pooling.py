@@ -32,7 +32,9 @@ def without_small_classes(sources: Sequence[Any], notices: list[Notice]) -> list
             holders[name].append(units[source.y == i])
     public = {name for source in sources if not _is_raw(source) for name in source.classes}
     k = raw[0].release.k
-    large = {n for n, own in holders.items() if len(np.unique(np.concatenate(own))) >= k} | public
+    large = {
+        n for n, members in holders.items() if len(np.unique(np.concatenate(members))) >= k
+    } | public
     if not (small := [name for name in holders if name not in large]):
         return list(sources)
     unit = "rows" if all(source.groups is None for source in raw) else "groups"
@@ -48,8 +50,8 @@ def without_small_classes(sources: Sequence[Any], notices: list[Notice]) -> list
         rows = ~np.isin(source.classes, small)[source.y]
         return source if rows.all() else source.subset(rows).compacted()
 
-    found = [kept(source) if _is_raw(source) else source for source in sources]
-    return [source for source in found if source.classes]
+    reduced = [kept(source) if _is_raw(source) else source for source in sources]
+    return [source for source in reduced if source.classes]
 
 
 def _units(sources: Sequence[Source]) -> list[np.ndarray]:
@@ -99,10 +101,13 @@ def _released(sources: Sequence[Source]) -> list[Source]:
         weights = [np.ones(len(s.x)) if s.weights is None else s.weights for s in sources]
         capped = np.split(gate.weights(np.concatenate(weights)), ends)
         parts["weights"] = [
-            None if s.weights is None else own for s, own in zip(sources, capped, strict=True)
+            None if s.weights is None else limited
+            for s, limited in zip(sources, capped, strict=True)
         ]
     return [
-        dataclasses.replace(source, home=source, **{name: own[i] for name, own in parts.items()})
+        dataclasses.replace(
+            source, home=source, **{name: pieces[i] for name, pieces in parts.items()}
+        )
         for i, source in enumerate(sources)
     ]
 

@@ -76,7 +76,7 @@ class Source:
 
     @functools.cached_property
     def digest(self) -> str:
-        values = [own for own in (self.values, self.groups, self.weights) if own is not None]
+        values = [array for array in (self.values, self.groups, self.weights) if array is not None]
         return fingerprint(self.name, self.x, self.y, self.classes, *values, *self.release.digest)
 
     @property
@@ -121,7 +121,7 @@ class Source:
 
     def subset(self, rows: np.ndarray) -> "Source":
         names = ("x", "y", "values", "keys", "groups", "weights")
-        parts = {n: own[rows] for n in names if (own := getattr(self, n)) is not None}
+        parts = {n: array[rows] for n in names if (array := getattr(self, n)) is not None}
         return dataclasses.replace(self, **parts, home=self.home and self.home.subset(rows))
 
     def sample(self, limit: int) -> "Source":
@@ -140,9 +140,9 @@ class Source:
 
     def without(self, absent: Sequence[int]) -> "Source":
         """Disowns the columns that the target lacks, unless none would be left."""
-        own = np.arange(self.x.shape[1]) if self.columns is None else self.columns
-        kept = np.setdiff1d(own, absent)
-        if not 0 < len(kept) < len(own):
+        held = np.arange(self.x.shape[1]) if self.columns is None else self.columns
+        kept = np.setdiff1d(held, absent)
+        if not 0 < len(kept) < len(held):
             return self
         return dataclasses.replace(self, columns=kept, home=self.home and self.home.without(absent))
 
@@ -188,9 +188,9 @@ class Target:
 
     def without(self, columns: Iterable[int]) -> "Target":
         """Marks more columns as absent."""
-        found = dataclasses.replace(self, absent=tuple(sorted({*self.absent, *columns})))
-        vars(found)["_digests"] = self._digests
-        return found
+        narrowed = dataclasses.replace(self, absent=tuple(sorted({*self.absent, *columns})))
+        vars(narrowed)["_digests"] = self._digests
+        return narrowed
 
     def released(self) -> "Target":
         """The same rows without their rare values: all that a model may be fitted to."""

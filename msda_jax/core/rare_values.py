@@ -17,12 +17,12 @@ def censored(x: np.ndarray, least: int, only_far: bool) -> np.ndarray:
     If only a few rows hold uncommon values at all, they take the commonest. A column with only a
     few values has none.
     """
-    found = np.empty(x.shape, x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
+    result = np.empty(x.shape, x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
     step = BLOCK_CELLS // 4 // max(len(x), 1) + 1
     for start in range(0, x.shape[1], step):
-        block = x[:, start : start + step].T.astype(np.promote_types(found.dtype, "f"), "C")
-        found[:, start : start + step] = _censored_columns(block, least, only_far).T
-    return found
+        block = x[:, start : start + step].T.astype(np.promote_types(result.dtype, "f"), "C")
+        result[:, start : start + step] = _censored_columns(block, least, only_far).T
+    return result
 
 
 def _censored_columns(columns: np.ndarray, least: int, only_far: bool) -> np.ndarray:

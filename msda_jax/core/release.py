@@ -64,10 +64,10 @@ class Release:
         x = self.censored(x, groups, only_far)
         if (alone := rare_values.standing_alone(x, self.least)).any():
             classes = np.zeros(len(x), int) if classes is None else classes
-            for own in np.unique(classes[alone]):
-                peers = ~alone & (classes == own)
+            for label in np.unique(classes[alone]):
+                peers = ~alone & (classes == label)
                 peers = peers if peers.sum() >= self.k else ~alone
-                x[alone & (classes == own)] = rare_values.column_means(x[peers])
+                x[alone & (classes == label)] = rare_values.column_means(x[peers])
             x = self.censored(x, groups, only_far)
         return x
 
@@ -81,13 +81,13 @@ class Release:
         """
         if groups is None:
             return rare_values.censored(x, self.least, only_far)
-        found = rare_values.censored(x, self.k, only_far)
+        cells = rare_values.censored(x, self.k, only_far)
         order = np.argsort(groups)
         starts = np.unique(groups[order], return_index=True)[1]
         for outer, inner in ((np.fmax, np.minimum), (np.fmin, np.maximum)):
-            extremes = rare_values.censored(outer.reduceat(found[order], starts), self.k, only_far)
-            inner(found, outer.reduce(extremes, axis=0), out=found)
-        return found
+            extremes = rare_values.censored(outer.reduceat(cells[order], starts), self.k, only_far)
+            inner(cells, outer.reduce(extremes, axis=0), out=cells)
+        return cells
 
     def weights(self, weights: np.ndarray) -> np.ndarray:
         """Caps the few heaviest, since a mean with such a row would be little but that row."""
@@ -111,15 +111,15 @@ class Release:
         share stays as it is.
         """
         pairs, places = np.unique(np.c_[values, units], axis=0, return_inverse=True)
-        found = pairs[:, 0].copy()
-        _, kinds, holders = np.unique(found, return_inverse=True, return_counts=True)
+        smooth = pairs[:, 0].copy()
+        _, kinds, holders = np.unique(smooth, return_inverse=True, return_counts=True)
         if len(ranks := np.flatnonzero(holders[kinds] < self.k)):
             least = self.over(pairs[:, 1]).least
-            ranks = ranks if len(ranks) >= least else np.arange(len(found))
+            ranks = ranks if len(ranks) >= least else np.arange(len(smooth))
             runs = np.array_split(ranks, max(len(ranks) // least, 1))
-            middles, means = np.array([(run.mean(), found[run].mean()) for run in runs]).T
-            found[ranks] = np.interp(ranks, middles, means)
-        return found[places.ravel()]
+            middles, means = np.array([(run.mean(), smooth[run].mean()) for run in runs]).T
+            smooth[ranks] = np.interp(ranks, middles, means)
+        return smooth[places.ravel()]
 
     def quantiles(self, x: np.ndarray, levels: Sequence[float]) -> np.ndarray:
         """Returns [levels, d] quantiles: each a value that several rows share, or their mean.
@@ -129,7 +129,7 @@ class Release:
         ordered = np.sort(x.T.astype(np.promote_types(x.dtype, "f"), "C"), axis=1)
         counts = np.sum(~np.isnan(ordered), axis=1)[:, None]
         least = self.least
-        found = []
+        marks = []
         for level in levels:
             middle = (level * counts).astype(int).clip(0, np.maximum(counts - 1, 0))
             first = np.clip(middle - (least + 1) // 2, 0, np.maximum(counts - least - 1, 0))
@@ -137,8 +137,8 @@ class Release:
             places = np.minimum(first + np.arange(least + 1), np.maximum(counts - 1, 0))
             mean = np.take_along_axis(ordered, places, axis=1).astype(float) @ weights
             value = np.take_along_axis(ordered, middle, axis=1)
-            found.append(np.where(np.sum(ordered == value, axis=1) >= least, value[:, 0], mean))
-        return np.where(least <= counts.T, found, np.nan)
+            marks.append(np.where(np.sum(ordered == value, axis=1) >= least, value[:, 0], mean))
+        return np.where(least <= counts.T, marks, np.nan)
 
     def groups(self, z: np.ndarray, most: int, apart: np.ndarray | None = None) -> list[np.ndarray]:
         """Partitions a few thousand rows into at most `most` groups of near ones, by MDAV.
@@ -151,15 +151,15 @@ class Release:
         z = (z - z.mean(axis=0)).astype("f")
         squares = np.sum(z * z, axis=1)
         free = np.ones(len(z), bool)
-        found = []
+        partition = []
         for size in map(len, np.array_split(free, count)):
             seed = int(np.argmax(np.where(free, squares, -1)))
             gaps = squares - 2 * z @ z[seed]
             if apart is not None:
                 gaps += (4 * squares.max() + 1) * (apart != apart[seed])
-            found.append(np.argpartition(np.where(free, gaps, np.inf), size - 1)[:size])
-            free[found[-1]] = False
-        return found
+            partition.append(np.argpartition(np.where(free, gaps, np.inf), size - 1)[:size])
+            free[partition[-1]] = False
+        return partition
 
     def disclosable(self, sets: Sequence[np.ndarray], units: np.ndarray) -> list[bool]:
         """Says which sets of rows may be described beside the whole. Each is [n] marks.

@@ -26,7 +26,7 @@ def row_keys(domain: Domain) -> np.ndarray:
         for j, column in enumerate(schema.kinds)
         if column.levels
     }
-    found = []
+    hashes = []
     step = _BLOCK_CELLS // schema.width + 1
     for start in range(0, len(domain.x), step):
         with np.errstate(over="ignore"):
@@ -34,8 +34,8 @@ def row_keys(domain: Domain) -> np.ndarray:
         for j, table in codes.items():
             block[:, j] = table[np.nan_to_num(block[:, j], nan=-1).astype(int)]
         bits = np.where(np.isnan(block), 1, block.view(np.uint32)).astype(np.uint64) * odd
-        found.append((bits ^ (bits >> np.uint64(29))) @ odd)
-    return np.concatenate(found)
+        hashes.append((bits ^ (bits >> np.uint64(29))) @ odd)
+    return np.concatenate(hashes)
 
 
 def recurrence(domain: Domain, keys: np.ndarray) -> float:

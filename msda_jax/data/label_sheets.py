@@ -129,8 +129,8 @@ def _rows(
                 f"{place(0)}: the target's rows have moved since the run was made, and the sheet "
                 "has only their numbers. Put them back, or use a sheet from msda suggest."
             )
-    written, own, kind = marks[0] if marks else ([MISSING] * len(columns["label"]), [], "")
-    where = {own[rows[0]]: rows for rows in group(own)}
+    written, actual, kind = marks[0] if marks else ([MISSING] * len(columns["label"]), [], "")
+    where = {actual[rows[0]]: rows for rows in group(actual)}
     # What we write counts rows as the file does, and a bare sheet counts the target's own.
     ours = "check" in columns or "prediction" in columns
     numbers = target.row_numbers if ours else np.arange(len(target.x)) + 1

@@ -127,8 +127,8 @@ def resized(
     """Returns some rows, or all, in the common shape and flat. `span` is an `Intake`'s."""
     span = span_of(domain, span) if raster.kind == IMAGE and span is not None else None
     rows = np.arange(len(domain.x)) if rows is None else rows
-    found = np.empty((len(rows), *raster.shape), np.float32)
-    step = _BLOCK_CELLS * len(rows) // (domain.x.size + found.size) + 1
+    pixels = np.empty((len(rows), *raster.shape), np.float32)
+    step = _BLOCK_CELLS * len(rows) // (domain.x.size + pixels.size) + 1
     for start in range(0, len(rows), step):
         x = _rows(domain, raster.kind, rows[start : start + step])
         if x.shape[-1] != raster.shape[-1]:
@@ -140,12 +140,12 @@ def resized(
                 x = np.moveaxis(np.tensordot(resizing(x.shape[axis], size), x, (1, axis)), 0, axis)
         if raster.kind == IMAGE:
             x = _levelled((x - span[0]) / (span[1] - span[0])) if span else _stretched(x)
-        found[start : start + step] = x
+        pixels[start : start + step] = x
     bare = dataclasses.replace(
         domain, x=np.zeros((len(domain.x), 1)), features=None, columns=None, shape=()
     )
     return dataclasses.replace(
-        bare if len(rows) == len(bare.x) else bare.subset(rows), x=found.reshape(len(rows), -1)
+        bare if len(rows) == len(bare.x) else bare.subset(rows), x=pixels.reshape(len(rows), -1)
     )
 
 

@@ -82,14 +82,14 @@ def _part(
 
 
 def named(domains: list[Domain | Images], name: str, origin: str) -> Domain | Images:
-    found = [d for d in domains if d.name == name]
-    found = found or [d for d in domains if d.name.casefold() == name.casefold()]
-    if not found:
+    matches = [d for d in domains if d.name == name]
+    matches = matches or [d for d in domains if d.name.casefold() == name.casefold()]
+    if not matches:
         listed = ", ".join(domain.name for domain in domains)
         raise InputError(
             f"{origin}: no domain {name!r}, and no such file. The domains are {listed}."
         )
-    return found[0]
+    return matches[0]
 
 
 def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[Domain | Images]:

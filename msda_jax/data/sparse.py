@@ -40,14 +40,14 @@ def dense_sources(entries: Mapping[str, Any]) -> dict[str, Any]:
     names = [name for name in held if name in kept]
     note = Cause.SPARSE_COLUMNS(kept=len(kept), total=width)
     rows = max(_MOST_CELLS // (len(names) * len(wide)), _LEAST_SAMPLE)
-    found = {}
-    for name, own in wide.items():
-        notes = (*own.notes, note)
-        if own.x.shape[0] > rows:
-            own = own.subset(sample_rows(own.x.shape[0], rows))
+    narrowed = {}
+    for name, source in wide.items():
+        notes = (*source.notes, note)
+        if source.x.shape[0] > rows:
+            source = source.subset(sample_rows(source.x.shape[0], rows))
             notes += (Cause.SAMPLED_ROWS(source=name, count=rows),)
-        found[name] = dataclasses.replace(_picked(own, names), notes=notes)
-    return found
+        narrowed[name] = dataclasses.replace(_picked(source, names), notes=notes)
+    return narrowed
 
 
 def dense_like(domain: Any, expect: Schema) -> Any:
@@ -72,8 +72,8 @@ def _names(domain: Domain) -> Sequence[str]:
 
 
 def _picked(domain: Domain, names: Sequence[str]) -> Domain:
-    own = {name: i for i, name in enumerate(_names(domain))}
-    places = np.array([own.get(name, -1) for name in names])
+    place_of = {name: i for i, name in enumerate(_names(domain))}
+    places = np.array([place_of.get(name, -1) for name in names])
     x = domain.x[:, places.clip(0)].astype(np.float32)
     x = x.toarray() if is_sparse(domain) else x
     x[:, places < 0] = 0

@@ -12,12 +12,12 @@ def from_host(host: int, data: bytes) -> bytes:
         return data
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
-    own = host_index() == host
-    size = int(broadcast_one_to_all(np.int32(len(data)), own))
+    sends = host_index() == host
+    size = int(broadcast_one_to_all(np.int32(len(data)), sends))
     words = np.zeros(bucket(size // 4 + 1), np.uint32)
-    if own:
+    if sends:
         words.view(np.uint8)[:size] = np.frombuffer(data, np.uint8)
-    return np.asarray(broadcast_one_to_all(words, own)).tobytes()[:size]
+    return np.asarray(broadcast_one_to_all(words, sends)).tobytes()[:size]
 
 
 def from_writer(data: bytes) -> bytes:

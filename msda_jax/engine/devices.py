@@ -67,8 +67,8 @@ def spanning(
 
     def run(state: Tree, data: Tree, *shared: Any) -> Tree:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-            found = function(*static, *jax.tree.map(lambda a: a[0, 0], (state, data)), *shared)
-        return jax.tree.map(lambda a: a[None, None], found)
+            result = function(*static, *jax.tree.map(lambda a: a[0, 0], (state, data)), *shared)
+        return jax.tree.map(lambda a: a[None, None], result)
 
     whole = jax.NamedSharding(mesh, jax.P())
     return jax.jit(run, in_shardings=whole, out_shardings=whole)
@@ -118,11 +118,11 @@ class Chunk:
         for place in range(len(self.lanes)):
             slot, device = divmod(place, device_count())
             host, device = divmod(device, jax.local_device_count())
-            own = jax.tree.map(lambda leaf, at=(device, slot): np.array(leaf[at]), tree)
+            lane = jax.tree.map(lambda leaf, at=(device, slot): np.array(leaf[at]), tree)
             if host_count() > 1:
-                sent = multihost_utils.broadcast_one_to_all(own, host == _rank())
-                own = jax.tree.map(lambda new, old: np.array(new, old.dtype), sent, own)
-            results.append(own)
+                sent = multihost_utils.broadcast_one_to_all(lane, host == _rank())
+                lane = jax.tree.map(lambda new, old: np.array(new, old.dtype), sent, lane)
+            results.append(lane)
         return results
 
 

@@ -12,7 +12,7 @@ from msda_jax.core.arrays import pad_rows
 from msda_jax.engine.phases import Layout
 from msda_jax.engine.stages import map_lanes
 from msda_jax.model.forward import forward
-from msda_jax.model.member import BLOCK_ROWS, Member
+from msda_jax.model.member import BLOCK_ROWS, Embedded, Member
 
 MANY_LANES = 32  # For fewer, NumPy has finished before XLA would have compiled a program.
 
@@ -24,7 +24,7 @@ def _forward(variables: Variables, x: Array) -> tuple[Array, Array]:
 
 def outputs_of(
     lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout, least: int = MANY_LANES
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+) -> Iterator[Embedded]:
     """Yields `member.outputs(x)` for each pair. From `least` pairs on, the devices share them."""
     if len(lanes) < least or any(member.architecture.encoder for member, _ in lanes):
         yield from itertools.starmap(Member.outputs, lanes)
@@ -38,4 +38,4 @@ def outputs_of(
     for member, x in lanes:
         parts = itertools.islice(results, len(range(0, len(x), BLOCK_ROWS)))
         embeddings, logits = (np.concatenate(part)[: len(x)] for part in zip(*parts, strict=True))
-        yield embeddings, member.from_logits(logits)
+        yield Embedded(embeddings, member.from_logits(logits))

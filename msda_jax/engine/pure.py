@@ -63,7 +63,7 @@ def stack_sources(sources: Sequence[tuple[ArrayLike, ArrayLike]]) -> Sources:
     rows = max(len(x) for x, _ in pairs)
     parts = [(x, y.astype(np.int32), np.ones(len(y), bool)) for x, y in pairs]
     return Sources(
-        *(np.stack([pad_rows(a, rows) for a in own]) for own in zip(*parts, strict=True))
+        *(np.stack([pad_rows(a, rows) for a in arrays]) for arrays in zip(*parts, strict=True))
     )
 
 
@@ -97,18 +97,18 @@ def flat_inputs(
     sources: Sources, x: ArrayLike, mask: ArrayLike | None, classes: int
 ) -> tuple[Sources, Array, Array, Array]:
     """Returns flat rows with zeros for padding, the target's mask, and whether all is valid."""
-    own = Sources(*map(jnp.asarray, sources))
+    flat = Sources(*map(jnp.asarray, sources))
     x = jnp.asarray(x, jnp.float32)
     mask = jnp.ones(len(x), bool) if mask is None else jnp.asarray(mask, bool)
-    chex.assert_equal_shape_prefix(list(own), 2)
-    chex.assert_shape(x, (len(mask), *own.x.shape[2:]))
-    own = own._replace(x=own.x.reshape(*own.y.shape, -1).astype(x.dtype))
+    chex.assert_equal_shape_prefix(list(flat), 2)
+    chex.assert_shape(x, (len(mask), *flat.x.shape[2:]))
+    flat = flat._replace(x=flat.x.reshape(*flat.y.shape, -1).astype(x.dtype))
     x = x.reshape(len(x), -1)
-    sound = jnp.isfinite(own.x).all(axis=2) & (own.y >= 0) & (own.y < classes)
-    valid = jnp.all(sound | ~own.mask) & jnp.all(jnp.isfinite(x).all(axis=1) | ~mask)
-    valid &= own.mask.any(axis=1).all() & mask.any()
-    own = own._replace(x=jnp.where(own.mask[..., None], own.x, 0))
-    return own, jnp.where(mask[:, None], x, 0), mask, valid
+    sound = jnp.isfinite(flat.x).all(axis=2) & (flat.y >= 0) & (flat.y < classes)
+    valid = jnp.all(sound | ~flat.mask) & jnp.all(jnp.isfinite(x).all(axis=1) | ~mask)
+    valid &= flat.mask.any(axis=1).all() & mask.any()
+    flat = flat._replace(x=jnp.where(flat.mask[..., None], flat.x, 0))
+    return flat, jnp.where(mask[:, None], x, 0), mask, valid
 
 
 def resolved(sources: Sources, x: Array, mask: Array) -> Array:

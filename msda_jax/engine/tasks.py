@@ -98,7 +98,7 @@ def task_data(
         count: How many leading rows of each are real, if not all.
     """
     rows = rows or {}
-    lengths = {name: np.int32(len(jax.tree.leaves(own)[0])) for name, own in rows.items()}
+    lengths = {name: np.int32(len(jax.tree.leaves(array)[0])) for name, array in rows.items()}
     counts = lengths if count is None else dict.fromkeys(rows, count)
     return {**rows, **constants, "key": key, "settings": dict(settings), "counts": counts}
 

@@ -27,15 +27,17 @@ def target_cautions(
 ) -> list[Notice]:
     """`labels` holds the adapted model's class for each row of the whole target."""
     graph = graph_of(problem.target)
-    found = np.bincount(positions(labels.tolist(), classes), minlength=len(classes)) / len(labels)
-    if found.max() == 1 and len(labels) > 2 * problem.target.release.least:
-        return [Cause.ONE_CLASS(label=classes[found.argmax()])]
+    predicted = np.bincount(positions(labels.tolist(), classes), minlength=len(classes)) / len(
+        labels
+    )
+    if predicted.max() == 1 and len(labels) > 2 * problem.target.release.least:
+        return [Cause.ONE_CLASS(label=classes[predicted.argmax()])]
     usual = [fold.unadapted for fold in rehearsal.folds] if rehearsal else []
     notices = _uncovered(graph, unadapted(graph.sample), usual)
     expected = source_shares(problem, classes)
     if expected is None or thresholded or problem.config.auto.metric == "balanced-accuracy":
         return notices
-    return [*label_shift_notices(classes, found, expected, len(labels)), *notices]
+    return [*label_shift_notices(classes, predicted, expected, len(labels)), *notices]
 
 
 def out_of_range(problem: Problem, names: Sequence[str]) -> list[Notice]:
@@ -61,7 +63,7 @@ def _uncovered(graph: NeighbourGraph, p: np.ndarray, folds: Sequence[np.ndarray]
     doubt = 1 - p.max(axis=1)
     around = (doubt + graph.links @ doubt) / (1 + graph.links.sum(axis=1))
     unsure = max(_UNSURE * (1 - 1 / p.shape[1]), 2.5 * float(np.median(doubt)))
-    usual = max((np.mean(1 - own.max(axis=1) > unsure) for own in folds), default=0)
+    usual = max((np.mean(1 - fold_p.max(axis=1) > unsure) for fold_p in folds), default=0)
     if (share := np.mean(around > unsure)) < MATERIAL / 4 + usual or p.shape[1] == 2:
         return []
     return [Cause.UNCOVERED(share=float(share))]

@@ -83,24 +83,26 @@ def fit_residuals(
     sources: Sequence[tuple[np.ndarray, np.ndarray]], classes: int, z: np.ndarray, rows: int
 ) -> Residuals:
     """Compares a domain's rows `z` with each source's rows and labels, all on one scale."""
-    pooled = np.vstack([_tamed(own) for own, _ in sources])
-    labels = np.concatenate([own for _, own in sources])
+    pooled = np.vstack([_tamed(x) for x, _ in sources])
+    labels = np.concatenate([y for _, y in sources])
     edges = None if classes else np.quantile(labels, np.arange(1, _BANDS) / _BANDS)
     if edges is not None:
         labels = np.searchsorted(edges, labels)
     members = one_hot(labels, classes or _BANDS)
     prior = members.mean(axis=0)
     z = _tamed(z) - pooled.mean(axis=0)
-    centres, within = _class_effects(pooled, members, [len(own) for own, _ in sources])
+    centres, within = _class_effects(pooled, members, [len(x) for x, _ in sources])
     axes = _telling_axes(centres, within, prior)
     # One more row of the usual size, so that a rare class has a variance too.
     squares = np.sum((within @ axes) ** 2, axis=1)
     variances = (squares @ members + squares.mean()) / (members.sum(axis=0) + 1)
     span = np.linalg.svd(centres, full_matrices=False)[2][: len(prior) - 1]
-    found, usual = (np.var(own - own @ span.T @ span, axis=0).sum() + 1e-2 for own in (z, within))
+    width, usual = (
+        np.var(points - points @ span.T @ span, axis=0).sum() + 1e-2 for points in (z, within)
+    )
     scores = z @ axes
     variance = float(scores.var(axis=0).sum())
-    scale = math.log(found / usual)
+    scale = math.log(width / usual)
     return Residuals(
         prior, centres @ axes, variances, scores.mean(axis=0), variance, scale, rows, edges
     )
@@ -141,15 +143,16 @@ def surprise(
     domain: Residuals, shares: np.ndarray, folds: Sequence[tuple[Residuals, np.ndarray]]
 ) -> Misfit:
     """Returns the misfit of [K, C] shares, in units of the folds' misfit under their own labels."""
-    usual = Misfit(*np.transpose([own.misfit(own.shares_of(truth)) for own, truth in folds]))
-    found = domain.misfit(shares)
+    usual = Misfit(*np.transpose([fold.misfit(fold.shares_of(truth)) for fold, truth in folds]))
+    observed = domain.misfit(shares)
     luck = 4 / domain.rows
     # A domain that is wider or narrower along every axis says little of its mix.
-    rescaled = 2 * (domain.scale - np.mean([own.scale for own, _ in folds]))
+    rescaled = 2 * (domain.scale - np.mean([fold.scale for fold, _ in folds]))
     return Misfit(
-        (found.spread - usual.spread.mean()) / math.sqrt(usual.spread.var() + luck + rescaled**2),
-        found.offset / math.sqrt(np.mean(usual.offset**2) + luck + rescaled**2),
-        found.move / math.sqrt(np.mean(usual.move**2) + 1),
+        (observed.spread - usual.spread.mean())
+        / math.sqrt(usual.spread.var() + luck + rescaled**2),
+        observed.offset / math.sqrt(np.mean(usual.offset**2) + luck + rescaled**2),
+        observed.move / math.sqrt(np.mean(usual.move**2) + 1),
     )
 
 
@@ -157,8 +160,8 @@ def unexplained(
     domain: Residuals, shares: np.ndarray, folds: Sequence[tuple[Residuals, np.ndarray]]
 ) -> np.ndarray:
     """Returns, for [K, C] shares, the part of the telling spread that they do not explain."""
-    usual = np.mean([own.misfit(own.shares_of(truth)).spread for own, truth in folds])
-    rescaled = domain.scale - np.mean([own.scale for own, _ in folds])
+    usual = np.mean([fold.misfit(fold.shares_of(truth)).spread for fold, truth in folds])
+    rescaled = domain.scale - np.mean([fold.scale for fold, _ in folds])
     residual = domain.misfit(shares).spread - usual
     # Too much spread is of no class. Too little may be classes that lie closer, or fewer of them.
     excess = np.maximum(residual - max(rescaled, 0), (min(rescaled, 0) - residual) / 4).clip(0)
@@ -188,14 +191,14 @@ def explained_by_mix(sample: Target, unadapted: Predictor) -> float:
     That takes a small offset in most columns, and a narrowed spread makes it up to twice as
     plausible.
     """
-    found = []
+    plausible = []
     for member in networks_in(unadapted):
         if member.scaler.kind != "none" and (used := member.scaler.factor > 0).any():
             z = member.scaler(sample.view(member.source))[:, used]
             offset = np.median(z.mean(axis=0) ** 2)
             variance = np.median(z.var(axis=0))
-            found.append(1 / (1 + (offset * variance) ** 2) + max(1 - variance - offset / 4, 0))
-    return float(np.median(found or [1]))
+            plausible.append(1 / (1 + (offset * variance) ** 2) + max(1 - variance - offset / 4, 0))
+    return float(np.median(plausible or [1]))
 
 
 def label_shift_notices(

@@ -47,8 +47,8 @@ def fit_cutoffs(
     given = None if labelled is None else blurred(labelled)
     if p.shape[1] == 1:
         halves = [NormalDist().inv_cdf(0.5 + level / 2) for level in _LEVELS.clip(max=0.999)]
-        found = _quantiles(scores, weights) if folds else label_spread * np.array(halves)
-        return _with_labels(found, given, _WORTH_IN_LABELS if folds else 2)[:, None]
+        cutoffs = _quantiles(scores, weights) if folds else label_spread * np.array(halves)
+        return _with_labels(cutoffs, given, _WORTH_IN_LABELS if folds else 2)[:, None]
     truth = np.concatenate([fold.truth for fold in folds] or [scores])
     rows = sample_rows(len(p), 2**18 // p.shape[1])
     p = p[rows]
@@ -57,12 +57,12 @@ def fit_cutoffs(
     worth = _WORTH_IN_LABELS / min(p.shape[1], 3)
     for c, assumed in enumerate(nonconformity(p).T):
         # A target that is harder than the folds says so in its own probabilities.
-        found = _quantiles(gate.blurred(assumed, units), p[:, c] + 1e-12)
+        cutoffs = _quantiles(gate.blurred(assumed, units), p[:, c] + 1e-12)
         if folds:
             share = (truth == c) + worth / len(truth)  # A rare class borrows from all.
-            found = np.maximum(found, _quantiles(scores, weights * share))
-        own = None if labelled is None or given is None else given[labelled.truth == c]
-        columns.append(_with_labels(found, own, worth))
+            cutoffs = np.maximum(cutoffs, _quantiles(scores, weights * share))
+        class_scores = None if labelled is None or given is None else given[labelled.truth == c]
+        columns.append(_with_labels(cutoffs, class_scores, worth))
     return np.array(columns, np.float32).T
 
 

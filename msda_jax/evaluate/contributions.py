@@ -27,7 +27,7 @@ def contributions(
     place = np.random.default_rng(0).permutation(count)
     steps = np.arange(count + 1)[:, None]
     shown = np.r_[place[owners] < steps, (place[owners] >= steps)[1:-1]]
-    found = []
+    blocks = []
     size = BLOCK_CELLS // shown.size + 1
     for start in range(0, len(x), size):
         rows = np.arange(start, min(start + size, len(x)))
@@ -35,7 +35,7 @@ def contributions(
         forth, back = np.split(
             model(mixed, rows.repeat(len(shown))).reshape(len(rows), -1), [count + 1], axis=1
         )
-        found.append(
+        blocks.append(
             (np.diff(forth) - np.diff(np.c_[forth[:, -1], back, forth[:, 0]]))[:, place] / 2
         )
-    return np.concatenate(found)
+    return np.concatenate(blocks)

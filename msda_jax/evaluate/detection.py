@@ -78,15 +78,15 @@ class Detection:
     def trade_off(self, p: np.ndarray, groups: np.ndarray | None) -> list[dict[str, float]]:
         """Returns the recall to expect, and its range, as ever more of the rows are flagged."""
         rows, truth = self._worlds(p, groups)
-        found = np.cumsum(truth, axis=1)
-        if not len(found := found[found[:, -1] > 0]):
+        caught = np.cumsum(truth, axis=1)
+        if not len(caught := caught[caught[:, -1] > 0]):
             return []
         counts = np.unique(np.ceil(np.linspace(0, 1, 41)[1:] * len(rows)).astype(int))
-        spans = np.quantile(found[:, counts - 1] / found[:, -1:], [0.1, 0.5, 0.9], axis=0)
+        spans = np.quantile(caught[:, counts - 1] / caught[:, -1:], [0.1, 0.5, 0.9], axis=0)
         names = ("flagged", "low", "recall", "high")
         return [
-            dict(zip(names, own, strict=True))
-            for own in np.c_[counts / len(rows), spans.T].round(4).tolist()
+            dict(zip(names, point, strict=True))
+            for point in np.c_[counts / len(rows), spans.T].round(4).tolist()
         ]
 
     def scores(
@@ -95,14 +95,14 @@ class Detection:
         """Returns each score in each world. Those that a world leaves undefined are NaN."""
         rows, truth = self._worlds(p, groups)
         count = truth.sum(axis=1)
-        found = truth @ flagged[rows].astype("f")
+        caught = truth @ flagged[rows].astype("f")
         ranks = truth @ np.arange(len(rows), dtype="f")[::-1] - count * (count - 1) / 2
         with np.errstate(all="ignore"):
             return {
                 "share": count / len(rows),
                 "auc": ranks / (count * (len(rows) - count)),
-                "recall": found / count,
-                "precision": found / flagged[rows].sum(),
+                "recall": caught / count,
+                "precision": caught / flagged[rows].sum(),
             }
 
     def given(self, p: np.ndarray, truth: np.ndarray) -> "Detection":
@@ -122,7 +122,9 @@ def fit_detection(folds: Sequence[Scored], p: np.ndarray, positive: int) -> Dete
     usual = np.diag(_USUAL_SPREAD**2)
     if not folds:
         return Detection(positive, pivot, np.zeros(2), 4 * usual)
-    changes = np.array([_change(log_odds(own[:, positive]), y == positive) for own, y in folds])
+    changes = np.array(
+        [_change(log_odds(fold_p[:, positive]), y == positive) for fold_p, y in folds]
+    )
     count = len(folds)
     mean = changes.mean(axis=0)
     scatter = (changes - mean).T @ (changes - mean) * (1 + 1 / count)

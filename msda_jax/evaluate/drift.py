@@ -37,7 +37,7 @@ class Profile:
         self, missing: np.ndarray, unknown: np.ndarray, rows: int, names: Any
     ) -> list[Notice]:
         """Names the columns of a batch that are far more often empty, or unknown, than here."""
-        found = []
+        notices = []
         for cause, now, before in (
             (Cause.NEWLY_MISSING, missing, self.missing),
             (Cause.NEW_CATEGORIES, unknown, self.unknown),
@@ -47,8 +47,8 @@ class Profile:
             worse = now - before > np.maximum(_CLEAR_DAMAGE, 3 * luck)
             if worse.any():
                 order = np.argsort(before - now, kind="stable")[: worse.sum()]
-                found.append(cause(columns=[names[j] for j in order]))
-        return found
+                notices.append(cause(columns=[names[j] for j in order]))
+        return notices
 
     def notices(self, x: np.ndarray, names: Sequence[str]) -> list[Notice]:
         z = self.scaler(x, sample_rows(len(x), SAMPLE_ROWS))

@@ -59,13 +59,13 @@ class Estimator:
             return {}
         count = len(p) if groups is None else len(p) ** 2 / np.sum(np.bincount(groups) ** 2)
         if p.shape[1] == 1:
-            found = {"rmse": self(p, count)}
+            expected = {"rmse": self(p, count)}
             if self.constant is not None:
-                own = dataclasses.replace(self, offset=self.constant, levels=None)(p, count)
-                found["constant_rmse"] = dataclasses.replace(own, metric="constant_rmse")
-            return found
+                guess = dataclasses.replace(self, offset=self.constant, levels=None)(p, count)
+                expected["constant_rmse"] = dataclasses.replace(guess, metric="constant_rmse")
+            return expected
         forgone = float(np.mean(p.max(axis=1) - p[np.arange(len(p)), choices]))
-        found = {"accuracy": dataclasses.replace(self, offset=self.offset - forgone)(p, count)}
+        expected = {"accuracy": dataclasses.replace(self, offset=self.offset - forgone)(p, count)}
         shares = p.mean(axis=0, dtype=float)
         commonest = shares.max() + np.linspace(-1, 1, 101) * 1.6 * math.hypot(
             self.spread / 2, 0.5 / count**0.5
@@ -79,8 +79,8 @@ class Estimator:
         for name, values in draws.items():
             if np.isfinite(values).mean() > 0.5:
                 low, value, high = np.nanquantile(values, [0.1, 0.5, 0.9]).tolist()
-                found[name] = Estimate(name, value, low, high, self.basis)
-        return found
+                expected[name] = Estimate(name, value, low, high, self.basis)
+        return expected
 
     def centre(self, p: np.ndarray) -> float:
         if p.shape[1] == 1:
@@ -112,11 +112,11 @@ def _log_rmse(p: np.ndarray, truth: np.ndarray) -> float:
 
 def _levels(folds: Sequence[Scored]) -> np.ndarray:
     """Errors often grow with the prediction. Each fold's count relative to its own mean."""
-    p = np.concatenate([own[:, 0] for own, _ in folds], dtype=float)
-    squares = [(own[:, 0] - y) ** 2 for own, y in folds]
-    sizes = np.concatenate([own / (own.mean() + 1e-30) for own in squares])
+    p = np.concatenate([fold_p[:, 0] for fold_p, _ in folds], dtype=float)
+    squares = [(fold_p[:, 0] - y) ** 2 for fold_p, y in folds]
+    sizes = np.concatenate([errors / (errors.mean() + 1e-30) for errors in squares])
     bins = np.array_split(np.argsort(p, kind="stable"), round(len(p) ** (1 / 4)))
-    return np.array([[own[rows].mean() for rows in bins] for own in (p, sizes + 1e-30)])
+    return np.array([[series[rows].mean() for rows in bins] for series in (p, sizes + 1e-30)])
 
 
 def fit_estimator(
@@ -186,25 +186,25 @@ def narrowed(
     """
     labels = f"{len(truth)} target labels"
     if p.shape[1] == 1:
-        found = _log_rmse(held_out, truth)
+        observed = _log_rmse(held_out, truth)
         if prior is None:
-            return Estimator(found, math.sqrt(1 / count), None, labels)
-        outcomes = found + np.linspace(-3, 3, 601)
-        fit = -count * (outcomes - found) ** 2 / 2
+            return Estimator(observed, math.sqrt(1 / count), None, labels)
+        outcomes = observed + np.linspace(-3, 3, 601)
+        fit = -count * (outcomes - observed) ** 2 / 2
         density = 1.0
     else:
         assert prior
         offsets, slopes = np.meshgrid(np.linspace(-8, 8, 129), np.linspace(0, 1.5, 16))
 
-        def chances(own: np.ndarray) -> np.ndarray:
-            z = offsets[..., None] + slopes[..., None] * log_odds(own.max(axis=1))
+        def chances(predicted: np.ndarray) -> np.ndarray:
+            z = offsets[..., None] + slopes[..., None] * log_odds(predicted.max(axis=1))
             return (1 / (1 + np.exp(-z))).clip(1e-9, 1 - 1e-9)
 
         outcomes = chances(p[sample_rows(len(p), 500)]).mean(axis=2)
         right = held_out.argmax(axis=1) == truth
-        own = chances(held_out)
+        chance_right = chances(held_out)
         worth = count / (len(shares) * shares @ shares) / (1 + moved) ** 2
-        fit = np.log(np.where(right, own, 1 - own)) @ shares * worth
+        fit = np.log(np.where(right, chance_right, 1 - chance_right)) @ shares * worth
         density = np.gradient(outcomes, axis=1) * np.exp(-((slopes - 0.8) ** 2) / 0.5) + 1e-12
     centre = prior.centre(p)
     spread = prior.spread * (3 if prior.withheld else 1) + (prior.downside or 0)

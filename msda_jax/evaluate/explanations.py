@@ -45,10 +45,10 @@ class Explanation:
             "base": self.base,
         }
         given = [*self.ids.items(), *zip(self.columns, self.contributions.T, strict=True)]
-        given = [(f"input_{name}" if name in ours else name, own) for name, own in given]
-        known = [(name, own) for name, own in ours.items() if own is not None]
+        given = [(f"input_{name}" if name in ours else name, cells) for name, cells in given]
+        known = [(name, cells) for name, cells in ours.items() if cells is not None]
         names, columns = zip(*given[: len(self.ids)], *known, *given[len(self.ids) :], strict=True)
-        write_csv(path, names, zip(*(own.tolist() for own in columns), strict=True))
+        write_csv(path, names, zip(*(cells.tolist() for cells in columns), strict=True))
 
 
 _RANKING_PASSES = 1500
@@ -70,7 +70,7 @@ def _owners(schema: Schema) -> tuple[tuple[str, ...], np.ndarray]:
     """Returns the user's columns, and which of them each encoded column comes from."""
     texts = schema.intake.texts if schema.intake else ()
     names = [
-        own if (own := re.sub(r"\[\d+\]$", "", name)) in texts else name for name in schema.names
+        stem if (stem := re.sub(r"\[\d+\]$", "", name)) in texts else name for name in schema.names
     ]
     place = {name: i for i, name in enumerate(dict.fromkeys(names))}
     return tuple(place), np.repeat([place[name] for name in names], np.diff(schema.starts))
@@ -96,15 +96,15 @@ def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explana
     (names, owners) = _owners(reading.schema)
     chosen = np.full(len(x), point.positive) if point else p.argmax(axis=1)
     used, owners = np.unique(owners, return_inverse=True)
-    found = np.zeros((len(x), len(names)))
-    found[:, used] = contributions(
+    effects = np.zeros((len(x), len(names)))
+    effects[:, used] = contributions(
         lambda z, at: outputs(z)[np.arange(len(z)), chosen[at]], x, baseline, owners
     )
     classes = np.array(model.predictor.classes, object)[chosen] if model.classes else None
-    ids = {name: own[picked] for name, own in rows.domain.ids.items()}
+    ids = {name: cells[picked] for name, cells in rows.domain.ids.items()}
     base = outputs(baseline[None])[0, chosen]
     value = p[np.arange(len(p)), chosen]
-    return Explanation(names, found, base, value, classes, ids, rows.domain.row_numbers[picked])
+    return Explanation(names, effects, base, value, classes, ids, rows.domain.row_numbers[picked])
 
 
 def importance(model: Any, rows: Encoded, shift: Mapping[str, Any] | None) -> list[dict[str, Any]]:
@@ -112,7 +112,7 @@ def importance(model: Any, rows: Encoded, shift: Mapping[str, Any] | None) -> li
     count = len(_owners(model.reading.schema)[0]) if has_columns(model.reading) else 0
     if not 0 < count <= _MOST_RANKED or rows.target.too_few:
         return []
-    found = explanation(
+    explained = explanation(
         model,
         rows,
         sample_rows(len(rows.target.x), max(_RANKING_PASSES // (2 * count), _LEAST_ROWS)),
@@ -120,12 +120,12 @@ def importance(model: Any, rows: Encoded, shift: Mapping[str, Any] | None) -> li
     moved = {
         c["name"] for c in (shift or {}).get("columns", ()) if c["score"] > _SHIFTED or c["notes"]
     }
-    scores = abs(found.contributions).mean(axis=0)
+    scores = abs(explained.contributions).mean(axis=0)
     return [
         {
-            "name": found.columns[j],
+            "name": explained.columns[j],
             "score": float(f"{scores[j]:.3g}"),
-            "shifted": found.columns[j] in moved,
+            "shifted": explained.columns[j] in moved,
         }
         for j in np.argsort(-scores, kind="stable")
     ]

@@ -1,6 +1,7 @@
 """Chooses the target rows worth labelling, and learns from their labels."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,7 +61,7 @@ def _covariance(near: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def locality(rehearsal: Rehearsal) -> float:
     """Correlates errors two links apart. Nearer rows are often repeats, which teach nothing."""
-    found = []
+    correlations = []
     for fold, (p, truth) in zip(rehearsal.folds, rehearsal.scored(), strict=True):
         links = graph_of(fold.target).links
         units = fold.target.units
@@ -72,8 +73,14 @@ def locality(rehearsal: Rehearsal) -> float:
             errors -= errors.mean(axis=0)
             first = errors[rows[apart]]
             second = errors[others[apart]]
-            found.append(np.sum(first * second) / (np.sum(first**2) + 1e-12))
-    return float(np.mean(found or [1.0]))
+            correlations.append(np.sum(first * second) / (np.sum(first**2) + 1e-12))
+    return float(np.mean(correlations or [1.0]))
+
+
+class _Fit(NamedTuple):
+    evidence: float
+    local: float
+    inverse: np.ndarray
 
 
 def fit_correction(
@@ -86,28 +93,30 @@ def fit_correction(
             label says nothing of its neighbours, and moving those would only spoil the ranking.
     """
     process = _Process(target)
-    own = p[given.rows].astype(float)
+    predicted = p[given.rows].astype(float)
     wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
     # A label acts from its row's centre. Its distances from all centres would fix the row.
     features = process.features(given.rows, at_centres=True)
 
-    def fitted(local: float) -> tuple[float, float, np.ndarray]:
-        covariance, noise = _covariance(local * features @ features.T, own)
+    def fitted(local: float) -> _Fit:
+        covariance, noise = _covariance(local * features @ features.T, predicted)
         inverse = np.linalg.inv(covariance + np.diag(noise))
-        misfit = np.sum((wanted - own) * (inverse @ (wanted - own)))
-        return (np.linalg.slogdet(inverse)[1] - misfit) / 2, local, inverse
+        misfit = np.sum((wanted - predicted) * (inverse @ (wanted - predicted)))
+        return _Fit((np.linalg.slogdet(inverse).logabsdet - misfit) / 2, local, inverse)
 
     usual = fitted(float(np.clip(_LOCALITY_GAIN * locality, 0, 1)))
     whole = fitted(1.0)
-    _, local, inverse = whole if whole[0] - usual[0] > _LOG_ODDS_TO_OVERRULE else usual
-    dual = inverse @ (wanted - own)
-    reach, _ = _covariance(local * process.features(given.rows) @ features.T, own)
+    _, local, inverse = whole if whole.evidence - usual.evidence > _LOG_ODDS_TO_OVERRULE else usual
+    dual = inverse @ (wanted - predicted)
+    reach, _ = _covariance(local * process.features(given.rows) @ features.T, predicted)
     changes = np.empty_like(dual)
     for same in group(target.units[given.rows].tolist()):
         theirs = inverse[:, same] @ np.linalg.solve(inverse[np.ix_(same, same)], dual[same])
         changes[same] = reach[same] @ (dual - theirs)
-    held_out = corrected(own, changes)
-    part = dual_correction(process.scaler, process.basis, process.gamma, process.centres, own, dual)
+    held_out = corrected(predicted, changes)
+    part = dual_correction(
+        process.scaler, process.basis, process.gamma, process.centres, predicted, dual
+    )
     weights = local * process.whitening @ features.T @ part.weights
     return dataclasses.replace(part, weights=weights), held_out
 

@@ -37,11 +37,11 @@ class NeighbourGraph:
 
     def spread(self, p: np.ndarray, weight: float) -> np.ndarray:
         """Propagates `p` along the links, where a row's neighbours together have this `weight`."""
-        found = p
+        smoothed = p
         degrees = np.maximum(self.links.sum(axis=1), 1)[:, None]
         for _ in range(_SWEEPS):
-            found = normalised(p + weight * (self.links @ found) / degrees)
-        return found
+            smoothed = normalised(p + weight * (self.links @ smoothed) / degrees)
+        return smoothed
 
     def votes(self, model: Ensemble, known: Outputs | None = None) -> np.ndarray:
         return np.concatenate(list(model.votes(self.sample, known)), axis=1)

@@ -43,9 +43,9 @@ def measure(
 def auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray | None = None) -> float:
     w = np.ones(len(scores)) if weights is None else weights
     ranks = np.unique(scores, return_inverse=True)[1]
-    own, others = (np.bincount(ranks, w * side) for side in (positive, ~positive))
-    pairs = own.sum() * others.sum()
-    return float(own @ (np.cumsum(others) - others / 2) / pairs) if pairs else 0.5
+    positives, others = (np.bincount(ranks, w * side) for side in (positive, ~positive))
+    pairs = positives.sum() * others.sum()
+    return float(positives @ (np.cumsum(others) - others / 2) / pairs) if pairs else 0.5
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -20,12 +20,14 @@ def copied_rows(source: Source, keys: np.ndarray, weights: np.ndarray | None) ->
     if source.keys is None or not (shared := np.isin(source.keys, keys)).any():
         return np.zeros(len(source.x), bool)
     # A stranger meets one of the others about as often as they meet each other (Good-Turing).
-    repeats = (1 - np.sum(_tally(own, None) == 1) / len(own) for own in (source.keys, keys))
+    repeats = (
+        1 - np.sum(_tally(hashes, None) == 1) / len(hashes) for hashes in (source.keys, keys)
+    )
     if (chance := max(source.recurrence, *repeats)) > 0.5:
         # Then only a copy has each row exactly as often, unless all are on one full grid.
-        own = _tally(source.keys, source.weights)
+        ours = _tally(source.keys, source.weights)
         theirs = _tally(keys, weights)
-        return shared & (shared.all() and np.array_equal(own, theirs) and np.ptp(own) > 0)
+        return shared & (shared.all() and np.array_equal(ours, theirs) and np.ptp(ours) > 0)
     expected = chance * len(shared)
     return shared & bool(shared.sum() > expected + CLEAR * math.sqrt(expected))
 
@@ -62,7 +64,7 @@ def merged(sources: Sequence[Source], classes: tuple[str, ...]) -> Source:
         return sources[0]
     fresh = [sources[0]]
     for source in sources[1:]:
-        seen = np.concatenate([np.asarray(own.keys) for own in fresh])
+        seen = np.concatenate([np.asarray(part.keys) for part in fresh])
         fresh.append(source.subset(~np.isin(np.asarray(source.keys), seen)))
     truth = np.concatenate([truth_of(source, classes) for source in fresh])
     y, values = (truth, None) if classes else (np.concatenate([s.y for s in fresh]), truth)

@@ -113,14 +113,14 @@ class Rehearsal:
         return Verdict(outcome, reason if self.adapts else f"{reason} {KEPT}", evidence)
 
     def notices(self) -> list[Notice]:
-        found = {
+        causes = {
             Cause.FAR_TARGET: self.distance > FAR,
             Cause.OTHER_CASES: self.other_mix > 0.5 and not self.deciding_rows,
             Cause.TWO_READINGS: bool(self.deciding_rows),
             Cause.NO_SKILL: not self.has_skill,
         }
         rows = [str(row + 1) for row in self.deciding_rows]
-        return [cause(ratio=self.distance, rows=rows) for cause, holds in found.items() if holds]
+        return [cause(ratio=self.distance, rows=rows) for cause, holds in causes.items() if holds]
 
     def facts(self) -> dict[str, Any]:
         def score(p: np.ndarray, fold: FoldResult) -> float:
@@ -149,9 +149,9 @@ class Rehearsal:
 
 def _in_rehearsal(gains: Sequence[float], unit: str) -> str:
     parts = [
-        f"{verb} {_span(own)} {unit} on {len(own)} of {len(gains)} sources"
+        f"{verb} {_span(sizes)} {unit} on {len(sizes)} of {len(gains)} sources"
         for verb, sign in (("gained", 1), ("lost", -1))
-        if (own := [sign * gain for gain in gains if round(sign * gain, 1) > 0])
+        if (sizes := [sign * gain for gain in gains if round(sign * gain, 1) > 0])
     ]
     return f"In rehearsal it {', and '.join(parts) or f'changed nothing on {len(gains)} sources'}."
 

@@ -32,7 +32,7 @@ def unreliable_columns(
     picks = [sample_rows(len(source.x), SAMPLE_ROWS // len(sources) + 1) for source in sources]
     x = [np.asarray(source.x[rows], float) for source, rows in zip(sources, picks, strict=True)]
     y = [truth_of(source, classes)[rows] for source, rows in zip(sources, picks, strict=True)]
-    answers = [one_hot(own, len(classes)) for own in y]
+    answers = [one_hot(labels, len(classes)) for labels in y]
     new = np.asarray(target.sample(SAMPLE_ROWS).x, float)
     ranges = itertools.starmap(range, itertools.pairwise(schema.starts))
     named = zip(schema.names, ranges, strict=True)
@@ -40,15 +40,15 @@ def unreliable_columns(
     strength = np.mean([_linear_share(*pair) for pair in zip(x, answers, strict=True)], axis=0)
     telling = strength * sum(map(len, x)) > CLEAR**3
     empty = 0 * strength if target.missing is None else target.missing.mean(axis=0)
-    found = {}
+    faults = {}
     for name, span in spans.items():
         if empty[span[0]] > 0.9 and strength[span].sum() > _DOMINANT:
-            found[name] = Cause.EMPTY_COLUMN, range(0)
+            faults[name] = Cause.EMPTY_COLUMN, range(0)
         elif constant[span].all() and telling[span].any():
-            usual = max(np.all(own[:, span] == new[0, span], axis=1).mean() for own in x)
+            usual = max(np.all(source_x[:, span] == new[0, span], axis=1).mean() for source_x in x)
             if (1 - usual) * len(new) > CLEAR**2:
-                found[name] = Cause.CONSTANT_COLUMN, span
-    ranked = sorted(spans.keys() - found.keys(), key=lambda n: (-strength[spans[n]].sum(), n))
+                faults[name] = Cause.CONSTANT_COLUMN, span
+    ranked = sorted(spans.keys() - faults.keys(), key=lambda n: (-strength[spans[n]].sum(), n))
     others = [j for name in ranked for j in spans[name]][:_MOST_COLUMNS]
     for name in ranked[:2]:
         span = spans[name]
@@ -57,10 +57,10 @@ def unreliable_columns(
         rest = [j for j in others if j not in span and abs(correlation(x[0][:, [j]], first)) < 0.9]
         odds = _leak_odds([*x, new], answers, span, rest) if rest else 0
         if odds > 2:  # Losing a sound column costs more than keeping a leak that is named.
-            found[name] = Cause.BROKEN_COLUMN, span
+            faults[name] = Cause.BROKEN_COLUMN, span
         elif odds > 1 / 9:  # Then an 80% range must allow for it.
-            found[name] = Cause.DOUBTFUL_COLUMN, range(0)
-    return found if len(found) < len(spans) else {}
+            faults[name] = Cause.DOUBTFUL_COLUMN, range(0)
+    return faults if len(faults) < len(spans) else {}
 
 
 def _standardised(x: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ def _lookups(cells: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> list
     edges = levels[1:] if len(levels) <= most else np.quantile(pooled, np.arange(1, most) / most)
     members = one_hot(np.searchsorted(edges, pooled, "right"), len(edges) + 1)
     table = (members.T @ labels + labels.mean(axis=0)) / (members.sum(axis=0)[:, None] + 1)
-    return [table[np.searchsorted(edges, own, "right")] for own in cells]
+    return [table[np.searchsorted(edges, column, "right")] for column in cells]
 
 
 def _from_others(z: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -94,15 +94,15 @@ def _from_others(z: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> list
     labels = np.vstack(answers)
     centre = pooled.mean(axis=0)
     half = shuffled(key_for(0), len(pooled)) % 2
-    found = np.empty_like(labels)
+    predicted = np.empty_like(labels)
     new = np.zeros((len(z[-1]), labels.shape[1]))
     for side in (0, 1):
         seen = pooled[half != side] - centre
         gram = seen.T @ seen + len(centre) * np.eye(len(centre))
         kernel = np.linalg.solve(gram, seen.T @ (labels[half != side] - labels.mean(axis=0)))
-        found[half == side] = (pooled[half == side] - centre) @ kernel
+        predicted[half == side] = (pooled[half == side] - centre) @ kernel
         new += (z[-1] - centre) @ kernel / 2
-    return [*np.split(found, np.cumsum(list(map(len, answers)))[:-1]), new]
+    return [*np.split(predicted, np.cumsum(list(map(len, answers)))[:-1]), new]
 
 
 def _leak_odds(
@@ -116,23 +116,23 @@ def _leak_odds(
     labels = np.vstack(answers)
     rows = len(domains[-1])
     shared = _lookups(cells, answers)
-    own = _lookups(list(map(_standardised, cells)), answers)
+    rescaled = _lookups(list(map(_standardised, cells)), answers)
     if (told := correlation(np.vstack(shared[:-1]), labels) ** 2) < _DOMINANT:
         return 0.0
     others = _from_others([_standardised(x[:, rest]) for x in domains], answers)
     known = max(correlation(np.vstack(others[:-1]), labels), 0) ** 2
     if known * len(labels) < CLEAR**2:  # Columns that tell nothing can bear nothing out.
         return 0.0
-    *usual, found = map(correlation, shared, others)
-    found = max(found, correlation(own[-1], others[-1]))
+    *usual, observed = map(correlation, shared, others)
+    observed = max(observed, correlation(rescaled[-1], others[-1]))
     # In a target of one class, nothing agrees with anything; but then the column says so.
     *spreads, spread = (p.var(axis=0).sum() + 1e-12 for p in shared)
-    widths = [own.var() + 1e-12 for own in cells]
+    widths = [column.var() + 1e-12 for column in cells]
     ratio = min(spread / np.mean(spreads), widths[-1] / np.mean(widths[:-1]))
     mixed = min(max(1 - (1 - told) / ratio, 0) / told * math.sqrt(ratio), 1)
     expected = mixed * np.mean(usual)
     luck = 1 / rows / max(labels.shape[1] - 1, 1)
     width = luck + mixed**2 * np.var(usual) * (1 + 2 / len(usual))
-    fit = (found - expected) ** 2 / width - max(found, 0) ** 2 / luck + math.log(width / luck)
+    fit = (observed - expected) ** 2 / width - max(observed, 0) ** 2 / luck + math.log(width / luck)
     prior = _LEAK_ODDS * (1 - known) / max(1 - told, 0.05)
-    return prior * math.exp(min(fit / 2, CLEAR**2)) * (found < expected / 2)
+    return prior * math.exp(min(fit / 2, CLEAR**2)) * (observed < expected / 2)

@@ -38,22 +38,31 @@ class Truth(NamedTuple):
         return measure(metric, p[self.rows], self.y, self.weights)
 
 
-def known_labels(found: Predictions, labels: np.ndarray | None) -> Truth:
-    weights = np.ones(len(found.labels)) if found.weights is None else found.weights
+def known_labels(predictions: Predictions, labels: np.ndarray | None) -> Truth:
+    weights = (
+        np.ones(len(predictions.labels)) if predictions.weights is None else predictions.weights
+    )
     labels = np.where(weights > 0, MISSING if labels is None else labels, MISSING)
-    if found.classes:
-        rows = np.flatnonzero(~np.isin(labels, [MISSING] + ["NA"] * ("NA" not in found.classes)))
-        return Truth(rows, class_indices(labels[rows], found.classes), weights[rows], found.classes)
+    if predictions.classes:
+        rows = np.flatnonzero(
+            ~np.isin(labels, [MISSING] + ["NA"] * ("NA" not in predictions.classes))
+        )
+        return Truth(
+            rows,
+            class_indices(labels[rows], predictions.classes),
+            weights[rows],
+            predictions.classes,
+        )
     values = label_values(labels)
     # A label is no code if the model's own predictions reach that far.
-    codes = label_codes(values) & label_codes(np.r_[values, found.labels])[: len(values)]
+    codes = label_codes(values) & label_codes(np.r_[values, predictions.labels])[: len(values)]
     rows = np.flatnonzero(~np.isnan(values) & ~codes)
     return Truth(rows, values[rows], weights[rows], ())
 
 
-def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any] | None:
+def batch_scores(predictions: Predictions, labels: np.ndarray | None) -> dict[str, Any] | None:
     """A row of a class that no source has counts as wrong."""
-    if labels is None or not len((known := known_labels(found, labels)).rows):
+    if labels is None or not len((known := known_labels(predictions, labels)).rows):
         return None
     rows = known.rows
     truth = known.y
@@ -63,19 +72,20 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
     def mean(values: np.ndarray, among: Any = True) -> Any:
         return float(np.average(values, weights=w * among)) if np.any(among) else None
 
-    if not found.classes:
+    if not predictions.classes:
         scores |= {
-            name: measure(name, found.labels[rows, None], truth, w) for name in ("rmse", "mae")
+            name: measure(name, predictions.labels[rows, None], truth, w)
+            for name in ("rmse", "mae")
         }
-        if found.intervals is not None:
-            low, high = found.intervals[rows].T
+        if predictions.intervals is not None:
+            low, high = predictions.intervals[rows].T
             scores["coverage"] = mean((low <= truth) & (truth <= high))
         return scores
-    p = found.probabilities[rows]
+    p = predictions.probabilities[rows]
     named = truth >= 0
-    count = len(found.classes)
-    chosen = positions(found.labels[rows], found.classes)
-    confidence = found.confidence[rows]
+    count = len(predictions.classes)
+    chosen = positions(predictions.labels[rows], predictions.classes)
+    confidence = predictions.confidence[rows]
     correct = chosen == truth
     confusion = np.zeros((count, count), int)
     np.add.at(confusion, (truth[named], chosen[named]), 1)
@@ -99,22 +109,22 @@ def batch_scores(found: Predictions, labels: np.ndarray | None) -> dict[str, Any
             for b in np.unique(bins).tolist()
         ],
     }
-    if found.positive is not None:
-        positive = found.classes.index(found.positive)
+    if predictions.positive is not None:
+        positive = predictions.classes.index(predictions.positive)
         scores["recall"] = mean(correct, truth == positive)
         scores["precision"] = mean(correct, chosen == positive)
-    if found.sets is not None:
-        covered = found.sets[rows, truth] & named
+    if predictions.sets is not None:
+        covered = predictions.sets[rows, truth] & named
         scores["coverage"] = mean(covered)
         scores["class_coverage"] = {
-            found.classes[c]: mean(covered, truth == c) for c in np.unique(truth[named])
+            predictions.classes[c]: mean(covered, truth == c) for c in np.unique(truth[named])
         }
     return scores
 
 
 def run_scores(
     outcome: Outcome,
-    found: Predictions,
+    predictions: Predictions,
     target: Target,
     labels: np.ndarray | None,
     metric: str,
@@ -126,11 +136,11 @@ def run_scores(
     `score` and `unadapted_score` are by the `metric` that the user asked for. Predictions that
     were `corrected` with a few labels are no longer the outcome's own.
     """
-    if (scores := batch_scores(found, labels)) is None:
+    if (scores := batch_scores(predictions, labels)) is None:
         return None
-    truth = known_labels(found, labels)
-    name = "accuracy" if found.classes else "rmse"
-    metric = metric_for(CLASSIFICATION if found.classes else REGRESSION, metric)
+    truth = known_labels(predictions, labels)
+    name = "accuracy" if predictions.classes else "rmse"
+    metric = metric_for(CLASSIFICATION if predictions.classes else REGRESSION, metric)
     networks = networks_in(outcome.model)
     one_each = [member.source for member in networks] == list(outcome.weights)
     alone = {member.source: member for member in networks if one_each}
@@ -142,11 +152,11 @@ def run_scores(
 
     def unadapted(by: str) -> float:
         same = outcome.model is outcome.unadapted and not corrected
-        own = scores.get(by.replace("-", "_")) if same else None
-        return score(outcome.unadapted, by) if own is None else own
+        scored = scores.get(by.replace("-", "_")) if same else None
+        return score(outcome.unadapted, by) if scored is None else scored
 
     return scores | {
-        **{f"unadapted_{by}": unadapted(by) for by in (name, *["mae"] * (not found.classes))},
+        **{f"unadapted_{by}": unadapted(by) for by in (name, *["mae"] * (not predictions.classes))},
         "score": scores[metric.replace("-", "_")],
         "unadapted_score": unadapted(metric),
         f"source_{name}": {source: score(member) for source, member in alone.items()},
@@ -154,15 +164,19 @@ def run_scores(
     }
 
 
-def class_facts(found: Predictions) -> dict[str, Any]:
+def class_facts(predictions: Predictions) -> dict[str, Any]:
     """The predicted class shares, the class to detect, and whether that is rare."""
-    counts = Counter(found.labels.tolist() if found.classes else ())
-    positive = found.positive
-    risk = positive and float(found.probabilities[:, found.classes.index(positive)].mean())
+    counts = Counter(predictions.labels.tolist() if predictions.classes else ())
+    positive = predictions.positive
+    risk = positive and float(
+        predictions.probabilities[:, predictions.classes.index(positive)].mean()
+    )
     return {
-        "predicted_shares": {name: counts[name] / len(found.labels) for name in found.classes},
+        "predicted_shares": {
+            name: counts[name] / len(predictions.labels) for name in predictions.classes
+        },
         "positive": positive,
-        "threshold": found.threshold,
+        "threshold": predictions.threshold,
         "positive_share": risk,
-        "rare": positive is not None and is_rare(risk or 0, len(found.classes)),
+        "rare": positive is not None and is_rare(risk or 0, len(predictions.classes)),
     }

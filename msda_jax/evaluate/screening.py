@@ -39,7 +39,7 @@ def is_unlearnable(source: Source) -> bool:
         return False
     z = fit_scaler(source.x[rows], "robust")(source.x, rows).astype(float)
     near = similarities(z, z, 1 / z.shape[1])
-    found = np.empty_like(goal)
+    predicted = np.empty_like(goal)
     halves = np.array_split(np.arange(len(rows)), 2)
     if source.groups is not None and not all(
         map(len, halves := split_groups(key_for(0), source.groups[rows], 0.5))
@@ -48,9 +48,11 @@ def is_unlearnable(source: Source) -> bool:
     for seen, held in itertools.permutations(halves):
         centred = goal[seen] - goal[seen].mean(axis=0)
         weights = np.linalg.solve(near[np.ix_(seen, seen)] + np.eye(len(seen)), centred)
-        found[held] = near[np.ix_(held, seen)] @ weights
+        predicted[held] = near[np.ix_(held, seen)] @ weights
     goal = goal - goal.mean(axis=0)
-    correlation = np.sum(found * goal) / (np.linalg.norm(found) * np.linalg.norm(goal) + 1e-30)
+    correlation = np.sum(predicted * goal) / (
+        np.linalg.norm(predicted) * np.linalg.norm(goal) + 1e-30
+    )
     return bool(correlation * math.sqrt(len(rows) * max(goal.shape[1] - 1, 1) / 2) < _CLEAR_SKILL)
 
 
@@ -95,7 +97,7 @@ class CrossScore(NamedTuple):
 
 def cross_score(p: np.ndarray, y: np.ndarray, classes: int) -> CrossScore:
     if not classes:
-        ranks = (np.argsort(np.argsort(own, axis=0), axis=0) for own in (p, y[:, None]))
+        ranks = (np.argsort(np.argsort(values, axis=0), axis=0) for values in (p, y[:, None]))
         error = float(np.median(abs(p[:, 0] - y)))
         return CrossScore(correlation(*ranks), error, error)
     present = np.unique(y)
@@ -111,16 +113,16 @@ def _median(values: np.ndarray) -> float:
 
 
 def mislabelled(
-    names: Sequence[str], shared: np.ndarray, own: np.ndarray, has_classes: bool
+    names: Sequence[str], shared: np.ndarray, apart: np.ndarray, has_classes: bool
 ) -> tuple[list[str], list[Notice]]:
     """Returns the sources to leave out, and what to say of them or of all.
 
-    `shared` and `own` are [3, K, K]: the `CrossScore` of each source's model on each source, with
+    `shared` and `apart` are [3, K, K]: the `CrossScore` of each source's model on each source, with
     all scaled alike and with each scaled by itself.
     """
-    alone = np.fmax(shared[0], own[0]).diagonal()
+    alone = np.fmax(shared[0], apart[0]).diagonal()
     # A shift in the rows is no fault of the labels, so the kindest view of each pair counts.
-    views = np.array([shared, own, shared.swapaxes(1, 2), own.swapaxes(1, 2)])
+    views = np.array([shared, apart, shared.swapaxes(1, 2), apart.swapaxes(1, 2)])
     views[..., np.eye(len(alone), dtype=bool)] = np.nan
     skill = np.fmax.reduce(views[:, 0])
     (error, renamed) = np.fmin.reduce(views[:, 1:])

@@ -79,24 +79,24 @@ def column_shifts(
 
     Each domain is its rows, encoded and NaN where missing, with its own gate.
     """
-    own = _summary(*target)
+    of_target = _summary(*target)
     release = target[1]
     others = {name: _summary(*source) for name, source in sources.items()}
-    found = [
-        _shift(name, column, start, own, others, new_categories.get(name, {}), release)
+    shifts = [
+        _shift(name, column, start, of_target, others, new_categories.get(name, {}), release)
         for name, column, start in zip(schema.names, schema.kinds, schema.starts, strict=False)
         if column.width
     ]
-    lift = max((c.score for c in found if not c.factor), default=0.0)
-    found = [dataclasses.replace(c, score=c.score + lift) if c.factor else c for c in found]
-    return sorted(found, key=lambda column: -column.score)
+    lift = max((c.score for c in shifts if not c.factor), default=0.0)
+    shifts = [dataclasses.replace(c, score=c.score + lift) if c.factor else c for c in shifts]
+    return sorted(shifts, key=lambda column: -column.score)
 
 
 def _shift(
     name: str,
     column: Column,
     at: int,
-    own: _Summary,
+    of_target: _Summary,
     others: Mapping[str, _Summary],
     unseen: Mapping[str, int],
     release: Release,
@@ -109,12 +109,12 @@ def _shift(
 
     def facts(summary: _Summary) -> dict[str, Any]:
         gaps = {"missing": float(summary.missing[at])}
-        found = values(summary)
+        profile = values(summary)
         if np.isnan(summary.means[at]):
             return gaps
         if column.kind == CATEGORY:
-            commonest = (*column.levels, "(new or rare)")[found.argmax()]
-            return gaps | {"commonest": commonest, "share": float(found.max())}
+            commonest = (*column.levels, "(new or rare)")[profile.argmax()]
+            return gaps | {"commonest": commonest, "share": float(profile.max())}
         marks = summary.marks[at]
         shown = marks.astype("M8[D]").astype("M8[M]").astype(str) if column.kind == DATE else marks
         return gaps | dict(zip(("low", "median", "high"), shown.tolist(), strict=True))
@@ -123,8 +123,8 @@ def _shift(
     distances = np.zeros(0)
     factor = None
     score = 0.0
-    if held and not np.isnan(own.means[at]):
-        mine = values(own)
+    if held and not np.isnan(of_target.means[at]):
+        mine = values(of_target)
         theirs = np.array([values(s) for s in held.values()])
         unit = theirs.std(axis=1).mean() or np.r_[mine, theirs.ravel()].std() or 1.0
         unit = 1 / len(mine) if column.kind == CATEGORY else unit
@@ -132,9 +132,9 @@ def _shift(
         between = abs(theirs - np.roll(theirs, 1, axis=0)).mean() / unit
         score = float(distances.mean() / (1 + between))
         sizes = np.array([s.nonzero[at] for s in held.values()])
-        if column.kind == NUMBER and (mix_up := _unit_factor(own.nonzero[at], sizes)):
+        if column.kind == NUMBER and (mix_up := _unit_factor(of_target.nonzero[at], sizes)):
             factor, score = mix_up
-    gaps = own.missing[at]
+    gaps = of_target.missing[at]
     usual = [s.missing[at] for s in others.values()]
     change = min(abs(gaps - share) for share in usual)
     notes = [f"{name} is {factor:g} times every source's. Check its unit."] if factor else []
@@ -149,7 +149,7 @@ def _shift(
         score + float(change),
         column.kind,
         dict(zip(held, distances.tolist(), strict=False)),
-        facts(own),
+        facts(of_target),
         {source: facts(s) for source, s in others.items()},
         new[:100],
         len(unseen) - len(new),
@@ -158,16 +158,16 @@ def _shift(
     )
 
 
-def _unit_factor(own: np.ndarray, sources: np.ndarray) -> tuple[float, float] | None:
+def _unit_factor(target: np.ndarray, sources: np.ndarray) -> tuple[float, float] | None:
     """Returns the factor by which the target is off from every source, and how much it explains."""
     sources = sources[~np.isnan(sources[:, 0])]
     sizes = abs(sources).mean(axis=1)
-    if not len(sources) or len(np.unique(own)) < 4:
+    if not len(sources) or len(np.unique(target)) < 4:
         return None
-    logs = np.log(abs(own).mean() / sizes)
+    logs = np.log(abs(target).mean() / sizes)
     factor = float(np.exp(np.median(logs)))
     # The sources must agree among themselves better than the target does with any.
     apart = max(logs.min(), -logs.max()) > max(np.log(_LEAST_FACTOR), np.ptp(logs) / 2)
-    after, before = (abs(q - sources).mean() for q in (own / factor, own))
+    after, before = (abs(q - sources).mean() for q in (target / factor, target))
     explained = after < _FACTOR_LEAVES * before
     return (float(f"{factor:.2g}"), float(1 - after / before)) if apart and explained else None

@@ -45,13 +45,13 @@ def shift_facts(
     known = {
         (name, level_key(level))
         for domain in sources.values()
-        for name, own in _categories(domain, schema).items()
-        for level in own
+        for name, counts in _categories(domain, schema).items()
+        for level in counts
     }
     new = {}
     notices = []
-    for name, own in _categories(target, schema).items():
-        new[name] = unseen = {v: n for v, n in own.items() if (name, level_key(v)) not in known}
+    for name, counts in _categories(target, schema).items():
+        new[name] = unseen = {v: n for v, n in counts.items() if (name, level_key(v)) not in known}
         if rare := [level for level, count in unseen.items() if count < release.least]:
             private = f"They are {some(rare)}."
             notices.append(Cause.RARE_NEW_CATEGORIES(column=name, count=len(rare), private=private))
@@ -68,14 +68,14 @@ def _categories(domain: Domain, schema: Schema) -> dict[str, dict[str, int]]:
     """Counts the rows of each level of each category."""
     if domain.sparse or schema.columns is None:
         return {}
-    found = {}
+    categories = {}
     places = column_places(domain.origin, domain.schema, schema)
     for name, column, at in zip(schema.names, schema.kinds, places, strict=True):
         if column.kind == CATEGORY and at >= 0:
             codes, levels = as_categories(domain.x[:, at], domain.schema.kinds[at])
             counts = zip(levels, np.bincount(codes[codes >= 0]).tolist(), strict=False)
-            found[name] = {level: n for level, n in counts if n and level_key(level) != "na"}
-    return found
+            categories[name] = {level: n for level, n in counts if n and level_key(level) != "na"}
+    return categories
 
 
 def _shares(labels: np.ndarray | None, release: Release) -> dict[str, float] | None:

@@ -29,7 +29,7 @@ _SCORES = ("labelled_rows", "accuracy", "auc", "recall", "precision", "rmse", "m
 
 def levels_of(domain: Domain, name: str) -> np.ndarray:
     """Returns each row's level in the column `name`."""
-    cells = {plain_name(key): own for key, own in domain.ids.items()}.get(plain_name(name))
+    cells = {plain_name(key): column for key, column in domain.ids.items()}.get(plain_name(name))
     names = list(map(plain_name, domain.schema.names))
     if cells is None and plain_name(name) in names:
         j = names.index(plain_name(name))
@@ -55,7 +55,7 @@ def _fold_levels(rehearsal: Rehearsal, tables: Mapping[str, Domain], name: str) 
             known.update(zip(row_keys(table).tolist(), levels_of(table, name), strict=True))
     keys = (np.zeros(len(f.truth), int) if f.keys is None else f.keys for f in rehearsal.folds)
     folded = {key: level.casefold() for key, level in known.items()}
-    return [np.array([folded.get(key) for key in own.tolist()], object) for own in keys]
+    return [np.array([folded.get(key) for key in fold_keys.tolist()], object) for fold_keys in keys]
 
 
 def _within(
@@ -65,9 +65,13 @@ def _within(
     if not model.estimator or not folds:
         return model
     for part in model.predictor.parts:
-        folds = [(part(own), y) for own, y in folds] if isinstance(part, Temperature) else folds
+        folds = (
+            [(part(fold_p), y) for fold_p, y in folds] if isinstance(part, Temperature) else folds
+        )
     each = zip(folds, chosen, strict=True)
-    level = [(own[rows], y[rows]) for (own, y), rows in each if rows.sum() >= _LEAST_FOLD_ROWS]
+    level = [
+        (fold_p[rows], y[rows]) for (fold_p, y), rows in each if rows.sum() >= _LEAST_FOLD_ROWS
+    ]
     return dataclasses.replace(model, estimator=_moved(model.estimator, folds, level, p))
 
 
@@ -76,8 +80,8 @@ def _moved(
 ) -> Estimator | None:
     """Moves an estimator as far as one level's rows differ from all rows in the folds."""
     usual = fit_estimator(folds, p)
-    own = fit_estimator(level, p)
-    if usual is None or own is None:
+    within = fit_estimator(level, p)
+    if usual is None or within is None:
         return None
     detection = overall.detection
     if detection:
@@ -87,9 +91,9 @@ def _moved(
         detection = Detection(after.positive, after.pivot, detection.mean + change, covariance)
     return dataclasses.replace(
         overall,
-        offset=overall.offset + (own.offset - usual.offset) * bool(level),
-        spread=max(overall.spread, own.spread),
-        levels=own.levels,
+        offset=overall.offset + (within.offset - usual.offset) * bool(level),
+        spread=max(overall.spread, within.spread),
+        levels=within.levels,
         detection=detection,
     )
 
@@ -123,7 +127,9 @@ def subgroup_facts(
     target = rows.target
     folds = rehearsal.scored() if rehearsal else []
     cells = {name: levels_of(rows.domain, name) for name in names}
-    levels = [(n, *level) for n, own in cells.items() for level in _levels(own, target).items()]
+    levels = [
+        (n, *level) for n, column in cells.items() for level in _levels(column, target).items()
+    ]
     if not levels:
         return {name: [] for name in names}
 
@@ -135,31 +141,35 @@ def subgroup_facts(
     labelled = counted & (False if labels is None else labels != MISSING)
     scored = disclosable(labelled) if labelled.any() else [False] * len(levels)
     fold_levels = {n: _fold_levels(rehearsal, tables, n) if rehearsal else [] for n in names}
-    found: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    described: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     for (name, level, marks), shown, with_scores in zip(
         levels, disclosable(counted), scored, strict=True
     ):
         if shown:
-            own = np.flatnonzero(marks)
+            members = np.flatnonzero(marks)
             keys = {cell.casefold() for cell in cells[name][marks]}
             chosen = [np.array([key in keys for key in fold], bool) for fold in fold_levels[name]]
-            truth = labels[own] if labels is not None and with_scores else None
-            facts = _level_facts(_within(model, folds, chosen, p[own]), rows, own, p[own], truth)
-            found[name].append({"level": level, **facts})
-    return found
+            truth = labels[members] if labels is not None and with_scores else None
+            facts = _level_facts(
+                _within(model, folds, chosen, p[members]), rows, members, p[members], truth
+            )
+            described[name].append({"level": level, **facts})
+    return described
 
 
 def _level_facts(
-    model: Any, rows: Encoded, own: np.ndarray, p: np.ndarray, labels: np.ndarray | None
+    model: Any, rows: Encoded, members: np.ndarray, p: np.ndarray, labels: np.ndarray | None
 ) -> dict[str, Any]:
     target = rows.target
-    weights = None if target.weights is None else target.weights[own]
-    part = dataclasses.replace(target, x=target.x[own], groups=target.units[own], weights=weights)
-    predicted = model.decided(Encoded(part, rows.domain.subset(own)), p, model.decision)
+    weights = None if target.weights is None else target.weights[members]
+    part = dataclasses.replace(
+        target, x=target.x[members], groups=target.units[members], weights=weights
+    )
+    predicted = model.decided(Encoded(part, rows.domain.subset(members)), p, model.decision)
     facts = class_facts(predicted)
     scores = batch_scores(predicted, labels)
     return {
-        "rows": len(own),
+        "rows": len(members),
         "predicted_shares": facts["predicted_shares"],
         "mean": facts["positive_share"] if model.classes else float(predicted.labels.mean()),
         "estimates": {key: dataclasses.asdict(e) for key, e in predicted.estimates.items()},

@@ -99,7 +99,7 @@ def judge(
     """Returns the verdict on a method that always returns its adapted model."""
     models = [as_ensemble(unadapted), as_ensemble(model)]
     votes = [graph.votes(m, known) for m in models]
-    before, after = (m.combine(own) for m, own in zip(models, votes, strict=True))
+    before, after = (m.combine(its_votes) for m, its_votes in zip(models, votes, strict=True))
     first, second = map(source_agreement, votes, (m.known for m in models))
     advice = "The predictions are still the adapted ones: prefer --method auto or source-only."
     by_mix = explained_by_mix(graph.sample, unadapted)

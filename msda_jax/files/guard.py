@@ -33,12 +33,12 @@ def check_not_an_input(out: object, inputs: Iterable[Any]) -> None:
 
 
 def check_replaceable(
-    shown: object, found: str, own: Collection[str], same_job: bool = True
+    shown: object, present: str, written: Collection[str], same_job: bool = True
 ) -> None:
-    """`found` is the digest of what is there, and `own` those of what we wrote there."""
-    if not own:
+    """`present` is the digest of what is there, and `written` those of what we wrote there."""
+    if not written:
         raise InputError(f"{shown}: exists, and msda has no record of writing it. {_HINT}")
-    if found not in own:
+    if present not in written:
         raise InputError(f"{shown}: has been changed since msda wrote it. {_HINT}")
     if not same_job:
         raise InputError(f"{shown}: holds the result of another job. {_HINT}")
@@ -70,9 +70,9 @@ class Output:
             raise InputError(f"{self.place}: this is the run's own file. Choose another name.")
         if self.overwrite or not exists(self.place):
             return
-        job, *own = self.entry.read_text().split() or [""] if self.entry.is_file() else [""]
-        found = digest_of(Path(fetched(self.place)))
-        check_replaceable(self.place, found, own, job == self.job)
+        job, *written = self.entry.read_text().split() or [""] if self.entry.is_file() else [""]
+        present = digest_of(Path(fetched(self.place)))
+        check_replaceable(self.place, present, written, job == self.job)
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Path]:

@@ -66,10 +66,10 @@ def mirrored(place: str | os.PathLike[str]) -> Iterator[tuple[Path, Callable[[],
         local = Path(scratch, "run")
 
         def listing() -> dict[str, tuple[int, int]]:
-            found = (p for p in local.rglob("*") if p.is_file() and p.name not in (".lock", _LOCK))
+            paths = (p for p in local.rglob("*") if p.is_file() and p.name not in (".lock", _LOCK))
             return {
                 p.relative_to(local).as_posix(): (p.stat().st_ino, p.stat().st_mtime_ns)
-                for p in found
+                for p in paths
             }
 
         def upload() -> None:

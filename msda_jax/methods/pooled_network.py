@@ -53,8 +53,8 @@ class _Consistent(NetworkRecipe):
     ) -> tuple[Step, tuple[Any, ...]]:
         def loss(params: Tree, carry: Tree, x: Array) -> Any:
             plain, changed = (
-                batch_forward(self.network, params, data["frozen"], own)[1]
-                for own in (x, varied(self.network.architecture, key, x))
+                batch_forward(self.network, params, data["frozen"], rows).logits
+                for rows in (x, varied(self.network.architecture, key, x))
             )
             p = jax.nn.softmax(plain)
             terms = information.information_terms(p, data["prior"])

@@ -22,10 +22,10 @@ def get_method(method: str | Method) -> Method:
         raise InputError(
             f"There is no method {method!r}. Choose from {', '.join(names)}, or pass a Method."
         )
-    found = importlib.metadata.entry_points(group=ENTRY_POINTS)[method].load()
-    if not isinstance(found, Method):
+    offered = importlib.metadata.entry_points(group=ENTRY_POINTS)[method].load()
+    if not isinstance(offered, Method):
         raise InputError(f"The entry point {method!r} must name a msda_jax.Method.")
-    return found
+    return offered
 
 
 def config_for(
@@ -33,5 +33,5 @@ def config_for(
 ) -> ConfigDict:
     """Loads a config with the keys of these methods, and of any that are installed."""
     installed = method_names()[len(METHODS) :]
-    own = [m for m in (*methods, *installed) if m not in METHODS]
-    return load_config(config, overrides, methods=map(get_method, own))
+    others = [m for m in (*methods, *installed) if m not in METHODS]
+    return load_config(config, overrides, methods=map(get_method, others))

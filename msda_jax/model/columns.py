@@ -26,16 +26,16 @@ def as_categories(values: np.ndarray, column: Column) -> tuple[np.ndarray, Seque
     return all_codes, list(map(label_name, distinct.tolist()))
 
 
-def column_places(origin: str, found: Schema, wanted: Schema) -> np.ndarray:
-    """Returns where each wanted column stands in `found`, or -1."""
-    if found.features is None or wanted.features is None:
-        if found.width != wanted.width:
+def column_places(origin: str, given: Schema, wanted: Schema) -> np.ndarray:
+    """Returns where each wanted column stands in `given`, or -1."""
+    if given.features is None or wanted.features is None:
+        if given.width != wanted.width:
             raise InputError(
-                f"{origin}: has {found.width} feature columns where {wanted.width} are expected. "
+                f"{origin}: has {given.width} feature columns where {wanted.width} are expected. "
                 "Give every file the same features; --drop-column ignores one."
             )
         return np.arange(wanted.width)
-    exact = {name: i for i, name in enumerate(found.features)}
+    exact = {name: i for i, name in enumerate(given.features)}
     if exact.keys() == set(wanted.features):
         return np.array([exact[name] for name in wanted.features])
     loose = {plain_name(name): i for name, i in exact.items()}
@@ -45,15 +45,15 @@ def column_places(origin: str, found: Schema, wanted: Schema) -> np.ndarray:
     return places
 
 
-def check_names(origin: str, found: Schema, wanted: Schema, *, strict: bool) -> list[Notice]:
+def check_names(origin: str, given: Schema, wanted: Schema, *, strict: bool) -> list[Notice]:
     """Returns warnings of absent and unknown columns.
 
     If `strict`, one of each is refused, since it is more likely a column with two names.
     """
-    places = column_places(origin, found, wanted)
+    places = column_places(origin, given, wanted)
     used = [(n, at) for n, c, at in zip(wanted.names, wanted.kinds, places, strict=True) if c.width]
     lacking = [name for name, at in used if at < 0]
-    extra = [found.names[i] for i in np.setdiff1d(np.arange(found.width), places)]
+    extra = [given.names[i] for i in np.setdiff1d(np.arange(given.width), places)]
     faults = [f"lacks the column {some(lacking)}"] * bool(lacking)
     faults += [f"has the extra column {some(extra)}"] * bool(extra)
     if (strict and lacking and extra) or 3 * len(lacking) > 2 * len(used):

@@ -67,8 +67,8 @@ class OperatingPoint:
         self, recall: float | None, cost: float | None, prevalence: float | None
     ) -> "OperatingPoint":
         """What is not given stays as it is."""
-        own = (self.recall, self.cost) if recall is None and cost is None else (recall, cost)
-        return OperatingPoint(self.positive, self.risks, *own, prevalence or self.prevalence)
+        aim = (self.recall, self.cost) if recall is None and cost is None else (recall, cost)
+        return OperatingPoint(self.positive, self.risks, *aim, prevalence or self.prevalence)
 
     @functools.cached_property
     def factor(self) -> float:
@@ -103,7 +103,7 @@ def operating_point(p: np.ndarray, positive: int, target: Target) -> OperatingPo
     risks = target.release.blurred(p[:, positive], target.units)
     risks = np.sort(risks[by_weight(target.weights, len(p))])
     groups = np.array_split(risks, int(np.clip(len(p) // target.release.k, 1, _RISK_GROUPS)))
-    return OperatingPoint(positive, np.array([own.mean() for own in groups]))
+    return OperatingPoint(positive, np.array([run.mean() for run in groups]))
 
 
 @stored("Decision", "cutoffs coverage", optional="weights point")

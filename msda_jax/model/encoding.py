@@ -15,10 +15,10 @@ UNTICKED = ("0", "n", "f", "o", "-", "na", "none")
 _LETTERS = {"y": "1", "t": "1", "n": "0", "f": "0"}
 
 
-def encoded(domain: Domain, schema: Schema, own: Schema | None = None) -> np.ndarray:
+def encoded(domain: Domain, schema: Schema, source: Schema | None = None) -> np.ndarray:
     """Returns [n, encoded width] numbers, with NaN where a cell or a column is missing.
 
-    A source's `own` schema says which columns it alone fills as tick-boxes.
+    A `source`'s own schema says which columns it alone fills as tick-boxes.
     """
     if domain.sparse and (x := _from_svmlight(domain, schema)) is not None:
         return x
@@ -42,19 +42,19 @@ def encoded(domain: Domain, schema: Schema, own: Schema | None = None) -> np.nda
             )
         else:
             x[:, start] = _as_numbers(domain, at) if kinds[at].kind == CATEGORY else domain.x[:, at]
-        if own and own.columns and own.columns[at].ticked:
+        if source and source.columns and source.columns[at].ticked:
             np.nan_to_num(x[:, start : start + wanted.width], copy=False)
     return x
 
 
-def _ticks(values: np.ndarray, found: Column) -> np.ndarray:
-    codes, levels = as_categories(values, found)
+def _ticks(values: np.ndarray, column: Column) -> np.ndarray:
+    codes, levels = as_categories(values, column)
     return np.array([*(level_key(level) not in UNTICKED for level in levels), False])[codes]
 
 
-def _one_hot(values: np.ndarray, found: Column, wanted: Column) -> np.ndarray:
+def _one_hot(values: np.ndarray, column: Column, wanted: Column) -> np.ndarray:
     """A category that is rare or new has a row of zeros."""
-    codes, levels = as_categories(values, found)
+    codes, levels = as_categories(values, column)
     table = np.zeros((len(levels) + 1, wanted.width), np.float32)
     for i, (level, at) in enumerate(zip(levels, wanted.places(levels), strict=True)):
         if at >= 0:
@@ -79,13 +79,13 @@ def _as_numbers(domain: Domain, at: int) -> np.ndarray:
     return values[codes]
 
 
-def slots_of(origin: str, own: Schema, schema: Schema) -> np.ndarray:
+def slots_of(origin: str, source: Schema, schema: Schema) -> np.ndarray:
     """Returns where each of a source's own encoded columns stands among the agreed ones."""
     slots: list[int] = []
     starts = schema.starts.tolist()
     kinds = schema.kinds
-    places = column_places(origin, schema, own)
-    for name, column, at in zip(own.names, own.kinds, places.tolist(), strict=True):
+    places = column_places(origin, schema, source)
+    for name, column, at in zip(source.names, source.kinds, places.tolist(), strict=True):
         if not column.width:
             continue
         if kinds[at].ticked:
@@ -120,10 +120,10 @@ def _from_svmlight(domain: Domain, schema: Schema) -> np.ndarray | None:
 
 def check_index_base(domain: Domain, other: Schema) -> None:
     """svmlight does not say whether columns count from 0 or 1, but a range moved by one does."""
-    own, theirs = ((int(names[0]), int(names[-1])) for names in (domain.schema.names, other.names))
-    if own[0] - theirs[0] == own[1] - theirs[1] != 0:
+    ours, theirs = ((int(names[0]), int(names[-1])) for names in (domain.schema.names, other.names))
+    if ours[0] - theirs[0] == ours[1] - theirs[1] != 0:
         raise InputError(
-            f"{domain.origin}: counts its columns from {own[0]}, and the sources count from "
+            f"{domain.origin}: counts its columns from {ours[0]}, and the sources count from "
             f"{theirs[0]}. Save every svmlight file with the same zero_based."
         )
 

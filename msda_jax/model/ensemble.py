@@ -31,7 +31,7 @@ class Ensemble(Predictor):
     def known(self) -> np.ndarray:
         """[members, classes]: which classes each member knows."""
         held = [set(member.classes) for member in self.members]
-        return np.array([[c in own for c in self.classes] for own in held], bool)
+        return np.array([[c in known for c in self.classes] for known in held], bool)
 
     def votes(self, target: Target, known: Outputs | None = None) -> Iterator[np.ndarray]:
         """Yields [members, rows, classes] probabilities for successive groups of rows."""
@@ -62,7 +62,7 @@ class Ensemble(Predictor):
 
     def leaves(self) -> Iterator[tuple[float, Any]]:
         for weight, member in zip(self.weights / self.weights.sum(), self.members, strict=True):
-            yield from ((weight * own, leaf) for own, leaf in member.leaves())
+            yield from ((weight * share, leaf) for share, leaf in member.leaves())
 
     def bound(self, module: Any, origin: object) -> Self:
         members = tuple(member.bound(module, origin) for member in self.members)

@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,13 @@ from msda_jax.ops.scaling import on_known_columns
 
 BLOCK_ROWS = 512  # One shape serves every input, and a row's result is the same in any company.
 CALIBRATION_ROWS = 2048
+
+
+class Embedded(NamedTuple):
+    """Rows' `embeddings`, and their probabilities or [n, 1] values `p`."""
+
+    embeddings: np.ndarray
+    p: np.ndarray
 
 
 @stored("Member", "source classes architecture scaler variables", optional="label")
@@ -44,9 +51,9 @@ class Member(Predictor):
         return self.source
 
     def transform(self, z: np.ndarray, batch: Batch) -> np.ndarray:
-        return self.outputs(batch.view(self.source))[1]
+        return self.outputs(batch.view(self.source)).p
 
-    def outputs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, x: np.ndarray) -> Embedded:
         """Returns the embeddings of unscaled rows, and their probabilities or [n, 1] values."""
         embeddings = []
         logits = []
@@ -55,7 +62,7 @@ class Member(Predictor):
             z, raw = self._forward(block)
             embeddings.append(np.asarray(z)[: len(block)])
             logits.append(np.asarray(raw)[: len(block)])
-        return np.concatenate(embeddings), self.from_logits(np.concatenate(logits))
+        return Embedded(np.concatenate(embeddings), self.from_logits(np.concatenate(logits)))
 
     def from_logits(self, logits: np.ndarray) -> np.ndarray:
         if self.label:
@@ -70,11 +77,11 @@ class Member(Predictor):
 
     def probabilities(self, x: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         """Returns probabilities over a wider list of classes, zero on those it does not know."""
-        p = self.outputs(x)[1]
+        p = self.outputs(x).p
         return p if self.label else widened(p, self.classes, classes)
 
     def embeddings(self, x: np.ndarray) -> np.ndarray:
-        return self.outputs(x)[0]
+        return self.outputs(x).embeddings
 
     def calibrated(self, x: np.ndarray, release: Release = Release()) -> "Member":
         """Returns this member with the batch-norm statistics of the unscaled rows `x`."""

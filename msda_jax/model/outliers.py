@@ -36,8 +36,8 @@ def outlier_limits(x: np.ndarray, release: Release) -> np.ndarray:
         last = np.argmax(below_gap, axis=0)[None]
         end = np.minimum(last, count + 1 - release.least)
         window = np.take_along_axis(top, np.maximum(end - np.arange(release.least)[:, None], 0), 0)
-        found = window.mean(axis=0) * factor
-        limits[start : start + step] = np.where(below_gap.any(axis=0) & (found > 0), found, np.inf)
+        limit = window.mean(axis=0) * factor
+        limits[start : start + step] = np.where(below_gap.any(axis=0) & (limit > 0), limit, np.inf)
     return limits
 
 

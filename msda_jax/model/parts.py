@@ -112,8 +112,8 @@ def followed(model: Predictor, *parts: Part | None) -> Pipeline:
 
 def applied(parts: Sequence[Part], p: np.ndarray, target: Target) -> np.ndarray:
     """Passes a model's outputs `p` for the target through more parts, as a pipeline would."""
-    found = np.split(p, range(_BATCH_ROWS, len(p), _BATCH_ROWS))
+    outputs = np.split(p, range(_BATCH_ROWS, len(p), _BATCH_ROWS))
     for i, batch in enumerate(batches(target)):
         for part in parts:
-            found[i] = part.transform(found[i], batch)
-    return np.concatenate(found)
+            outputs[i] = part.transform(outputs[i], batch)
+    return np.concatenate(outputs)

@@ -121,10 +121,10 @@ class RankSteps(Part):
     levels: np.ndarray
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
-        found = np.empty_like(z)
+        stepped = np.empty_like(z)
         for j in range(z.shape[1]):
-            found[:, j] = self.levels[np.searchsorted(self.cuts[:, j], z[:, j]), j]
-        return found
+            stepped[:, j] = self.levels[np.searchsorted(self.cuts[:, j], z[:, j]), j]
+        return stepped
 
 
 @stored("Projection", "basis")

@@ -93,6 +93,8 @@ class Smoother(Part):
         return self.mix(self.neighbourhood.links(batch.through()), z)
 
     def mix(self, links: Links, p: np.ndarray) -> np.ndarray:
-        own = p**SHARPNESS
-        mixed = own / own.sum(axis=1, keepdims=True) + self.strength * (links @ self.probabilities)
+        sharpened = p**SHARPNESS
+        mixed = sharpened / sharpened.sum(axis=1, keepdims=True) + self.strength * (
+            links @ self.probabilities
+        )
         return mixed / mixed.sum(axis=1, keepdims=True)

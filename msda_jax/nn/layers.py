@@ -79,6 +79,6 @@ class NormElu(nn.Module):
                 (x - mean.value) * (jax.lax.rsqrt(var.value + NORM_EPSILON) * scale) + bias
             )
         y, *moments = _activated(x, scale, bias)
-        for running, found in zip((mean, var), moments, strict=True):
-            running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * found
+        for running, moment in zip((mean, var), moments, strict=True):
+            running.value = _MOMENTUM * running.value + (1 - _MOMENTUM) * moment
         return y

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -18,6 +18,11 @@ from msda_jax.nn.sharding import gathered, spread
 from msda_jax.ops.augment import augmented
 
 HEAVY_BYTES = 2**27  # A lane of this size runs alone on a CPU, and may span idle devices.
+
+
+class Activations(NamedTuple):
+    embeddings: Array
+    logits: Array
 
 
 class Network(nn.Module):
@@ -93,13 +98,13 @@ def architecture_for(
     return Architecture(features, widths, classes, weight_norm, encoder)
 
 
-def batch_forward(network: Network, encoder: Tree, frozen: Tree, x: Array) -> tuple[Array, Array]:
+def batch_forward(network: Network, encoder: Tree, frozen: Tree, x: Array) -> Activations:
     """Returns embeddings and logits as adaptation sees them: normalised by the batch `x`."""
     variables = {"params": {**encoder, "head": frozen["head"]}, "batch_stats": frozen["stats"]}
     (z, logits), _ = network.apply(
         variables, x, batch_stats=True, mutable="batch_stats", rngs=jax.random.key(0)
     )
-    return z, logits
+    return Activations(z, logits)
 
 
 def varied(architecture: Architecture, key: Array, x: Array) -> Array:

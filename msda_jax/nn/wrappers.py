@@ -34,16 +34,17 @@ class FromNnx(nn.Module):
         graph, *parts, rest = self.source()
         (weights, weight_tree), (stats, stat_tree) = map(jax.tree.flatten, parts)
         weights = [
-            self.param(f"weight{i}", lambda _, own=own: own) for i, own in enumerate(weights)
+            self.param(f"weight{i}", lambda _, start=weight: start)
+            for i, weight in enumerate(weights)
         ]
         kept = [
-            self.variable("batch_stats", f"statistic{i}", lambda own=own: own)
-            for i, own in enumerate(stats)
+            self.variable("batch_stats", f"statistic{i}", lambda start=statistic: start)
+            for i, statistic in enumerate(stats)
         ]
         module = nnx.merge(
             graph,
             jax.tree.unflatten(weight_tree, weights),
-            jax.tree.unflatten(stat_tree, [own.value for own in kept]),
+            jax.tree.unflatten(stat_tree, [variable.value for variable in kept]),
             rest,
             copy=True,
         )
@@ -51,10 +52,10 @@ class FromNnx(nn.Module):
             deterministic=True, use_running_average=not train, raise_if_not_found=False
         )
         z = module(x)
-        for own, found in zip(
+        for statistic, updated in zip(
             kept if train else (), jax.tree.leaves(nnx.state(module, nnx.BatchStat)), strict=False
         ):
-            own.value = found
+            statistic.value = updated
         return z
 
 

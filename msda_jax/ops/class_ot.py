@@ -130,8 +130,8 @@ def class_regularized_ot(
 
     def wanted(potentials: tuple[Array, Array]) -> list[Array]:
         """The marginals that the potentials call for: `a` and `b`, if those are fixed."""
-        own = zip((a, b), potentials, taus, strict=True)
-        return [w * jnp.exp(jnp.minimum(f * (1 - 1 / tau), _MOST_GAIN)) for w, f, tau in own]
+        sides = zip((a, b), potentials, taus, strict=True)
+        return [w * jnp.exp(jnp.minimum(f * (1 - 1 / tau), _MOST_GAIN)) for w, f, tau in sides]
 
     def iterate(state: _State) -> _State:
         # The branch keeps XLA from computing the exponential again for each use.
@@ -154,7 +154,8 @@ def class_regularized_ot(
         cooling = state.heat / heat
         error = jnp.where(state.heat > 1, error + 1, error)
         f, g = (
-            (old + _log(own)) * cooling for old, own in zip(state.potentials, (u, v), strict=True)
+            (old + _log(potential)) * cooling
+            for old, potential in zip(state.potentials, (u, v), strict=True)
         )
         step = step if penalty == "l1l2" else state.step
         return _State(
@@ -228,7 +229,7 @@ def _start(cost: Array, a: Array, b: Array, epsilon: ArrayLike, least_temperatur
     heat = heat.astype(cost.dtype)
     log_plan = jnp.where(real, -cost / (heat * epsilon), -jnp.inf).astype(cost.dtype)
     error = jnp.array(jnp.inf, cost.dtype)
-    f, g = (jnp.where(jnp.isfinite(own), own, 0) / (heat * epsilon) for own in least)
+    f, g = (jnp.where(jnp.isfinite(bound), bound, 0) / (heat * epsilon) for bound in least)
     return _State(log_plan, log_plan, jnp.zeros_like(log_plan), heat, error, jnp.array(0), (f, g))
 
 

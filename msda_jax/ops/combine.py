@@ -62,8 +62,8 @@ def _fedavg(models: list[Any], scores: Array) -> Any:
         whole = jnp.issubdtype(stacked.dtype, jnp.integer)
         base = stacked.min(axis=0) if whole else 0
         kept = jnp.where(counted, stacked - base if whole else stacked, 0)
-        found = jnp.tensordot(weights, kept.astype(common_float(kept)), 1, precision="highest")
-        found = found if jnp.issubdtype(stacked.dtype, jnp.inexact) else found.round()
-        return found.astype(stacked.dtype) + base if whole else found.astype(stacked.dtype)
+        average = jnp.tensordot(weights, kept.astype(common_float(kept)), 1, precision="highest")
+        average = average if jnp.issubdtype(stacked.dtype, jnp.inexact) else average.round()
+        return average.astype(stacked.dtype) + base if whole else average.astype(stacked.dtype)
 
     return jax.tree.map(mean, *models)

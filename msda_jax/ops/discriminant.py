@@ -16,8 +16,8 @@ def bias_towards(logits: Any, shares: Any, steps: int, weights: Any) -> Any:
     odds = probabilities_of(logits) + 1e-30
     scale = 0 * shares + 1
     for _ in range(steps):
-        found = scale * (odds.T @ (weights / (odds @ scale))) / weights.sum()
-        scale = scale * (shares + 1e-6) / (found + 1e-6)
+        reached = scale * (odds.T @ (weights / (odds @ scale))) / weights.sum()
+        scale = scale * (shares + 1e-6) / (reached + 1e-6)
     return namespace(logits).log(scale)
 
 

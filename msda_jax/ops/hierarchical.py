@@ -55,7 +55,7 @@ def match_groups(
 
     to_clusters = jax.vmap(distance, in_axes=(None, None, 0, 0))
     cost, converged = jax.lax.map(
-        lambda own: to_clusters(own[0], own[1], clusters, cluster_mask), (classes, class_mask)
+        lambda group: to_clusters(group[0], group[1], clusters, cluster_mask), (classes, class_mask)
     )
     # A class that the source lacks costs the same everywhere, so it takes what the rest leave.
     pairs = present[:, None] & filled

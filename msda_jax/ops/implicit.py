@@ -63,22 +63,25 @@ def _tangent(penalty: str, classes: int, primals: Any, tangents: Any) -> tuple[A
     def marginals(values: Array) -> Array:
         return jnp.concatenate([values.sum(axis=1), values.sum(axis=0)])
 
-    def looseness(own: Inputs) -> Array:
+    def looseness(varied: Inputs) -> Array:
         return jnp.concatenate(
-            [jnp.full(len(w), 1 / tau - 1) for w, tau in ((own.a, own.tau_a), (own.b, own.tau_b))]
+            [
+                jnp.full(len(w), 1 / tau - 1)
+                for w, tau in ((varied.a, varied.tau_a), (varied.b, varied.tau_b))
+            ]
         )
 
     mass = marginals(plan)
     loose = looseness(given)
     real = mass > _TINY
 
-    def conditions(own: Inputs) -> tuple[Array, Array]:
-        exponent = (jnp.where(plan > 0, own.cost, 0) + own.eta * slope) / own.epsilon
-        weights, fixed = (jnp.where(real, jnp.concatenate([w.a, w.b]), 1) for w in (own, given))
+    def conditions(varied: Inputs) -> tuple[Array, Array]:
+        exponent = (jnp.where(plan > 0, varied.cost, 0) + varied.eta * slope) / varied.epsilon
+        weights, fixed = (jnp.where(real, jnp.concatenate([w.a, w.b]), 1) for w in (varied, given))
         potentials = jnp.log(fixed / jnp.where(real, mass, 1)) / jnp.where(
             loose > 0, loose, jnp.inf
         )
-        return exponent, mass * (jnp.log(weights) - looseness(own) * potentials)
+        return exponent, mass * (jnp.log(weights) - looseness(varied) * potentials)
 
     push, wanted = jax.jvp(conditions, (given,), (change,))[1]
     # With both marginals fixed, f + c and g - c solve it for any c. This term picks one.
@@ -90,8 +93,10 @@ def _tangent(penalty: str, classes: int, primals: Any, tangents: Any) -> tuple[A
 
     def system(unit: Array) -> Array:
         step = scale * unit
-        found = marginals(moved(spread(step))) + loose * mass * step + gauge * jnp.sum(gauge * step)
-        return scale * found + ~real * unit
+        product = (
+            marginals(moved(spread(step))) + loose * mass * step + gauge * jnp.sum(gauge * step)
+        )
+        return scale * product + ~real * unit
 
     def solve(matvec: Any, given: Array) -> Array:
         return jax.scipy.sparse.linalg.cg(matvec, given, tol=jnp.finfo(plan.dtype).eps ** 0.75)[0]

@@ -18,7 +18,9 @@ def one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapped(*arrays: Any) -> Any:
         if jax.default_backend() != "cpu":
             return function(*arrays)
-        return sequential_vmap(lambda own: function(*own))(arrays)  # It would trace the defaults.
+        return sequential_vmap(lambda inputs: function(*inputs))(
+            arrays
+        )  # It would trace the defaults.
 
     wrapped.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
     return wrapped

@@ -39,8 +39,8 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
         turns = {}
         seen = Counter[str]()
         for number in [*known, *chosen]:
-            turns[number] = seen[own := rows[number - 1][header.index(name)]]
-            seen[own] += 1
+            turns[number] = seen[group := rows[number - 1][header.index(name)]]
+            seen[group] += 1
         chosen.sort(key=turns.__getitem__)
     chosen = chosen[:count]
     names = [
@@ -56,6 +56,9 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
     ):
         keys = np.load(run / run_folder.ROW_KEYS)
         names = [*names, "check"]
-        cells = [[*own, check_text(keys[n - 1])] for n, own in zip(chosen, cells, strict=True)]
-    write_csv(out, ["row", *names, "label"], ([*own, ""] for own in cells))
+        cells = [
+            [*row_cells, check_text(keys[n - 1])]
+            for n, row_cells in zip(chosen, cells, strict=True)
+        ]
+    write_csv(out, ["row", *names, "label"], ([*row_cells, ""] for row_cells in cells))
     return len(chosen)

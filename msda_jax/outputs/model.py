@@ -90,12 +90,14 @@ class Model:
         rows = self._rows(data, options, progress)
         notices = self._unlike_target(rows)
         warn([*rows.domain.notes, *rows.notices, *notices])
-        found = self.decided(rows, checked_outputs(self.predictor, rows), decision)
-        found = dataclasses.replace(found, scores=batch_scores(found, rows.domain.y))
+        predictions = self.decided(rows, checked_outputs(self.predictor, rows), decision)
+        predictions = dataclasses.replace(
+            predictions, scores=batch_scores(predictions, rows.domain.y)
+        )
         if not notices:
-            return found
+            return predictions
         cause = f"these rows are unlike the model's target. {notices[0]}"
-        return dataclasses.replace(found, estimate=None, estimates={}, withheld=cause)
+        return dataclasses.replace(predictions, estimate=None, estimates={}, withheld=cause)
 
     def _unlike_target(self, rows: Encoded) -> list[Notice]:
         schema = self.reading.schema
@@ -116,12 +118,12 @@ class Model:
         target = self._rows(data, None, False).target
         networks = networks_in(self.predictor)
         pooled = {leaf.name: leaf for _, leaf in self.predictor.leaves() if leaf not in networks}
-        found = {name: leaf.embeddings(target.x) for name, leaf in pooled.items()}
+        by_name = {name: leaf.embeddings(target.x) for name, leaf in pooled.items()}
         for same in group([member.source for member in networks]):
             for number, member in enumerate((networks[i] for i in same), start=1):
                 name = member.source + f"/{number}" * (number < len(same))
-                found[name] = member.embeddings(target.view(member.source))
-        return found
+                by_name[name] = member.embeddings(target.view(member.source))
+        return by_name
 
     def _rows(self, data: Data, options: ReadOptions | None, progress: bool) -> Encoded:
         given = options or ReadOptions()
@@ -141,11 +143,13 @@ class Model:
         return explanation(self, rows)
 
     def estimator_at(self, decision: Decision) -> Estimator | None:
-        own = self.estimator
+        estimator = self.estimator
         point = decision.point
-        if not (own and own.detection and point and point.prevalence):
-            return own
-        return dataclasses.replace(own, detection=own.detection.at_prevalence(point.prevalence))
+        if not (estimator and estimator.detection and point and point.prevalence):
+            return estimator
+        return dataclasses.replace(
+            estimator, detection=estimator.detection.at_prevalence(point.prevalence)
+        )
 
     def decided(self, rows: Encoded, p: np.ndarray, decision: Decision) -> Predictions:
         # Sets cover each class, so no change in a class's share moves them.

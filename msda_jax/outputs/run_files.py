@@ -47,7 +47,7 @@ def _content(target: Domain | Images) -> str:
     if isinstance(target, Images):
         return fingerprint([zlib.crc32(target.read(i)) for i in range(len(target.paths))])
     if target.origin == target.name or not os.path.isfile(target.origin):
-        return fingerprint(target.x, [own.tolist() for own in target.texts.values()])
+        return fingerprint(target.x, [cells.tolist() for cells in target.texts.values()])
     part = target.split or target.origin.lower().endswith(WORKBOOKS)
     return fingerprint(digest_of(Path(target.origin)), target.name * part)
 

@@ -63,11 +63,13 @@ def opened(
         open_workspace(claim, config, progress, callback) as workspace,
         contextlib.ExitStack() as stack,
     ):
-        voters = [view for _, own in named for view in own.values()] if target is not None else []
+        voters = (
+            [view for _, views in named for view in views.values()] if target is not None else []
+        )
         prepared = prepare(entries, voters, options, config, seed, workspace, task)
         targets = [
-            (name, set_up(prepared, own, config, seed, workspace, held_out=name, **given))
-            for name, own in named
+            (name, set_up(prepared, views, config, seed, workspace, held_out=name, **given))
+            for name, views in named
         ]
         take_run(workspace, [setup for _, setup in targets], files)
         folder = workspace.store if isinstance(workspace.store, RunFolder) else None
@@ -100,10 +102,10 @@ def _targets(
 ) -> list[tuple[str, Any]]:
     """Returns each target's views, beside the name of the source that it leaves out."""
     if target is None:
-        own = [(name, {None: e}) for name, e in entries.items() if not isinstance(e, Bundle)]
-        if len(entries) < 2 or not own:
+        in_turn = [(name, {None: e}) for name, e in entries.items() if not isinstance(e, Bundle)]
+        if len(entries) < 2 or not in_turn:
             raise InputError("Without a target, a sweep needs two domains or more, one with rows.")
-        return own
+        return in_turn
     if isinstance(target, list) and target and all(isinstance(t, Domain) for t in target):
         return [(domain.name, {None: domain}) for domain in target]
     target = take_target(entries, target, options)

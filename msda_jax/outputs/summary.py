@@ -118,7 +118,7 @@ def _rounded(curves: Curves) -> dict[str, list[float]]:
 
 
 def _operating_facts(
-    model: Model, rows: Encoded, found: Predictions, p: np.ndarray
+    model: Model, rows: Encoded, predictions: Predictions, p: np.ndarray
 ) -> dict[str, Any]:
     point = model.decision.point
     estimator = model.estimator_at(model.decision)
@@ -130,7 +130,7 @@ def _operating_facts(
     }
     curve = []
     counted = by_weight(rows.target.weights, len(p))
-    if point and estimator and estimator.detection and found.estimate:
+    if point and estimator and estimator.detection and predictions.estimate:
         curve = estimator.detection.trade_off(
             point.adjusted(p[counted]), rows.target.units[counted]
         )
@@ -144,8 +144,8 @@ def _sources(problem: Problem, outcome: Outcome) -> dict[str, dict[str, Any]]:
     # Remote sites are known only by their models.
     known: Sequence[Any] = problem.sources or networks_in(outcome.unadapted)
     classes = sorted(outcome.model.classes, key=natural_order)
-    for own in known:
-        sources[own.name]["missing_classes"] = [c for c in classes if c not in own.classes]
+    for domain in known:
+        sources[domain.name]["missing_classes"] = [c for c in classes if c not in domain.classes]
     return sources
 
 

@@ -28,7 +28,7 @@ def choose_extractors(
     bundled = any(isinstance(entry, Bundle) for entry in entries.values())
     if config.finetune.steps and not pictured and not bundled:
         raise InputError("finetune.steps needs sources made of images.")
-    known = {name: own for name, entry in entries.items() if (own := _extractor_of(entry))}
+    known = {name: made_by for name, entry in entries.items() if (made_by := _extractor_of(entry))}
     existing = [*known.values(), *filter(None, map(_extractor_of, targets))]
     pictures = pictured or any(isinstance(target, Images) for target in targets)
     if not (options.backbone or existing or pictures):
@@ -37,7 +37,11 @@ def choose_extractors(
     # New images follow the features that exist, in their framing and in their plain batch norms.
     framed = all(extractor.framed for extractor in existing) or None
     features = any(isinstance(e, Domain) and not e.shape for e in (*entries.values(), *targets))
-    plain = config.finetune.steps or features or not all(own.follows for own in known.values())
+    plain = (
+        config.finetune.steps
+        or features
+        or not all(extractor.follows for extractor in known.values())
+    )
     follows = None if plain else config.backbone.follow or None
     shared = Extractor(full_name(backbone), framed=framed, follows=follows)
     if config.finetune.steps and pictured:

@@ -56,11 +56,11 @@ def filled_rows(
     return Filled(x, columns, missing, counts, notices)
 
 
-def _own_slots(domain: Domain, own: Schema, schema: Schema) -> np.ndarray | None:
+def _own_slots(domain: Domain, source: Schema, schema: Schema) -> np.ndarray | None:
     """Returns the encoded columns that a source has data for, unless that is all of them."""
     if domain.sparse:
         return None
-    if not len(slots := np.sort(slots_of(domain.origin, own, schema))):
+    if not len(slots := np.sort(slots_of(domain.origin, source, schema))):
         raise InputError(f"{domain.origin}: every column is empty, ids or free text.")
     return None if len(slots) == schema.encoded_width else slots
 
@@ -89,9 +89,9 @@ def fill_absent_columns(sources: Sequence[Source | Site], width: int) -> np.ndar
         else:
             columns = source.member.scaler.columns
             centre = source.member.scaler.centre
-        own = slice(None) if columns is None else columns
-        total[own] += centre
-        count[own] += 1
+        held = slice(None) if columns is None else columns
+        total[held] += centre
+        count[held] += 1
     typical = total / np.maximum(count, 1)
     for source in sources:
         if isinstance(source, Source) and source.columns is not None:

@@ -30,33 +30,35 @@ Sources = Any  # Paths, Domains or frames; or a dict from each name to (x, y) or
 def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) -> dict[str, Entry]:
     """Reads every source, under a name of its own."""
     if isinstance(sources, Mapping):
-        sources = [d for name, own in sources.items() for d in _in_memory(str(name), own, options)]
+        sources = [
+            d for name, data in sources.items() for d in _in_memory(str(name), data, options)
+        ]
     specs = (
         [sources]
         if is_path(sources) or is_frame(sources) or isinstance(sources, Domain)
         else sources
     )
-    found: list[tuple[str, Path | None, Entry]] = []
+    listed: list[tuple[str, Path | None, Entry]] = []
     for number, spec in enumerate(specs, start=1):
         if isinstance(spec, Domain):
-            found.append((spec.name, None, spec))
+            listed.append((spec.name, None, spec))
         elif is_frame(spec):
-            found += [(d.name, None, d) for d in _in_memory(f"source{number}", spec, options)]
+            listed += [(d.name, None, d) for d in _in_memory(f"source{number}", spec, options)]
         elif not is_path(spec):
             raise InputError(
                 f"A source is a path, a frame or a Domain, not a {type(spec).__name__}."
             )
         elif (path := Path(str(spec))).suffix.lower() == ".msda":
-            found.append(
+            listed.append(
                 (path.stem, path, with_encoder(load_bundle(Path(fetched(spec))), encoder, path))
             )
         else:
-            found += [(entry.name, path, entry) for entry in read(str(spec), options)]
-    if not found:
+            listed += [(entry.name, path, entry) for entry in read(str(spec), options)]
+    if not listed:
         raise InputError("At least one source is needed.")
-    uses = Counter(name for name, _, _ in found)
+    uses = Counter(name for name, _, _ in listed)
     entries = {}
-    for name, place, entry in found:
+    for name, place, entry in listed:
         # Sites often use one file name, each in its own folder.
         name = f"{place.resolve().parent.name}/{name}" if uses[name] > 1 and place else name
         if name in entries:
@@ -91,19 +93,19 @@ def take_target(entries: dict[str, Entry], target: Data, options: ReadOptions) -
     if spec.casefold() in {domain.name.casefold() for domain in in_memory}:
         chosen: Domain | Images = named([*in_memory], spec, "target")
     elif Path(spec).exists():
-        own = [d for d in tables if Path(d.origin).samefile(spec)]
-        if not own:
+        in_file = [d for d in tables if Path(d.origin).samefile(spec)]
+        if not in_file:
             return target
-        if len(unlabelled := [d for d in own if d.y is None]) != 1:
-            listed = ", ".join(d.name for d in own)
+        if len(unlabelled := [d for d in in_file if d.y is None]) != 1:
+            listed = ", ".join(d.name for d in in_file)
             raise InputError(f"{spec}: say which domain is the target, as --target NAME: {listed}.")
         chosen = unlabelled[0]
     elif not file:
         chosen = named([*tables, *in_memory], name, "--target")
-    elif own := [d for d in tables if Path(file).exists() and Path(d.origin).samefile(file)]:
-        if name.casefold() not in {d.name.casefold() for d in own}:
+    elif in_file := [d for d in tables if Path(file).exists() and Path(d.origin).samefile(file)]:
+        if name.casefold() not in {d.name.casefold() for d in in_file}:
             return target
-        chosen = named(list(own), name, file)
+        chosen = named(list(in_file), name, file)
     else:
         return target
     del entries[next(key for key, entry in entries.items() if entry is chosen)]

@@ -37,21 +37,23 @@ def take_in_sources(
     if tables and all(are_photos(domain, options.input) for domain in tables.values()):
         return {**entries, **{name: as_images(domain) for name, domain in tables.items()}}, None, []
     intake, notices = _chosen(entries, tables, options)
-    found = dict(entries)
+    taken = dict(entries)
     for name, domain in tables.items() if intake else ():
         assert intake
         if not intake.raster:
-            found[name] = taken_in(domain, intake)
+            taken[name] = taken_in(domain, intake)
             continue
         most = max(_SOURCE_CELLS // (len(tables) * math.prod(intake.raster.shape)), 1000)
-        found[name] = resized(domain, intake.raster, sample_rows(len(domain.x), most), intake.span)
+        taken[name] = resized(domain, intake.raster, sample_rows(len(domain.x), most), intake.span)
         notices += [Cause.SAMPLED_ROWS(source=name, count=most)] * (most < len(domain.x))
-    return found, intake, notices
+    return taken, intake, notices
 
 
 def _common_intake(intakes: Collection[Intake | None]) -> Intake | None:
     """A bundle that records no span or digest goes with those that do."""
-    bare = {own and dataclasses.replace(own, span=None, text_digest=None) for own in intakes}
+    bare = {
+        intake and dataclasses.replace(intake, span=None, text_digest=None) for intake in intakes
+    }
     recorded = set(intakes) - bare
     if len(bare) > 1 or len(recorded) > 1:
         raise InputError(
@@ -98,15 +100,15 @@ def taken_in(domain: Domain, intake: Intake | None) -> Domain:
         return domain
     if intake.raster:
         return resized(domain, intake.raster, span=intake.span)
-    own = {plain_name(name): cells for name, cells in domain.texts.items()}
+    texts = {plain_name(name): cells for name, cells in domain.texts.items()}
     schema = domain.schema
     kept = [j for j, name in enumerate(schema.names) if name not in domain.texts]
     names = [schema.names[j] for j in kept]
     parts = [domain.x[:, kept]]
     for name in intake.texts:
-        if plain_name(name) not in own:
+        if plain_name(name) not in texts:
             raise InputError(f"{domain.origin}: has no column of text named {name!r}.")
-        parts.append(_embedded(own[plain_name(name)], intake))
+        parts.append(_embedded(texts[plain_name(name)], intake))
         names += [f"{name}[{i}]" for i in range(parts[-1].shape[1])]
     kinds = [schema.kinds[j] for j in kept] + [Column()] * (len(names) - len(kept))
     return dataclasses.replace(

@@ -58,12 +58,12 @@ def agreed_schema(
     for first, second in itertools.pairwise(sparse.values()):
         check_index_base(second, first.schema)
     origins = {n: f"{n}.msda" if isinstance(e, Bundle) else e.origin for n, e in entries.items()}
-    dense = {name: own for name, own in schemas.items() if name not in sparse}
-    for name, own in dense.items():
-        column_places(origins[name], own, layout)  # So that an error names the file.
+    dense = {name: source for name, source in schemas.items() if name not in sparse}
+    for name, source in dense.items():
+        column_places(origins[name], source, layout)  # So that an error names the file.
     schema = united(layout, dense) if dense else layout
-    for name, own in dense.items():
-        notices += check_names(origins[name], own, schema, strict=False)
+    for name, source in dense.items():
+        notices += check_names(origins[name], source, schema, strict=False)
     if unused := [
         n for n, column in zip(schema.names, schema.kinds, strict=True) if not column.width
     ]:
@@ -122,13 +122,13 @@ def united(layout: Schema, schemas: Mapping[str, Schema]) -> Schema:
         more = {plain_name(n): n for s in schemas.values() for n in s.features or ()}
         names = (*layout.features, *(name for key, name in more.items() if key not in known))
         layout = Schema(len(names), names)
-    found: list[dict[str, Column]] = [{} for _ in range(layout.width)]
+    by_column: list[dict[str, Column]] = [{} for _ in range(layout.width)]
     for origin, schema in schemas.items():
         kinds = schema.kinds
         for j, at in enumerate(column_places(origin, schema, layout).tolist()):
             if at >= 0 and kinds[at].kind != UNUSED:
-                found[j][origin] = kinds[at]
-    columns = [_merged(own) for own in found]
+                by_column[j][origin] = kinds[at]
+    columns = [_merged(versions) for versions in by_column]
     return Schema(layout.width, layout.features, if_typed(columns))
 
 

@@ -37,24 +37,25 @@ def read_schema(place: PathLike) -> tuple[Schema, tuple[str, ...], Extractor | N
             1,
         ):
             raise InputError(f"{place}: not a schema that this release wrote. Use msda schema.")
-        names = tuple(own["name"] for own in given["columns"])
+        names = tuple(column["name"] for column in given["columns"])
         kinds = [
-            Column(own["kind"], tuple(own["categories"]), own["ticked"] or None)
-            for own in given["columns"]
+            Column(column["kind"], tuple(column["categories"]), column["ticked"] or None)
+            for column in given["columns"]
         ]
         kinds = [
-            Column("unused") if own.kind == "category" and not own.levels else own for own in kinds
+            Column("unused") if column.kind == "category" and not column.levels else column
+            for column in kinds
         ]
         intake = given["text"] and Intake(
             texts=tuple(given["text"]["columns"]),
             text_model=given["text"]["model"],
             text_digest=given["text"].get("digest"),
         )
-        found = Schema(
+        public = Schema(
             len(names), names if given["named"] else None, if_typed(kinds), intake=intake
         )
         extractor = given["backbone"] and Extractor(
             given["backbone"]["backbone"], framed=given["backbone"]["framed"]
         )
-        check_reading(found, [extractor] if extractor else [])
-        return found, checked_classes(given["classes"]), extractor
+        check_reading(public, [extractor] if extractor else [])
+        return public, checked_classes(given["classes"]), extractor

@@ -43,7 +43,7 @@ def encode_views(
             )
     each = {name: reading.encode(view, release) for name, view in tables.items()}
     one = next(iter(each.values()))
-    seen_by = {name: own.target.x for name, own in each.items()}
+    seen_by = {name: encoded.target.x for name, encoded in each.items()}
     target = dataclasses.replace(one.target, views=seen_by, absent=())
     return dataclasses.replace(one, target=target, imputer=None)
 
@@ -51,7 +51,7 @@ def encode_views(
 def following_target(reading: Reading, views: Views, workspace: Workspace) -> Reading:
     """Gives each backbone that follows its domain the target's norms, to keep."""
     first = next(iter(views.values()))
-    if not any(own.follows for own in reading.extractors.values()) or not getattr(
+    if not any(extractor.follows for extractor in reading.extractors.values()) or not getattr(
         first, "shape", True
     ):
         return reading
@@ -60,7 +60,10 @@ def following_target(reading: Reading, views: Views, workspace: Workspace) -> Re
     images = as_images(first) if isinstance(first, Domain) else first
     return dataclasses.replace(
         reading,
-        extractors={n: following(images, own, workspace) for n, own in reading.extractors.items()},
+        extractors={
+            n: following(images, extractor, workspace)
+            for n, extractor in reading.extractors.items()
+        },
     )
 
 
@@ -88,7 +91,7 @@ def _check_one_view(reading: Reading, domain: Domain) -> None:
             f"{domain.origin}: each source has its own view of the data. Give images, or a path "
             f"with {VIEW} in it."
         )
-    if not domain.followed and any(own.norms for own in reading.extractors.values()):
+    if not domain.followed and any(extractor.norms for extractor in reading.extractors.values()):
         warn([Cause.PLAIN_FEATURES(origin=domain.origin)])
     others = {extractor.backbone for extractor in reading.extractors.values()} - {domain.backbone}
     if domain.backbone and others:

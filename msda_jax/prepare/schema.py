@@ -139,9 +139,9 @@ def _names_groups(domain: Domain, j: int) -> bool:
 def repeating_ids(domains: Iterable[Domain]) -> list[str]:
     return [
         name
-        for own in domains
-        for j, name in enumerate(own.features or ())
-        if _names_groups(own, j)
+        for domain in domains
+        for j, name in enumerate(domain.features or ())
+        if _names_groups(domain, j)
     ]
 
 

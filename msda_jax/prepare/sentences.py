@@ -75,9 +75,9 @@ def _terms(tokens: Sequence[str]) -> list[str]:
 @compilation_cache()
 def _encoded(texts: tuple[str, ...], model: str, as_declared: bool) -> np.ndarray:
     tokenizer, program, weights, longest = _loaded(model, as_declared)
-    each = [np.ravel(own.ids)[:longest] for own in map(tokenizer.encode, texts)]
-    lengths = [min(max(2 ** (len(own) - 1).bit_length(), _SHORTEST), longest) for own in each]
-    found = dict[int, Any]()
+    each = [np.ravel(encoding.ids)[:longest] for encoding in map(tokenizer.encode, texts)]
+    lengths = [min(max(2 ** (len(ids) - 1).bit_length(), _SHORTEST), longest) for ids in each]
+    embeddings = dict[int, Any]()
     for same in group(lengths):
         length = lengths[same[0]]
         for start in range(0, len(same), size := _BATCH_TOKENS // length):
@@ -86,14 +86,14 @@ def _encoded(texts: tuple[str, ...], model: str, as_declared: bool) -> np.ndarra
             for place, row in zip(tokens, rows, strict=False):
                 place[: len(each[row])] = each[row]
             with jax.default_matmul_precision("highest"):
-                found.update(
+                embeddings.update(
                     zip(
                         rows,
                         np.asarray(program({"params": weights}, tokens.clip(0), tokens >= 0)),
                         strict=False,
                     )
                 )
-    return np.stack([found[row] for row in range(len(texts))])
+    return np.stack([embeddings[row] for row in range(len(texts))])
 
 
 @functools.lru_cache(maxsize=1)

@@ -187,21 +187,21 @@ def _without_target_rows(
     """The labels of target rows inside a source would otherwise reach training."""
     keys = row_keys(target)
     kept = []
-    found = []
+    overlaps = []
     for source in sources:
         raw = isinstance(source, Source)
         if not raw or not (shared := copied_rows(source, keys, target.weights)).any():
             kept.append(source)
             continue
-        found.append(Cause.TARGET_IN_SOURCE(source=source.name, count=int(shared.sum())))
+        overlaps.append(Cause.TARGET_IN_SOURCE(source=source.name, count=int(shared.sum())))
         if np.sum(~shared) >= source.release.least:
             kept.append(source.subset(~shared).compacted())
-    if found and not (kept and len({name for own in kept for name in own.classes}) != 1):
+    if overlaps and not (kept and len({name for source in kept for name in source.classes}) != 1):
         notices.append(Cause.TARGET_IS_SOURCE())
         return list(sources), np.isin(
             keys, np.concatenate([getattr(s, "keys", []) for s in sources])
         )
-    notices += found
+    notices += overlaps
     return kept, None
 
 

@@ -63,7 +63,7 @@ class Prepared:
         if len(sources) == len(self.sources):
             return self
         # A backbone that was tuned on a domain's labels must not see it as the target.
-        extractors = {n: own for n, own in self.reading.extractors.items() if n != name}
+        extractors = {n: extractor for n, extractor in self.reading.extractors.items() if n != name}
         if (typical := self.reading.typical) is not None:
             sources = tuple(unfilled(source, typical) for source in sources)
             typical = fill_absent_columns(sources, len(typical))

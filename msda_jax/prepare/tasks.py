@@ -43,9 +43,9 @@ def choose_task(
     if task not in (None, *TASKS):
         raise InputError(f"task must be classification or regression, not {task!r}.")
     for name, bundle in bundles.items():
-        own = CLASSIFICATION if bundle.site.classes else REGRESSION
-        if own != (task := task or own):
-            raise InputError(f"{name}: this bundle is for {own}, and the task is {task}.")
+        bundle_task = CLASSIFICATION if bundle.site.classes else REGRESSION
+        if bundle_task != (task := task or bundle_task):
+            raise InputError(f"{name}: this bundle is for {bundle_task}, and the task is {task}.")
     if task:
         return task, []
     counts = Counter(name for domain in domains for name in domain.y)
@@ -100,7 +100,7 @@ def far_labels_are_real(domains: Sequence[Domain]) -> bool:
                 scores[name] += column.clip(-_CLEAR, _CLEAR).tolist()
     # The more columns, the further one of them strays by chance.
     least = -NormalDist().inv_cdf(0.005 / max(len(scores), 1))
-    return any(abs(sum(own)) > least * math.sqrt(len(own)) for own in scores.values())
+    return any(abs(sum(column)) > least * math.sqrt(len(column)) for column in scores.values())
 
 
 def without_label_codes(domain: Domain, notices: list[Notice], least: int, real: bool) -> Domain:

@@ -58,8 +58,8 @@ class ServerMessage:
 
     @functools.cached_property
     def digest(self) -> str:
-        own = self.encoder and self.encoder.digest
-        return fingerprint(self.classes, self.scaler, self.rows, self.seed, self.label, own)
+        encoder = self.encoder and self.encoder.digest
+        return fingerprint(self.classes, self.scaler, self.rows, self.seed, self.label, encoder)
 
     def slot(self, source: Source, phase: str, *settings: Any) -> Slot:
         return Slot(source.name, phase, fingerprint(source.digest, self.digest, settings))
@@ -117,7 +117,9 @@ def _groups(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Packs a sample of each label's rows: a file's first rows may be unlike the rest."""
     members = (np.flatnonzero(labels == label) for label in range(count))
-    rows = np.concatenate([own[sample_rows(len(own), group_rows(count))] for own in members])
+    rows = np.concatenate(
+        [indices[sample_rows(len(indices), group_rows(count))] for indices in members]
+    )
     return packed_groups(scaler(x, rows), labels[rows], count)
 
 
@@ -165,15 +167,16 @@ def _probed(requests: Sequence[ClientRequest], workspace: Workspace) -> Iterator
 
 
 def _moves(request: ClientRequest) -> list[Move]:
-    source, message, _ = request
+    source = request.source
+    message = request.message
     settings = message.config.transport
     if settings.keep == "never":
         return []
     counts = np.bincount(source.y)
     shares = message.shares
-    found = counts if shares is None else shares[positions(source.classes, message.classes)]
+    wanted = counts if shares is None else shares[positions(source.classes, message.classes)]
     mix = settings.estimate_prior
-    mass = (mix * found / found.sum() + (1 - mix) * counts / counts.sum()) / counts
+    mass = (mix * wanted / wanted.sum() + (1 - mix) * counts / counts.sum()) / counts
     key = key_for(message.seed, source.name, "blocks")
     return [
         Move(source, message.scaler, message.rows, mass, epsilon, eta, settings, key)
@@ -186,11 +189,11 @@ def train_round(requests: Sequence[ClientRequest], workspace: Workspace) -> list
     jobs = [
         client_job(
             request,
-            own["rows"][request.payload["rows"]],
+            options["rows"][request.payload["rows"]],
             request.payload["variables"],
             request.payload["round"],
         )
-        for request, own in zip(requests, _transported(requests, workspace), strict=True)
+        for request, options in zip(requests, _transported(requests, workspace), strict=True)
     ]
     return _trained(jobs, workspace, f"Round {requests[0].payload['round']}")
 

@@ -34,13 +34,13 @@ def hiding_members(request: SiteRequest, workspace: Workspace) -> SiteRequest:
         dataclasses.replace(request, source=source.subset(folds != f)) for f in range(_FOLDS)
     ]
     quiet = dataclasses.replace(workspace, callback=None)
-    p = np.stack([own["member"](source.x) for own in train_networks(teachers, quiet)])
+    p = np.stack([teacher["member"](source.x) for teacher in train_networks(teachers, quiet)])
     rows = np.arange(len(source.x))
     unseen = p[folds, rows]
     seen = p[(folds + 1) % _FOLDS, rows]
     fit = [
-        own[rows, source.y] if source.values is None else -abs(own[:, 0] - source.values)
-        for own in (seen, unseen)
+        outputs[rows, source.y] if source.values is None else -abs(outputs[:, 0] - source.values)
+        for outputs in (seen, unseen)
     ]
     if auc(np.concatenate(fit), np.arange(2 * len(rows)) < len(rows)) <= _TOLERATED_AUC:
         return request

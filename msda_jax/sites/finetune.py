@@ -80,7 +80,7 @@ def fine_tuned(
     workspace: Workspace,
 ) -> list[Extractor]:
     backbone = load_backbone(shared)
-    sources = [dataclasses.replace(own, framing=backbone.framing) for own in sources]
+    sources = [dataclasses.replace(images, framing=backbone.framing) for images in sources]
     start = fingerprint(backbone.weights, settings, seed)
     slots = [Slot(s.name, "finetune", fingerprint(start, _digest(s), s.labels)) for s in sources]
 

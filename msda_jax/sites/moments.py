@@ -72,7 +72,7 @@ def fit_moments(source: Source) -> Moments:
     width = len(scaler.centre) + bool(label)
     rank = min(_MOST_RANK, width, _MOST_NUMBERS // (groups * width))
     means = np.zeros((groups, width), "f")
-    own = np.zeros((groups, rank, width), "f")
+    class_factors = np.zeros((groups, rank, width), "f")
     rests = []
     for i in range(groups):
         rows = np.flatnonzero(source.y == i)
@@ -82,7 +82,7 @@ def fit_moments(source: Source) -> Moments:
             z = np.c_[z, (source.values[rows] - label[0]) / label[1]]
         means[i] = z.mean(axis=0)
         factors, rest = _factors(z - means[i], rank, release)
-        own[i, : len(factors)] = factors
+        class_factors[i, : len(factors)] = factors
         rests.append(rest)
     shared, rest = _factors(np.vstack(rests), 2 * _MOST_RANK, release)
     parts = np.split(rest, np.cumsum(list(map(len, rests)))[:-1])
@@ -95,7 +95,7 @@ def fit_moments(source: Source) -> Moments:
         if count > 7
         else None
     )
-    return Moments(scaler, label, means, own, shared.astype("f"), noise, marks=marks)
+    return Moments(scaler, label, means, class_factors, shared.astype("f"), noise, marks=marks)
 
 
 def with_marginals(z: np.ndarray, marks: np.ndarray) -> np.ndarray:

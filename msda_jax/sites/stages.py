@@ -84,7 +84,7 @@ def name_clusters(
     `y` and `cluster_of` label all rows, and give each group its size.
     """
     labels = np.arange(len(classes[0]))[:, None]
-    sizes = [(own == labels).sum(axis=1) for own in (y, cluster_of)]
+    sizes = [(assigned == labels).sum(axis=1) for assigned in (y, cluster_of)]
     return match_groups(*classes, *clusters, *sizes)
 
 

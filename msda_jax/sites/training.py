@@ -57,9 +57,9 @@ class SiteRequest:
         c = self.config
         encoder = self.architecture.encoder
         parts = (self.source.digest, self.seed, c.scaling, c.network, c.source, c.compute.matmul)
-        own = [encoder.digest] if encoder else []
-        own += [] if self.soft_labels is None else [fingerprint(self.soft_labels)]
-        return Slot(self.source.name, "train", fingerprint(*parts, *own))
+        extras = [encoder.digest] if encoder else []
+        extras += [] if self.soft_labels is None else [fingerprint(self.soft_labels)]
+        return Slot(self.source.name, "train", fingerprint(*parts, *extras))
 
     @functools.cached_property
     def scaler(self) -> Scaler:

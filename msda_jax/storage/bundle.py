@@ -73,7 +73,7 @@ def _is_sound(bundle: Bundle) -> bool:
         and math.isfinite(site.error + site.gmm_distance + sum(member.label or ()))
         and isinstance(site.trained_as, str)
         and all(isinstance(k, str) and v.ndim == 1 and v.size for k, v in site.curves.items())
-        and (shape.encoder is not None or np.isfinite(member.outputs(scaler.centre[None])[1]).all())
+        and (shape.encoder is not None or np.isfinite(member.outputs(scaler.centre[None]).p).all())
         and (site.moments is None or _moments_fit(site.moments, classes, shape.features))
         and all(isinstance(name, str) for name in (*site.classes, *(schema.features or ())))
         and all(

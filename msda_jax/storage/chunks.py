@@ -84,10 +84,10 @@ def _stacked(results: Mapping[Slot, Any]) -> dict[str, Any]:
     outline, arrays = trees.split([[list(slot), result] for slot, result in results.items()])
     names = list(arrays)
     alike = [
-        [names[i] for i in own] for own in group([(a.dtype, a.shape) for a in arrays.values()])
+        [names[i] for i in same] for same in group([(a.dtype, a.shape) for a in arrays.values()])
     ]
     index = json.dumps({"version": migrate.VERSION, "outline": outline, "names": alike})
-    return {"index": index, "stacks": [np.stack([arrays[name] for name in own]) for own in alike]}
+    return {"index": index, "stacks": [np.stack([arrays[name] for name in same]) for same in alike]}
 
 
 def _unstacked(chunk: Mapping[str, Any]) -> dict[Slot, Any]:
@@ -96,6 +96,6 @@ def _unstacked(chunk: Mapping[str, Any]) -> dict[Slot, Any]:
     for names, stack in zip(index["names"], chunk["stacks"], strict=True):
         arrays |= dict(zip(names, stack, strict=True))
     return {
-        Slot(*slot): own
-        for slot, own in migrate.opened("phase", index["version"], index["outline"], arrays)
+        Slot(*slot): result
+        for slot, result in migrate.opened("phase", index["version"], index["outline"], arrays)
     }

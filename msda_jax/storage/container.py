@@ -82,10 +82,10 @@ def read(path: Path, *kinds: str) -> Unpacked:
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     _check_size(path, kinds[-1], path.stat().st_size)
-    found = unpack(path.read_bytes(), path)
-    if found.kind not in kinds:
-        raise InputError(f"{path}: this is a {found.kind}, and a {kinds[0]} is needed here.")
-    return found
+    unpacked = unpack(path.read_bytes(), path)
+    if unpacked.kind not in kinds:
+        raise InputError(f"{path}: this is a {unpacked.kind}, and a {kinds[0]} is needed here.")
+    return unpacked
 
 
 def kind_of(path: Path) -> str | None:

@@ -30,9 +30,9 @@ class _OwnArrays(ocp.type_handlers.NumpyHandler):
 
 @functools.cache
 def checkpointer(host: int) -> Any:
-    own = ocp.options.MultiprocessingOptions(host, {host}, barrier_sync_key_prefix=f"host{host}")
-    options: dict[str, Any] = {"multiprocessing_options": own}
+    alone = ocp.options.MultiprocessingOptions(host, {host}, barrier_sync_key_prefix=f"host{host}")
+    options: dict[str, Any] = {"multiprocessing_options": alone}
     if host:
         registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, _OwnArrays()))
         options |= {"type_handler_registry": registry, "use_ocdbt": False}
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), multiprocessing_options=own)
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options), multiprocessing_options=alone)

@@ -38,10 +38,10 @@ _FIRST_GATED = 4
 _UNGATED = (Cause.UNGATED_BUNDLE,)
 
 
-def check_version(found: int, origin: object) -> None:
-    if found > VERSION:
+def check_version(version: int, origin: object) -> None:
+    if version > VERSION:
         raise InputError(
-            f"{origin}: format version {found} is newer than this release reads ({VERSION}). "
+            f"{origin}: format version {version} is newer than this release reads ({VERSION}). "
             "Upgrade msda_jax."
         )
 
@@ -100,7 +100,7 @@ def _pooled(
     name: str, classes: Any, frame: Any, learners: Any, votes: Any, shares: Any, label: Any
 ) -> Ensemble:
     units = [LabelScale(*label)] if label else []
-    each = [Pipeline(f"pooled/{name}", classes, (*frame, own, *units)) for own in learners]
+    each = [Pipeline(f"pooled/{name}", classes, (*frame, learner, *units)) for learner in learners]
     members = []
     for vote in votes:
         used = vote["mix"] > 0
@@ -131,18 +131,18 @@ def _model(
 ) -> dict[str, Any]:
     imputer = reading.get("imputer") or _imputer(ensemble, reading["schema"])
     options = ReadOptions(**reading["options"])
-    found: Any = calibration or dict.fromkeys(("correction", "cutoffs", "estimator", "profile"))
-    temperature = Temperature(found["power"]) if found.get("power", 1) != 1 else None
-    predictor = followed(ensemble, temperature, found["correction"])
+    fitted: Any = calibration or dict.fromkeys(("correction", "cutoffs", "estimator", "profile"))
+    temperature = Temperature(fitted["power"]) if fitted.get("power", 1) != 1 else None
+    predictor = followed(ensemble, temperature, fitted["correction"])
     held = [len(p.neighbourhood.anchors) for p in predictor.parts if isinstance(p, Smoother)]
     held += [len(p.centres) for p in predictor.parts if isinstance(p, Correction)]
     return {
         "predictor": predictor,
         "reading": Reading(**reading | {"options": options, "imputer": imputer}),
         "notes": _with_caution(notes, max(held, default=0)),
-        "decision": Decision(found["cutoffs"], found.get("coverage", DEFAULT_COVERAGE)),
-        "estimator": found["estimator"],
-        "profile": found["profile"],
+        "decision": Decision(fitted["cutoffs"], fitted.get("coverage", DEFAULT_COVERAGE)),
+        "estimator": fitted["estimator"],
+        "profile": fitted["profile"],
     }
 
 
@@ -153,12 +153,12 @@ def _imputer(model: Predictor, schema: Schema) -> Imputer:
     return constant_imputer(fitting[0] if fitting else np.zeros(schema.encoded_width))
 
 
-def marker(run: Path, found: dict[str, Any]) -> dict[str, Any]:
+def marker(run: Path, fields: dict[str, Any]) -> dict[str, Any]:
     """Adds what an older run's marker did not say."""
-    if "label" not in found:
+    if "label" not in fields:
         with contextlib.suppress(Exception):  # A run may have no model, or a damaged one.
-            found = found | _task(run / MODEL) | {"version": VERSION}
-    return found if "files" in found else _with_files(run, found)
+            fields = fields | _task(run / MODEL) | {"version": VERSION}
+    return fields if "files" in fields else _with_files(run, fields)
 
 
 def _task(model: Path) -> dict[str, Any]:
@@ -169,17 +169,17 @@ def _task(model: Path) -> dict[str, Any]:
     return {"label": plain_name(label), "classes": list(fields["predictor"].classes)}
 
 
-def _with_files(run: Path, found: dict[str, Any]) -> dict[str, Any]:
+def _with_files(run: Path, fields: dict[str, Any]) -> dict[str, Any]:
     """They are its own, unless someone has added a column."""
     files = {name: [digest_of(run / name)] for name in RUN_FILES[1:] if (run / name).is_file()}
-    found = found | {"version": VERSION, "files": files}
+    fields = fields | {"version": VERSION, "files": files}
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        found["target_name"] = json.loads((run / RESULTS).read_bytes())["target"]["name"]
+        fields["target_name"] = json.loads((run / RESULTS).read_bytes())["target"]["name"]
         with (run / PREDICTIONS).open(encoding="utf-8", errors="replace") as file:
             header = next(csv.reader(file))
-        own = files[PREDICTIONS]
+        digests = files[PREDICTIONS]
         files[PREDICTIONS] = ["changed"]
         last = header[header.index("prediction") + 1 :]
         if all(re.fullmatch("confidence|p_.*|set|lower|upper", name) for name in last):
-            files[PREDICTIONS] = own
-    return found
+            files[PREDICTIONS] = digests
+    return fields

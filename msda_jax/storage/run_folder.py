@@ -49,10 +49,10 @@ def check_whole(run: Path) -> None:
     """Refuses a run with files of two writings. A store cannot switch them in one step."""
     listed = json.loads((run / MARKER).read_bytes()).get("files", {})
     ages = {
-        own.index(digest)
-        for name, own in listed.items()
-        if name in (MODEL, RESULTS) and len(set(own)) == 2 and (run / name).is_file()
-        if (digest := digest_of(run / name)) in own
+        digests.index(digest)
+        for name, digests in listed.items()
+        if name in (MODEL, RESULTS) and len(set(digests)) == 2 and (run / name).is_file()
+        if (digest := digest_of(run / name)) in digests
     }
     if len(ages) > 1:
         raise InputError(f"{run}: was stopped while writing. Run its command again to finish it.")
@@ -172,8 +172,8 @@ class RunFolder(Checkpoints):
             _keep(fresh[-1], self._keys)
             for name, path in zip(names, fresh, strict=False):
                 there = [digest_of(self.run / name)] if (self.run / name).exists() else []
-                own = [digest for digest in there if digest in marker["files"].get(name, ())]
-                marker["files"][name] = [*own, digest_of(path)]
+                ours = [digest for digest in there if digest in marker["files"].get(name, ())]
+                marker["files"][name] = [*ours, digest_of(path)]
             marker.pop("target_name", None)
             write_json(self.run / MARKER, marker | self._facts | {"version": VERSION})
 

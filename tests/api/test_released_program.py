@@ -1,9 +1,5 @@
 """A program that follows the released docs."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
@@ -99,11 +95,3 @@ def test_the_commands(msda, tmp_path):
     run("embed", PHOTOS / "t", "--backbone", BACKBONE, "--out", tmp_path / "t.npz")
     assert set(np.load(tmp_path / "t.npz")) >= {"x", "y", "path", "backbone"}
     assert "a.pub" in run("keygen", "--server", "127.0.0.1", "--site", "a", "--out", tmp_path / "k")
-
-
-def test_the_tpu_check_compiles_or_names_what_it_needs():
-    command = [sys.executable, "-m", "msda_jax.tpu_check", "--runs", "1"]
-    offline = os.environ | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1"}
-    ended = subprocess.run(command, capture_output=True, text=True, env=offline)
-    assert "Every program fits" in ended.stdout or "needs libtpu" in ended.stderr
-    assert "Traceback" not in ended.stderr

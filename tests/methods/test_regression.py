@@ -35,7 +35,7 @@ def test_bundles_match_rows_and_target_labels_change_nothing(tmp_path):
     found = toy.adapt(bundles, toy.changed(TARGET, y=None)).predictions.labels
     np.testing.assert_array_equal(found, toy.adapt(bundles, TARGET).predictions.labels)
     from_rows = toy.adapt(SOURCES, TARGET).predictions.labels
-    assert np.std(found - from_rows) < 0.1 * TRUTH.std()
+    np.testing.assert_allclose(found, from_rows, atol=1e-3)
     with pytest.raises(msda_jax.InputError, match="bundle is for regression"):
         toy.adapt(sorted(tmp_path.iterdir()), TARGET, task="classification")
 

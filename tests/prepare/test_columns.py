@@ -115,10 +115,13 @@ def test_bundles_encode_alike_and_keep_a_rare_value_to_themselves(msda, tmp_path
     assert b"sharp" in stored
     assert b"zebra" not in stored
     assert b"p0-1" not in stored
-    found, expected = (
-        toy.adapt(s, target) for s in ([s.with_suffix(".msda") for s in sources], sources)
-    )
-    np.testing.assert_allclose(*(r.predictions.probabilities for r in (found, expected)), atol=0.05)
+    # With the gate open, a bundle is exactly what its rows would have trained.
+    config = toy.config(gmm__min_rows=1)
+    bundles = [source.with_suffix(".msda") for source in sources]
+    for source, bundle in zip(sources, bundles, strict=True):
+        msda_jax.export(source, bundle, config=config, overwrite=True)
+    found, expected = (toy.adapt(given, target, config=config) for given in (bundles, sources))
+    np.testing.assert_allclose(*(r.predictions.probabilities for r in (found, expected)), atol=1e-5)
     assert "format version 4" in msda("inspect", tmp_path / "a.msda")[1]
 
 

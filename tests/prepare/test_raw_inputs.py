@@ -1,7 +1,6 @@
 """Pictures, signals and text as they lie."""
 
 import flax.linen as nn
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +8,6 @@ from flax import nnx
 
 import msda_jax
 from msda_jax import Domain, InputError
-from msda_jax.apps import tpu_check
 from msda_jax.data import arrays, rasters
 from msda_jax.prepare import intake
 from msda_jax.prepare.sentences import embed_texts
@@ -212,12 +210,3 @@ def test_the_sentence_encoder_matches_its_onnx_export():
         feed = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
         mean = session.run(None, feed)[0][0].mean(axis=0)
         np.testing.assert_allclose(found, mean / np.linalg.norm(mean), atol=1e-4)
-
-
-def test_the_tpu_checks_programs_lower_and_its_resnet_spreads_the_batch():
-    programs = dict(tpu_check._programs(tuple(jax.devices()), 1))
-
-    assert len(programs) == 5
-    text = programs["ResNet-50, one lane on all"].as_text()
-    assert "sharding_constraint" in text
-    assert f"tensor<{tpu_check.PICTURES}x{tpu_check.CLASSES}xf32>" in text

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import msda_jax
+from msda_jax.core.release import Release
 from tests import fixtures
 from tests.fixtures import toy
 from tests.fixtures.released import cases
@@ -58,11 +59,16 @@ def test_a_finished_run_resumes_without_training(name, msda):
     assert "ungated_phases" in toy.results(name)["warning_kinds"]
 
 
-def test_an_interrupted_run_goes_on_from_its_last_save(msda):
+def test_an_interrupted_run_goes_on_from_its_last_save(msda, monkeypatch):
+    # Version 1 had no gate, and centred on the exact median.
+    monkeypatch.setattr(Release, "rows", lambda self, x, *_, **__: x)
+    monkeypatch.setattr(
+        Release, "quantiles", lambda self, x, levels: np.quantile(x, levels, axis=0)
+    )
     status, _, progress = msda("adapt", *cases.UNFINISHED, "--out", "unfinished")
     assert status == 0
     assert "20/20" in progress
-    assert_predicts_as_stored("unfinished", 0.05)  # Today's scaling passes the gate.
+    assert_predicts_as_stored("unfinished", 0.002)
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ def peer_predictions(
 
     scale = StandardScaler().fit(pooled).transform
     yield f"pooled {kind}", predicted(scale(pooled), scale(target))
-    *own, own_target = (StandardScaler().fit_transform(x) for x in (*sources, target))
-    yield f"own-standardised {kind}", predicted(np.vstack(own), own_target)
+    *standardised, own_target = (StandardScaler().fit_transform(x) for x in (*sources, target))
+    yield f"own-standardised {kind}", predicted(np.vstack(standardised), own_target)
     trees = (ExtraTreesClassifier if classes else ExtraTreesRegressor)(random_state=0)
     yield "ExtraTrees", predicted(pooled, target, trees)
     if importlib.util.find_spec("skada") is None:

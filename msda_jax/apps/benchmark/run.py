@@ -84,9 +84,9 @@ def run_benchmark(
         digest = fingerprint([f.name for f in files], contents, chosen)
         if not exists(part := os.path.join(out, "parts", f"{name}-{digest}.json")):
             print(f"Running {name}", file=sys.stderr)
-            found = [{"set": name} | row for row in _run_set(files, plan)]
+            set_rows = [{"set": name} | row for row in _run_set(files, plan)]
             with uploaded(part) as path:
-                write_json(path, found)
+                write_json(path, set_rows)
         rows += json.loads(Path(fetched(part)).read_bytes())
     with table.opened() as path:
         write_csv(path, _FIELDS, ([row.get(f) for f in _FIELDS] for row in rows))
@@ -96,10 +96,10 @@ def run_benchmark(
 
 
 def _domain_files(folder: Path) -> list[Path]:
-    found = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in _SUFFIXES)
-    if len(found) < 2:
+    files = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in _SUFFIXES)
+    if len(files) < 2:
         raise InputError(f"{folder}: a data set is a folder with two labelled files or more.")
-    return found
+    return files
 
 
 def three_targets(names: Sequence[str]) -> list[str]:
@@ -134,10 +134,10 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
             raise InputError(f"{files[0].parent}: none of these methods does {problems[0].task}.")
         for method in able:
             for setup, outcome in zip(setups, run_method(method, setups, workspace), strict=True):
-                found = finish(setup, outcome).predictions
-                if (scores := setup.scores(outcome, found)) is None:
+                predictions = finish(setup, outcome).predictions
+                if (scores := setup.scores(outcome, predictions)) is None:
                     raise InputError(f"{setup.problem.target.name}: it holds only others' rows.")
-                truths[setup] = truth = known_labels(found, setup.unseen_labels())
+                truths[setup] = truth = known_labels(predictions, setup.unseen_labels())
                 blend = outcome.alternatives.get("adapted blend", outcome.model)
                 row = {
                     "target": setup.problem.target.name,
@@ -149,8 +149,8 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
                     "adapted": truth.score(metric, blend(setup.rows.target), blend.classes),
                 }
                 if outcome.rehearsal:
-                    row |= trust_scores(setup, outcome, found, scores)
-                if outcome.rehearsal and found.classes and 0 < 2 * labels < len(truth.rows):
+                    row |= trust_scores(setup, outcome, predictions, scores)
+                if outcome.rehearsal and predictions.classes and 0 < 2 * labels < len(truth.rows):
                     row |= few_label_scores(setup, outcome, truth, labels, pooled(setup.problem))
                 yield row
     for setup, truth in truths.items():
@@ -165,6 +165,6 @@ def _examples(domain: Domain, x: np.ndarray, problem: Problem) -> tuple[np.ndarr
     if problem.classes:
         return x, class_indices(domain.y, problem.classes)
     values = values_of(domain)
-    (source,) = (own for own in problem.raw_sources if own.name == domain.name)
+    (source,) = (candidate for candidate in problem.raw_sources if candidate.name == domain.name)
     kept = np.isin(values, truth_of(source, ()))
     return x[kept], values[kept]

@@ -37,7 +37,9 @@ def _tables(metric: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         scores[tasks.index((row["set"], row["target"])), methods.index(row["method"])] = row[
             "score"
         ]
-    sets = {name: scores[[own == name for own, _ in tasks]].mean(axis=0) for name, _ in tasks}
+    sets = {
+        name: scores[[set_name == name for set_name, _ in tasks]].mean(axis=0) for name, _ in tasks
+    }
     if error:
         relative = [means / means[methods.index("pooled ridge")] for means in sets.values()]
         sets["Over pooled ridge, geometric mean"] = np.exp(np.log(relative).mean(axis=0))
@@ -63,12 +65,12 @@ def _tables(metric: str, rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
     lines = []
     for method in methods:
-        if own := [row for row in rows if row["method"] == method and "verdict" in row]:
+        if judged := [row for row in rows if row["method"] == method and "verdict" in row]:
             rates = (
-                [gain(r, "score") < -_CLEAR for r in own],
-                [gain(r, "score") > 0 for r in own if r["verdict"] == "helped"],
-                [r["verdict"] == "helped" for r in own if gain(r, "adapted") > _CLEAR],
-                [gain(r, "adapted") < 0 for r in own if r["verdict"] == "hurt"],
+                [gain(r, "score") < -_CLEAR for r in judged],
+                [gain(r, "score") > 0 for r in judged if r["verdict"] == "helped"],
+                [r["verdict"] == "helped" for r in judged if gain(r, "adapted") > _CLEAR],
+                [gain(r, "adapted") < 0 for r in judged if r["verdict"] == "hurt"],
             )
             lines.append([method, *map(rate, rates)])
     header = [

@@ -29,16 +29,25 @@ LABELLED = (
 
 
 def trust_scores(
-    setup: Setup, outcome: Outcome, found: Predictions, scores: Mapping[str, Any]
+    setup: Setup, outcome: Outcome, predictions: Predictions, scores: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Sets what was expected of the predictions `found` beside their `scores`."""
-    row = {"coverage": scores["coverage"], "withheld": not found.estimate}
-    if estimate := found.estimate:
+    """Sets what was expected of the `predictions` beside their `scores`."""
+    row = {"coverage": scores["coverage"], "withheld": not predictions.estimate}
+    if estimate := predictions.estimate:
         row |= {"estimate": estimate.value, "low": estimate.low, "high": estimate.high}
         row["estimated"] = scores[estimate.metric]
-    if len(found.classes) == 2 and found.positive in scores["class_coverage"] and scores["auc"]:
-        row |= {"rare coverage": scores["class_coverage"][found.positive], "auc": scores["auc"]}
-        row["expected auc"] = found.estimates["auc"].value if "auc" in found.estimates else None
+    if (
+        len(predictions.classes) == 2
+        and predictions.positive in scores["class_coverage"]
+        and scores["auc"]
+    ):
+        row |= {
+            "rare coverage": scores["class_coverage"][predictions.positive],
+            "auc": scores["auc"],
+        }
+        row["expected auc"] = (
+            predictions.estimates["auc"].value if "auc" in predictions.estimates else None
+        )
         flagging = finish(setup, outcome, None, DecisionOptions(recall=RECALL)).predictions
         row["recall"] = (batch_scores(flagging, setup.unseen_labels()) or {})["recall"]
         if expected := flagging.estimates.get("recall"):
@@ -62,8 +71,8 @@ def few_label_scores(
 
     def predicted(rows: np.ndarray | None) -> np.ndarray:
         given = None if rows is None else Given(rows, labels[rows])
-        found = finish(setup, outcome, given).predictions
-        return found.probabilities[:, positions(problem.classes, found.classes)]
+        predictions = finish(setup, outcome, given).predictions
+        return predictions.probabilities[:, positions(problem.classes, predictions.classes)]
 
     def accuracy(p: Any, rows: np.ndarray) -> float:
         others = truth._replace(weights=truth.weights * ~np.isin(truth.rows, rows))
@@ -77,8 +86,12 @@ def few_label_scores(
         [*sources, x[chosen]], np.r_[y, labels[chosen]], x, len(problem.classes)
     )
     (_, logistic), _, (_, trees) = itertools.islice(peers, 3)
-    found = [accuracy(plain, chosen), accuracy(predicted(chosen), chosen)]
-    found.append(float(np.mean([accuracy(predicted(rows), rows) for rows in drawn])))
+    accuracies = [accuracy(plain, chosen), accuracy(predicted(chosen), chosen)]
+    accuracies.append(float(np.mean([accuracy(predicted(rows), rows) for rows in drawn])))
     return dict(
-        zip(LABELLED, [*found, accuracy(logistic, chosen), accuracy(trees, chosen)], strict=True)
+        zip(
+            LABELLED,
+            [*accuracies, accuracy(logistic, chosen), accuracy(trees, chosen)],
+            strict=True,
+        )
     )

@@ -95,24 +95,29 @@ def adapt(args: Namespace) -> None:
 def predict(args: Namespace) -> None:
     out = _output(args, ".csv", args.run, args.data)
     model = load_model(args.run)
-    found = model.predict(
+    predictions = model.predict(
         args.data, options_of(args), progress=True, coverage=args.coverage, **_operating(args)
     )
     with out.opened() as path:
-        found.write(path, args.probabilities)
+        predictions.write(path, args.probabilities)
     print(
         "\n".join(
-            [f"Wrote {len(found.labels)} predictions to {args.out}", *text.batch_lines(found)]
+            [
+                f"Wrote {len(predictions.labels)} predictions to {args.out}",
+                *text.batch_lines(predictions),
+            ]
         )
     )
 
 
 def explain(args: Namespace) -> None:
     out = _output(args, ".csv", args.run, args.data)
-    found = load_model(args.run).explain(args.data, options_of(args))
+    explanation = load_model(args.run).explain(args.data, options_of(args))
     with out.opened() as path:
-        found.write(path)
-    print(f"Wrote {len(found.rows)} rows to {args.out}. Base and columns add up to prediction.")
+        explanation.write(path)
+    print(
+        f"Wrote {len(explanation.rows)} rows to {args.out}. Base and columns add up to prediction."
+    )
 
 
 def suggest(args: Namespace) -> None:
@@ -234,7 +239,7 @@ def sweep(args: Namespace) -> None:
 def compare(args: Namespace) -> None:
     from msda_jax.outputs.report.comparison import difference_line, summary_table
 
-    found = msda_jax.compare(
+    comparison = msda_jax.compare(
         args.source,
         seeds=seeds_of(args.seeds),
         config=config_of(args),
@@ -243,7 +248,11 @@ def compare(args: Namespace) -> None:
         progress=True,
         overwrite=args.overwrite,
     )
-    print("\n".join([*text.table(summary_table(found.summary)), difference_line(found.difference)]))
+    print(
+        "\n".join(
+            [*text.table(summary_table(comparison.summary)), difference_line(comparison.difference)]
+        )
+    )
     print(f"Report: {os.path.join(args.out, 'report.html')}")
 
 

@@ -85,7 +85,9 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
         lines.append(f"Blend: {', '.join(f'{n} {s:.0%}' for n, s in largest[:4])}{more}")
     if (summary.get("rehearsal") or {}).get("rows") == "pooled":
         lines.append("Note: auto pooled the sources' rows. --no-pooling keeps them apart.")
-    lines += [guarantee_line(name, own) for name, own in summary.get("privacy", {}).items()]
+    lines += [
+        guarantee_line(name, guarantee) for name, guarantee in summary.get("privacy", {}).items()
+    ]
     verdict = summary["verdict"]
     lines.append(f"Verdict: {HEADLINES[verdict['outcome']]}. {verdict['reason']}")
     if summary["method"] == "cmda-ot":
@@ -113,12 +115,15 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
     return "\n".join(lines)
 
 
-def batch_lines(found: Predictions) -> list[str]:
+def batch_lines(predictions: Predictions) -> list[str]:
     """What to expect of new rows and, if they have labels, what they score."""
-    estimates = {name: vars(own) for name, own in found.estimates.items()}
-    facts = {"estimate": found.estimate and vars(found.estimate), "estimates": estimates}
-    lines = expectation_lines(facts | {"withheld": found.withheld} | class_facts(found))
-    if scores := found.scores:
+    estimates = {name: vars(estimate) for name, estimate in predictions.estimates.items()}
+    facts = {
+        "estimate": predictions.estimate and vars(predictions.estimate),
+        "estimates": estimates,
+    }
+    lines = expectation_lines(facts | {"withheld": predictions.withheld} | class_facts(predictions))
+    if scores := predictions.scores:
         names = {"accuracy": "Accuracy", "rmse": "RMSE", "auc": "AUC", "recall": "recall"}
         parts = [
             f"{word} {shown(k, scores[k])}"

@@ -50,7 +50,9 @@ class Replaying:
             "pullobject"
         ):  # That only reads.
             return await self.app(scope, receive, send)
-        self.replies = {k: own for k, own in self.replies.items() if now - own[0] < _KEPT_SECONDS}
+        self.replies = {
+            k: reply for k, reply in self.replies.items() if now - reply[0] < _KEPT_SECONDS
+        }
         if name not in self.replies:
             self.replies[name] = now, asyncio.ensure_future(self._reply(name, scope, receive))
         for event in await asyncio.shield(self.replies[name][1]):

@@ -68,14 +68,14 @@ def serve(
     if config.federation.send == "default":
         config = load_config(config, {"federation.send": "summary"})
     # A bad file should fail before the sites are up.
-    own = read_views(target, [], options, Schema(0)).get(None)
+    table = read_views(target, [], options, Schema(0)).get(None)
     link = Link(listening.keys)
     with (
         open_workspace(claim, config, progress=True) as workspace,
         link.listening(listening.address),
     ):
         described = _gather(link, listening)
-        reading = _reading(described, options, own)
+        reading = _reading(described, options, table)
         views = read_views(target, [], options, reading.schema)
         setup = set_up(Prepared((), reading), views, config, seed, workspace)
         take_run(workspace, [setup], RESULT_FILES)
@@ -119,11 +119,11 @@ def _reading(described: Answers, options: ReadOptions, target: object) -> Readin
     layout = common_layout(
         sorted(schemas.values(), key=lambda s: len(set(map(plain_name, s.names)) ^ known))
     )
-    for origin, own in schemas.items():
-        check_names(origin, own, layout, strict=True)
+    for origin, site_schema in schemas.items():
+        check_names(origin, site_schema, layout, strict=True)
     schema = united(layout, schemas)
-    for origin, own in schemas.items():
-        slots_of(origin, own, schema)  # Refuses a column that is a category only here.
+    for origin, site_schema in schemas.items():
+        slots_of(origin, site_schema, schema)  # Refuses a column that is a category only here.
     extractors = {name: site["extractor"] for name, site in described.items() if site["extractor"]}
     if len({extractor.backbone for extractor in extractors.values()}) > 1:
         raise InputError("The sites use different backbones, and cmda-ot needs one feature space.")
@@ -132,9 +132,11 @@ def _reading(described: Answers, options: ReadOptions, target: object) -> Readin
 
 def _check_one_task(described: Answers, task: str | None) -> None:
     for name, site in described.items():
-        own = CLASSIFICATION if site["classes"] else REGRESSION
-        if own != (task := task or own):
-            raise InputError(f"Site {name} has labels for {own}, not {task}. Give all one --task.")
+        site_task = CLASSIFICATION if site["classes"] else REGRESSION
+        if site_task != (task := task or site_task):
+            raise InputError(
+                f"Site {name} has labels for {site_task}, not {task}. Give all one --task."
+            )
 
 
 def _converse(

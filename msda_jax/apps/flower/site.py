@@ -80,9 +80,9 @@ def join(
     workspace = Workspace()
     entries = read_sources([source], options)
     prepared = prepare(entries, [], options, load_config(), 0, workspace, task, leaving=True)
-    own, *others = prepared.sources
-    if others or not isinstance(own, Source):
+    rows, *others = prepared.sources
+    if others or not isinstance(rows, Source):
         raise InputError(f"{source}: a site needs the rows of one domain.")
-    own = guard_small_classes(own, source, small).released()
+    rows = guard_small_classes(rows, source, small).released()
     warn(prepared.notices)
-    serve_questions(address, key, certificate, wait, _Site(prepared, own, workspace).answer)
+    serve_questions(address, key, certificate, wait, _Site(prepared, rows, workspace).answer)

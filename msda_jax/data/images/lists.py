@@ -36,16 +36,16 @@ def read_list(path: Path, name: str, options: ReadOptions) -> Images:
             raise InputError(f"{path}: line {number} is not an image's path and its label.")
         written = entry[1].replace("\\", "/")
         parts = [part for part in written.split("/") if part]
-        found = (0, Path(written)) if os.path.isabs(written) and os.path.isfile(written) else None
-        found = found or next(_matches(parts, roots, listing), None)
+        match = (0, Path(written)) if os.path.isabs(written) and os.path.isfile(written) else None
+        match = match or next(_matches(parts, roots, listing), None)
         # A shorter match than the first line's would be another folder's file of the same name.
-        if found is None or (lacking is not None and found[0] > lacking):
+        if match is None or (lacking is not None and match[0] > lacking):
             raise InputError(
                 f"{path}: line {number}: {written} was not found. Put the list beside the images' "
                 "folder, or pass --image-root."
             )
-        lacking = found[0] if lacking is None else lacking
-        files.append(found[1])
+        lacking = match[0] if lacking is None else lacking
+        files.append(match[1])
         labels.append(entry[2] or "")
     return from_files(name, path, files, labels)
 

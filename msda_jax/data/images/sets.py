@@ -47,7 +47,7 @@ def from_files(name: str, origin: Path, files: Sequence[Path], labels: Sequence[
 
 def read_folder(root: Path, name: str) -> Images:
     """Reads class folders, or a flat folder without labels, in sorted path order."""
-    found = []
+    image_files = []
     seen = set()
     for folder, children, files in os.walk(root, followlinks=True):
         seen.add(os.path.realpath(folder))
@@ -60,15 +60,17 @@ def read_folder(root: Path, name: str) -> Images:
             and not child.startswith(".")
             and os.path.realpath(Path(folder, child)) not in seen
         ]
-        found += [Path(folder, f) for f in files if f.lower().endswith(SUFFIXES) and f[0] != "."]
-    if not found:
+        image_files += [
+            Path(folder, f) for f in files if f.lower().endswith(SUFFIXES) and f[0] != "."
+        ]
+    if not image_files:
         raise InputError(f"{root}: the folder has no images. Name each table or array file itself.")
-    found.sort(key=Path.as_posix)
-    folders = [file.relative_to(root).parts[:-1] for file in found]
+    image_files.sort(key=Path.as_posix)
+    folders = [file.relative_to(root).parts[:-1] for file in image_files]
     # Only a level made up of such names is skipped: beside "bus", "train" is a class.
     while (tops := {parts[0].lower() for parts in folders if parts}) and tops <= _WRAPPERS:
         folders = [parts[1:] for parts in folders]
-    return from_files(name, root, found, [parts[0] if parts else "" for parts in folders])
+    return from_files(name, root, image_files, [parts[0] if parts else "" for parts in folders])
 
 
 def is_deep(data: bytes) -> bool:
@@ -93,8 +95,8 @@ def _stretched(pixels: np.ndarray) -> np.ndarray:
         low = 0.0
         high = 1.0 if pixels.dtype.kind == "f" else 65535.0
     shares = np.nan_to_num((colours.astype(float) - low) / (high - low)).clip(0, 1)
-    found = (255 * shares).round().astype(np.uint8)
-    return np.dstack([found, pixels[..., 3:].astype(np.uint8)]) if pixels.ndim == 3 else found
+    levels = (255 * shares).round().astype(np.uint8)
+    return np.dstack([levels, pixels[..., 3:].astype(np.uint8)]) if pixels.ndim == 3 else levels
 
 
 def _upright(image: Any) -> Any:

@@ -161,8 +161,8 @@ def _from_text(
             values = parse_numbers(texts, decimal)
             answers = _other_answers(texts, values, rows)
             blank = blank | answers
-            found = finished(values, NUMBER, functools.partial(_not_a_number, decimal))
-            return found._replace(words=tuple(texts.filter(answers).to_pylist()))
+            parsed = finished(values, NUMBER, functools.partial(_not_a_number, decimal))
+            return parsed._replace(words=tuple(texts.filter(answers).to_pylist()))
         if rows[are_dates(texts)].sum() > rows.sum() / 2:
             values = np.full(len(texts), np.nan)
             values[~blank], day_first, doubt = parse_dates(texts.filter(~blank), day_first)
@@ -171,10 +171,10 @@ def _from_text(
                     at = int(np.flatnonzero(~blank)[doubt[0]])
                     fault = _doubtful_date(texts, at, doubt[1])
                     raise CellError(int(np.argmax(codes == at)), fault)
-                found = finished(
+                parsed = finished(
                     values, DATE, "{!r} is not a date. Correct it, or empty it.".format
                 )
-                return found._replace(day_first=day_first)
+                return parsed._replace(day_first=day_first)
         if rows[are_durations(texts)].sum() > rows.sum() / 2:
             return finished(
                 parse_durations(texts),
@@ -241,17 +241,17 @@ def typed_matrix(
         try:
             order = day_first[j] if day_first else None
             kind = declared[j] if declared else None
-            found = typed(columns[j], j in categorical, decimal, delimiter, order, kind)
+            column = typed(columns[j], j in categorical, decimal, delimiter, order, kind)
         except CellError as error:
             raise InputError(f"{place(error.args[0], j)}: {error.args[1]}") from None
         columns[j] = None
-        x[:, j] = found.values
-        return found._replace(values=x[:, j])
+        x[:, j] = column.values
+        return column._replace(values=x[:, j])
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         each = list(pool.map(fill, range(len(columns))))
-    wrote_na = not declared and (wrote_na or any(own.wrote_na for own in each))
+    wrote_na = not declared and (wrote_na or any(part.wrote_na for part in each))
     for values, column, *_ in each if wrote_na else ():
         if "NA" in column.levels and na_is_a_gap(column.levels):
             values[values == column.levels.index("NA")] = np.nan
-    return x, if_typed([own.column for own in each]), each
+    return x, if_typed([part.column for part in each]), each

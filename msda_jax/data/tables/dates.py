@@ -62,9 +62,13 @@ def parse_dates(
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         parts = [
             pd.to_datetime(
-                own, errors="coerce", dayfirst=bool(day_first and ordered), utc=True, format="mixed"
+                dates,
+                errors="coerce",
+                dayfirst=bool(day_first and ordered),
+                utc=True,
+                format="mixed",
             )
-            for ordered, own in texts.groupby(first >= 0)
+            for ordered, dates in texts.groupby(first >= 0)
         ]
     stamps = pd.concat(parts).sort_index()
     short = ~texts.str.contains(r"(?<![:\d+])\d{4}")

@@ -83,7 +83,9 @@ def read_sheet(
         options.domain_column or "",
         options.group_column or "",
     )
-    verbatim = {i for i, own in enumerate(names) if plain_name(own) in map(plain_name, keys)}
+    verbatim = {
+        i for i, candidate in enumerate(names) if plain_name(candidate) in map(plain_name, keys)
+    }
     if header is None:
         verbatim.add(len(names) - 1)
     verbatim |= _categorical(names, header is not None, options, expect)
@@ -242,16 +244,18 @@ def _domains(table: _Table, options: ReadOptions, expect: Schema | None) -> list
         declared,
     )
     notes += [
-        Cause.OTHER_ANSWERS(origin=table.origin, column=n, private=f"They are {some(own.words)}.")
-        for n, own in zip(names, each, strict=True)
-        if own.words
+        Cause.OTHER_ANSWERS(
+            origin=table.origin, column=n, private=f"They are {some(column.words)}."
+        )
+        for n, column in zip(names, each, strict=True)
+        if column.words
     ]
-    wrote_na = table.wrote_na or any(own.wrote_na for own in each)
+    wrote_na = table.wrote_na or any(column.wrote_na for column in each)
     written = dict(zip(keys, each, strict=True))
     forms = Forms(
         decimal,
-        {key: own.day_first for key, own in written.items() if own.day_first is not None},
-        {key: own.unit for key, own in written.items() if own.unit},
+        {key: forms.day_first for key, forms in written.items() if forms.day_first is not None},
+        {key: forms.unit for key, forms in written.items() if forms.unit},
     )
     ids = dict(table.ids)
     if roles.id is not None:
@@ -310,8 +314,8 @@ def _categorical(
     marked = set(map(plain_name, options.categorical))
     if expect and expect.columns:
         coded = [column.kind in (CATEGORY, UNUSED) for column in expect.columns]
-        own = expect.features if named and expect.features else names
-        marked |= set(map(plain_name, itertools.compress(own, coded)))
+        listed = expect.features if named and expect.features else names
+        marked |= set(map(plain_name, itertools.compress(listed, coded)))
     return {j for j, name in enumerate(names) if plain_name(name) in marked}
 
 

@@ -105,9 +105,9 @@ def assign_roles(
     free = list(free)
 
     def take(name: str | None) -> int | None:
-        found = [i for i in free if names[i] == name]
-        found = found or [i for i in free if name and plain_name(names[i]) == plain_name(name)]
-        return free.pop(free.index(found[0])) if found else None
+        matches = [i for i in free if names[i] == name]
+        matches = matches or [i for i in free if name and plain_name(names[i]) == plain_name(name)]
+        return free.pop(free.index(matches[0])) if matches else None
 
     identifier = take(options.id_column)
     domain = take(options.domain_column)

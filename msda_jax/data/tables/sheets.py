@@ -122,9 +122,11 @@ def _delimiter(text: TextIO) -> str:
     sample = "".join(line[-_SNIFF_CHARACTERS:] for line in head[-count:])
     spaced = 2 * len(re.findall(r'\d\s+[-"\d]|" [-"\d]', sample)) >= len(head[-count:])  # No prose.
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=list(",;\t|" + " " * spaced))
-    found = (dialect and dialect.delimiter) or ","
+    guessed = (dialect and dialect.delimiter) or ","
     # A table of one column has no separator, but its text may hold some.
-    return found if 2 * sum(found in line for line in head[-count:]) >= len(head[-count:]) else ","
+    return (
+        guessed if 2 * sum(guessed in line for line in head[-count:]) >= len(head[-count:]) else ","
+    )
 
 
 def _column(cells: Any) -> Any:
@@ -148,7 +150,7 @@ def workbook_sheet(path: Path, sheet: str | None) -> Sheet:
     def body(plan: Plan) -> tuple[list[Any], np.ndarray]:
         columns = zip(*rows(plan.first_line, plan.verbatim), strict=True)
         lines = np.arange(plan.first_line, len(cells) + 1)
-        return [pa.chunked_array([own]) for own in columns], lines
+        return [pa.chunked_array([column]) for column in columns], lines
 
     return Sheet(_head(path, enumerate(rows(1, range(LIMITS["columns"])), start=1)), body)
 

@@ -31,11 +31,11 @@ def read_text(path: Path, encoding: str | None = None, one_way: bool = False) ->
     # Plain ASCII reads alike in the default encodings, so it need not be held.
     telling = b"".join(b for b in _blocks(path) if encoding or not b.isascii() or b"\0" in b)
     codecs = [encoding] if one_way and encoding else ["utf-8", encoding or "cp1252"]
-    found = UnicodeDammit(telling or b" ", user_encodings=codecs)
-    if "\0" in (found.unicode_markup or ""):
+    decoded = UnicodeDammit(telling or b" ", user_encodings=codecs)
+    if "\0" in (decoded.unicode_markup or ""):
         raise InputError(f"{path}: not a text file. Save it as CSV in UTF-8.")
-    marked = found.detector.sniffed_encoding  # Then the codec must be one that drops the mark.
-    codec = json.detect_encoding(telling) if marked else found.original_encoding
+    marked = decoded.detector.sniffed_encoding  # Then the codec must be one that drops the mark.
+    codec = json.detect_encoding(telling) if marked else decoded.original_encoding
     if one_way and not marked and (encoding or not telling.decode(errors="ignore").isascii()):
         codec = codecs[0]
     return io.TextIOWrapper(_opened(path), codec)

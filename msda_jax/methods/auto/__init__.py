@@ -30,12 +30,12 @@ from msda_jax.methods.registry import get_method
 
 def selections(problems: Sequence[Problem], workspace: Workspace) -> list[Selection]:
     """Enters every candidate that is worth its time."""
-    found = [Selection(problem, workspace) for problem in problems]
-    entries = [entry for selection in found for entry in selection.later_entries(workspace)]
+    started = [Selection(problem, workspace) for problem in problems]
+    entries = [entry for selection in started for entry in selection.later_entries(workspace)]
     run_methods(entries, workspace)
     for fold, candidate in entries:
         fold.enter([candidate])
-    return found
+    return started
 
 
 def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
@@ -46,9 +46,9 @@ def run(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]:
 
 
 def _needs_no_selection(problem: Problem) -> bool:
-    own = (problem.validation, problem.encoder, problem.discrepancy)
+    users_parts = (problem.validation, problem.encoder, problem.discrepancy)
     asked = problem.candidates or asked_methods(problem) or problem.config.auto.evidence != "best"
-    return sums_alone(problem) and not asked and all(part is None for part in own)
+    return sums_alone(problem) and not asked and all(part is None for part in users_parts)
 
 
 def ahead(problem: Problem, workspace: Workspace) -> list[Warmup]:

@@ -54,7 +54,9 @@ class Blend:
         self, scores: np.ndarray, metric: str, p: np.ndarray, truth: np.ndarray, belief: float
     ) -> Choice:
         """`p` holds each candidate's predictions for rows whose labels are `truth`."""
-        found = np.array([points(metric, own, truth) for own in p])
-        shares, baseline, *_ = self.choose((1 - belief) * scores + belief * found)
-        after, before = (points(metric, np.tensordot(w, p, 1), truth) for w in (shares, baseline))
-        return Choice(shares, baseline, after - before, belief)
+        labelled = np.array([points(metric, outputs, truth) for outputs in p])
+        choice = self.choose((1 - belief) * scores + belief * labelled)
+        after, before = (
+            points(metric, np.tensordot(w, p, 1), truth) for w in (choice.shares, choice.baseline)
+        )
+        return choice._replace(lead=after - before, belief=belief)

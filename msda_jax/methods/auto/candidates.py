@@ -10,7 +10,15 @@ from msda_jax.core.problem import Problem
 from msda_jax.evaluate.class_mix import label_shifted
 from msda_jax.evaluate.refinements import clustered
 from msda_jax.methods.auto import networks
-from msda_jax.methods.auto.fold import Candidate, Fitted, Fold
+from msda_jax.methods.auto.fold import (
+    NORMALISED,
+    SHARED_MEAN,
+    SMUDA,
+    UNADAPTED,
+    Candidate,
+    Fitted,
+    Fold,
+)
 from msda_jax.methods.auto.private import private_discriminant
 from msda_jax.methods.registry import get_method
 from msda_jax.model.ensemble import Ensemble
@@ -31,7 +39,7 @@ def _even(fold: Fold, members: Sequence[Predictor]) -> Ensemble:
 
 def _mean(space: str, fold: Fold, learners: Sequence[str] = _LEARNERS) -> Fitted:
     fitted = [fold.fitted.get(f"{space} {name}") for name in learners]
-    return Fitted(_even(fold, [own.model for own in fitted if own]))
+    return Fitted(_even(fold, [learner.model for learner in fitted if learner]))
 
 
 def _clusters(spaces: Sequence[str], balanced: bool, fold: Fold) -> Fitted | None:
@@ -47,8 +55,8 @@ def _clusters(spaces: Sequence[str], balanced: bool, fold: Fold) -> Fitted | Non
 def _label_shift(fold: Fold) -> Fitted | None:
     if not fold.classes:
         return None
-    refinement = label_shifted(fold.p["shared mean"], fold.training.prior)
-    return Fitted(followed(fold.fitted["shared mean"].model, refinement))
+    refinement = label_shifted(fold.p[SHARED_MEAN], fold.training.prior)
+    return Fitted(followed(fold.fitted[SHARED_MEAN].model, refinement))
 
 
 def _pooled() -> Iterator[Candidate]:
@@ -89,8 +97,8 @@ def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]
     raw = len(problem.raw_sources) == len(problem.sources) and problem.config.auto.pooling
     if not rehearses:
         start = get_method("source-only")
-        yield Candidate("unadapted", "same", False, networks.unadapted, start)
-        yield Candidate("normalised", "offset", True, networks.renormalised, start)
+        yield Candidate(UNADAPTED, "same", False, networks.unadapted, start)
+        yield Candidate(NORMALISED, "offset", True, networks.renormalised, start)
     elif raw and getattr(problem.encoder, "ours", False):
         from msda_jax.methods.pooled_network import METHOD
 
@@ -106,7 +114,7 @@ def network_candidates(problem: Problem, rehearses: bool) -> Iterator[Candidate]
         names = list(asked_methods(problem))
     for method in map(get_method, (*dict.fromkeys(names), *problem.candidates)):
         fits = {method.name: functools.partial(networks.of_method, method.name)}
-        if method.name == "smuda" and rehearses:
+        if method.name == SMUDA and rehearses:
             fits["smuda clusters"] = functools.partial(networks.smuda_clusters)
         for name, fit in fits.items():
             yield Candidate(name, "offset", True, fit, method, _METHOD_SECONDS)

@@ -15,6 +15,12 @@ from msda_jax.methods.auto.pooling import TrainingSet
 from msda_jax.methods.protocol import Method
 from msda_jax.model.parts import Batch, Predictor
 
+# The candidates that others build on.
+UNADAPTED = "unadapted"
+NORMALISED = "normalised"
+SMUDA = "smuda"
+SHARED_MEAN = "shared mean"
+
 
 class Fitted(NamedTuple):
     """A candidate's model; if it has networks, the sources' weights and how well they agree."""
@@ -90,7 +96,7 @@ class Fold:
         for candidate in candidates:
             if candidate.name not in self.p and (fitted := candidate.fit(self)):
                 p = self._batch.through(fitted.model)
-                own = fitted.model.classes
-                self.p[candidate.name] = widened(p, own, self.classes) if own else p
+                known = fitted.model.classes
+                self.p[candidate.name] = widened(p, known, self.classes) if known else p
                 self.fitted[candidate.name] = fitted
         del self._batch

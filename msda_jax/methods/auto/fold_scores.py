@@ -64,22 +64,22 @@ class FoldScores:
 
     def _table(self, rows: Sequence[dict[str, float]]) -> np.ndarray:
         """Returns [folds, candidates]. A gap takes the nearest one's value, plus its lead."""
-        own = np.array([[row.get(name, np.nan) for name in self.names] for row in rows])
+        values = np.array([[row.get(name, np.nan) for name in self.names] for row in rows])
         nearest = np.array([[row[self.nearest[name]] for name in self.names] for row in rows])
-        lead = np.ma.masked_invalid(own - nearest)[: len(self.folds)].mean(axis=0).filled(0)
-        return np.where(np.isnan(own), nearest + lead, own)
+        lead = np.ma.masked_invalid(values - nearest)[: len(self.folds)].mean(axis=0).filled(0)
+        return np.where(np.isnan(values), nearest + lead, values)
 
     def _by_consistency(self) -> np.ndarray:
         """Credits a rise in neighbour consistency, as far as points followed that in the folds."""
         table = self._table([fold.consistencies() for fold in self.every_fold])
-        x, y = (own - own.mean(axis=1, keepdims=True) for own in (table[:-1], self.points))
+        x, y = (values - values.mean(axis=1, keepdims=True) for values in (table[:-1], self.points))
         slope = np.clip(np.sum(x * y) / (np.sum(x * x) + 1e-9), 0, 1)
         # Clustering raises consistency whether or not it is right, so only half is believed.
         return slope / 2 * (table[-1] - table[:-1].mean(axis=0))
 
     def _blended(self, on_folds: np.ndarray, on_target: np.ndarray) -> list[np.ndarray]:
         shares = [*[on_folds] * len(self.folds), on_target]
-        return [np.tensordot(own, p, 1) for own, p in zip(shares, self.p, strict=True)]
+        return [np.tensordot(blend, p, 1) for blend, p in zip(shares, self.p, strict=True)]
 
     def assess(self, choice: Choice) -> Assessment:
         if len(self.folds) < LEAST_FOLDS:
@@ -91,7 +91,7 @@ class FoldScores:
         after = self._blended(rehearsed.shares, choice.shares)
         real = self.hypotheses[-1]
         lead = choice.shares - choice.baseline
-        other_mix = _excess([own.other_mix for own in self.hypotheses])
+        other_mix = _excess([weighed.other_mix for weighed in self.hypotheses])
         # The folds vouch for no gain on a class mix that they did not have.
         gains = self.trust * (1 - other_mix.sum()) * self.points @ lead - self.losses @ lead
         gains += choice.belief * (choice.lead - gains)
@@ -100,7 +100,10 @@ class FoldScores:
         room = min((100 - self.points.max(axis=1).mean()) / 25, 1) if self.real.classes else 1
         adapts = outcome_of(gains.mean(), NOTABLE * room, changed > 0) == "helped"
         kept = after if adapts else before
-        dissent = [own.losses(p) @ own.belief for own, p in zip(self.hypotheses, kept, strict=True)]
+        dissent = [
+            weighed.losses(p) @ weighed.belief
+            for weighed, p in zip(self.hypotheses, kept, strict=True)
+        ]
         # Clustering makes a model sure of itself anywhere, so the unadapted one's doubt counts too.
         unsure = [1 - p.max(axis=1).mean() if self.real.classes else 0 for p in before]
         distance = float(real.belief @ real.surprises.offset)

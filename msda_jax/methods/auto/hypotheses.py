@@ -46,10 +46,10 @@ class Hypotheses:
         folds: Sequence[Fold],
     ) -> None:
         self.fold = fold
-        self.labels = np.array([labels_of(own) for own in p])
+        self.labels = np.array([labels_of(outputs) for outputs in p])
         self.rows = by_weight(fold.sample.weights, len(fold.sample.x))
         self.assumes = np.array([c.assumes for c in candidates])
-        shares = np.array([fold.residuals.shares_of(own[self.rows]) for own in self.labels])
+        shares = np.array([fold.residuals.shares_of(answers[self.rows]) for answers in self.labels])
         for i in np.flatnonzero(self.assumes == "mix"):
             shares[i] = p[i, self.rows].mean(axis=0)
         usual = [(fold.residuals, fold.truth) for fold in folds]
@@ -58,7 +58,7 @@ class Hypotheses:
         sizes = Counter(self.assumes)
         likelihood = np.exp(self.fit - self.fit.max())
         odds = (_EVEN_ODDS_CLASSES / shares.shape[1]) ** 3
-        prior = np.array([odds / len(sizes) / sizes[own] for own in self.assumes])
+        prior = np.array([odds / len(sizes) / sizes[kind] for kind in self.assumes])
         total = (by_merit + prior) @ likelihood
         self.doubt = prior * likelihood / total
         self.belief = (by_merit + prior) * likelihood / total
@@ -66,24 +66,27 @@ class Hypotheses:
         self.other_mix = self.belief * (self.surprises.move**2 > 2 * MATERIAL)
         if not fold.classes:
             errors = [
-                min(np.mean((own[:, 0] - f.truth) ** 2) for own in f.p.values()) for f in folds
+                min(np.mean((outputs[:, 0] - f.truth) ** 2) for outputs in f.p.values())
+                for f in folds
             ]
             self.usual_error = float(np.mean(errors)) + 1e-30
 
     def losses(self, p: np.ndarray) -> np.ndarray:
         """Returns the points that predictions would lose, were each candidate's answers right."""
-        found = labels_of(p)[self.rows]
+        predicted = labels_of(p)[self.rows]
         answers = self.labels[:, self.rows]
         if self.fold.classes:
-            return 100 * np.mean(found != answers, axis=1)
-        return 100 * np.log1p(np.mean((found - answers) ** 2, axis=1) / self.usual_error) / 2
+            return 100 * np.mean(predicted != answers, axis=1)
+        return 100 * np.log1p(np.mean((predicted - answers) ** 2, axis=1) / self.usual_error) / 2
 
     def deciding_rows(self) -> tuple[int, ...]:
         """If two hypotheses fit and answer very differently, returns rows that would decide."""
         beliefs = [
             self.belief * (self.assumes == hypothesis) for hypothesis in np.unique(self.assumes)
         ]
-        leaders = [own.argmax() for own in beliefs if own.sum() > MATERIAL and self.fold.classes]
+        leaders = [
+            belief.argmax() for belief in beliefs if belief.sum() > MATERIAL and self.fold.classes
+        ]
         for first, second in itertools.combinations(leaders, 2):
             if (differ := self.labels[first] != self.labels[second]).mean() > 2 * MATERIAL:
                 target = self.fold.problem.target

@@ -8,7 +8,7 @@ import numpy as np
 from msda_jax.evaluate.class_mix import explained_by_mix
 from msda_jax.evaluate.verdict import KEPT, Change, Verdict, compare, judge_values
 from msda_jax.methods.auto.blend import Assessment, Blend, Choice
-from msda_jax.methods.auto.fold import Candidate, Fold
+from msda_jax.methods.auto.fold import UNADAPTED, Candidate, Fold
 from msda_jax.methods.auto.networks import aligned_agreement
 
 _WEAKER = "This is from label-free scores, which are weaker evidence than a rehearsal."
@@ -21,7 +21,7 @@ class LabelFreeCriteria:
 
     def __init__(self, real: Fold, candidates: Sequence[Candidate]) -> None:
         self.real = real
-        self.start = real.fitted["unadapted"]
+        self.start = real.fitted[UNADAPTED]
         self.by_mix = explained_by_mix(real.graph.sample, self.start.model) if real.classes else 0
         self.blend = Blend(candidates, real.problem.config.auto.temperature)
         self.scores = 100 * np.array([self._gain(c.name) for c in candidates])
@@ -29,11 +29,11 @@ class LabelFreeCriteria:
     def _gain(self, name: str) -> float:
         if self.real.classes:
             return self._change(self.real.p[name], self.real.fitted[name].agreement).gain
-        return 0.0 if name == "unadapted" else 1 if self._judged(name).outcome == "helped" else -1
+        return 0.0 if name == UNADAPTED else 1 if self._judged(name).outcome == "helped" else -1
 
     def _change(self, p: np.ndarray, agreement: float | None) -> Change:
         both = self.start.agreement, agreement
-        return compare(self.real.graph, self.by_mix, self.real.p["unadapted"], p, both)
+        return compare(self.real.graph, self.by_mix, self.real.p[UNADAPTED], p, both)
 
     def _judged(self, name: str) -> Verdict:
         return judge_values(self.real.sample, self.start.model, self.real.fitted[name].model)

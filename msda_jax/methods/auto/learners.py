@@ -93,7 +93,7 @@ def fit_forest(
     leaf = np.concatenate([tree.children_left < 0 for tree in trees])
     names = np.where(leaf, ~(np.cumsum(leaf) - 1), np.cumsum(~leaf) - 1).astype(np.int32)
     pairs = [np.c_[tree.children_left, tree.children_right] for tree in trees]
-    children = np.vstack([own + start for own, start in zip(pairs, starts, strict=True)])
+    children = np.vstack([pair + start for pair, start in zip(pairs, starts, strict=True)])
     values = np.zeros((leaf.sum(), classes or 1), np.float32)
     values[:, model.classes_ if classes else [0]] = np.vstack(
         [t.value[t.children_left < 0, 0] for t in trees]

@@ -13,7 +13,7 @@ from msda_jax.evaluate.criteria import source_agreement
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.evaluate.refinements import clustered
 from msda_jax.evaluate.screening import TRUSTED
-from msda_jax.methods.auto.fold import Candidate, Fitted, Fold
+from msda_jax.methods.auto.fold import NORMALISED, SMUDA, Candidate, Fitted, Fold
 from msda_jax.methods.protocol import Method
 from msda_jax.model.member import rescaled
 from msda_jax.model.parts import followed
@@ -37,7 +37,7 @@ def _reweighted(fold: Fold, model: Any) -> Fitted:
     votes = fold.graph.votes(model)
     if not model.classes:
         return Fitted(model, dict(zip(names, model.weights, strict=True)))
-    fit = np.array([fold.graph.consistency(own) for own in votes])
+    fit = np.array([fold.graph.consistency(vote) for vote in votes])
     weights = trust * (model.weights + 1e-6) * softmax(fit / _SOURCE_TEMPERATURE)
     model = dataclasses.replace(model, weights=weights / weights.sum())
     sound = trust >= TRUSTED
@@ -59,14 +59,14 @@ def renormalised(fold: Fold) -> Fitted | None:
 
 def aligned_agreement(fold: Fold) -> float | None:
     """Label shift harms a lone model as it does aligned sources, whose agreement stands in."""
-    aligned = fold.fitted.get("smuda") or fold.fitted.get("normalised")
+    aligned = fold.fitted.get(SMUDA) or fold.fitted.get(NORMALISED)
     return aligned.agreement if aligned else None
 
 
 def of_method(name: str, fold: Fold) -> Fitted | None:
     if (outcome := fold.outcomes.get(name)) is None:
         return None
-    if name == "smuda":
+    if name == SMUDA:
         return _reweighted(fold, outcome.model)
     return Fitted(outcome.model, outcome.weights, aligned_agreement(fold))
 
@@ -79,7 +79,7 @@ def of_stage(stage: str, fold: Fold) -> Fitted | None:
 def smuda_clusters(fold: Fold) -> Fitted | None:
     if not fold.classes or "smuda" not in fold.fitted:
         return None
-    start = fold.fitted["smuda"]
+    start = fold.fitted[SMUDA]
     p = fold.spread(start.model)
     refinement = clustered(fold.graph, p, p.mean(axis=0, dtype=float))
     return start._replace(model=followed(start.model, refinement))

@@ -32,10 +32,10 @@ class Space:
             centre = fit_scaler(picked, "none", self.release).centre
             return dataclasses.replace(common, centre=centre, offset=0 * common.offset)
         if self.kind == "own":
-            own = fit_scaler(picked, "robust", self.release)
+            itself = fit_scaler(picked, "robust", self.release)
             # A column that is constant but for a few rows has no spread of its own to give.
-            factor = np.where(own.factor > 0, own.factor, common.factor)
-            return dataclasses.replace(own, factor=factor, columns=common.columns)
+            factor = np.where(itself.factor > 0, itself.factor, common.factor)
+            return dataclasses.replace(itself, factor=factor, columns=common.columns)
         return common
 
     def narrowed(self, z: np.ndarray) -> np.ndarray:

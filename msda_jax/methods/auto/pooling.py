@@ -33,7 +33,10 @@ class PooledSources:
         y = [truth_of(s, self.classes) for s in self.sources]
         weights = _weights(self.sources)
         self.label = None if self.classes else LabelScale(*label_scale(np.concatenate(y)))
-        y = [(own - self.label.centre) / self.label.spread if self.label else own for own in y]
+        y = [
+            (labels - self.label.centre) / self.label.spread if self.label else labels
+            for labels in y
+        ]
         present = np.setdiff1d(np.arange(width), target.absent)
         columns = present if target.absent and len(present) else None
         self.release = strictest([target.release, *(source.release for source in sources)])
@@ -53,7 +56,7 @@ class PooledSources:
             self.scalers[kind] = [space.normalisation(s.x) for s in self.sources]
             if kind == "centred":  # Only the linear learner works there.
                 continue
-            rows = [own(s.x) for own, s in zip(self.scalers[kind], self.sources, strict=True)]
+            rows = [scaler(s.x) for scaler, s in zip(self.scalers[kind], self.sources, strict=True)]
             self.spaces[kind] = space = with_projection(space, rows)
             self.parts[kind] = list(map(Labelled, map(space.narrowed, rows), y, weights))
             del rows
@@ -67,7 +70,7 @@ def _weights(sources: Sequence[Source]) -> list[np.ndarray]:
     mean = np.concatenate(given).mean()
     groups = sum(len(np.unique(s.units)) for s in sources)
     scale = np.clip(mean, 1, _MOST_REPEATS) / mean * groups / sum(map(len, given))
-    return [own * scale for own in given]
+    return [weights * scale for weights in given]
 
 
 class TrainingSet:
@@ -85,36 +88,36 @@ class TrainingSet:
 
     def _rows(self, parts: Sequence[Labelled], used: bool = True) -> list[Labelled]:
         each = zip(parts, self._used, strict=True)
-        return [part.subset(own == used) for part, own in each if np.any(own == used)]
+        return [part.subset(marks == used) for part, marks in each if np.any(marks == used)]
 
     def _whole(self, kind: str) -> Labelled:
         """Scales the linear learner's rows when it needs them. Kept, they would fill the memory."""
-        own = self.pooled_sources
+        pooled = self.pooled_sources
         ends = np.cumsum([len(used) for used in self._used])
         used = np.flatnonzero(np.concatenate(self._used))
         used = used[sample_rows(len(used), self.effort.rows)]
-        z = np.empty((len(used), len(own.scalers[kind][0].centre)), np.float32)
-        for part, scaler, end in zip(own.labelled, own.scalers[kind], ends, strict=True):
+        z = np.empty((len(used), len(pooled.scalers[kind][0].centre)), np.float32)
+        for part, scaler, end in zip(pooled.labelled, pooled.scalers[kind], ends, strict=True):
             first, last = np.searchsorted(used, [start := end - len(part.y), end])
             z[first:last] = scaler(part.z, used[first:last] - start)
-        y = np.concatenate([part.y for part in own.labelled])
-        return Labelled(z, y[used], np.concatenate([part.weight for part in own.labelled])[used])
+        y = np.concatenate([part.y for part in pooled.labelled])
+        return Labelled(z, y[used], np.concatenate([part.weight for part in pooled.labelled])[used])
 
     def predictor(self, kind: str, name: str, scaler: Scaler) -> Pipeline | None:
         """Fits a learner, for the domain that `scaler` brings into the space."""
-        own = self.pooled_sources
+        pooled = self.pooled_sources
         classes = len(self.pooled_sources.classes)
         learner: Part | None
         if name == "linear":
             learner = fit_linear([self._whole(kind)], classes, self.effort)
         elif name == "trees":
-            rows = self._rows(own.parts[kind])
-            learner = fit_forest(rows, classes, self.effort, own.seed, own.release)
+            rows = self._rows(pooled.parts[kind])
+            learner = fit_forest(rows, classes, self.effort, pooled.seed, pooled.release)
         else:
-            learner = own.kernels[kind].without(self._rows(own.parts[kind], used=False))
-        narrowing = () if name == "linear" else own.spaces[kind].projection
-        parts = tuple(filter(None, (scaler, *narrowing, learner, own.label)))
-        return Pipeline(f"pooled/{kind}", own.classes, parts) if learner else None
+            learner = pooled.kernels[kind].without(self._rows(pooled.parts[kind], used=False))
+        narrowing = () if name == "linear" else pooled.spaces[kind].projection
+        parts = tuple(filter(None, (scaler, *narrowing, learner, pooled.label)))
+        return Pipeline(f"pooled/{kind}", pooled.classes, parts) if learner else None
 
     @functools.cached_property
     def prior(self) -> np.ndarray:

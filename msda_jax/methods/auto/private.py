@@ -64,8 +64,8 @@ class _Sums:
         self.belief = belief_of(sites, fold.classes, self.axes)
 
     def model(self, belief: Belief, **steps: int) -> Pipeline:
-        found = discriminant(belief, self.axes, **steps)
-        linear = Linear((found.kernel * self.plan.scales[:, None]).astype("f"), found.bias)
+        fitted = discriminant(belief, self.axes, **steps)
+        linear = Linear((fitted.kernel * self.plan.scales[:, None]).astype("f"), fitted.bias)
         return Pipeline("pooled/private", self.fold.classes, (*self.parts, linear))
 
     def averaged(self) -> Predictor:
@@ -81,7 +81,7 @@ class _Sums:
         answers = refined.argmax(axis=1)
         agreement = p[np.arange(len(p)), answers].mean()
         # Clusters are sure of themselves anywhere, so they count as far as the fits find the same.
-        same = np.mean([self.batch.through(own).argmax(axis=1) == answers for own in members])
+        same = np.mean([self.batch.through(member).argmax(axis=1) == answers for member in members])
         wanted = agreement + same**2 * (refined.max(axis=1).mean() - agreement)
 
         def miss(log_inverse: float) -> float:
@@ -99,8 +99,8 @@ class _Sums:
             return 0.0
         p = self.batch.through(model)
         (offsets, *_, shares, _) = self.belief
-        found = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
-        reached = np.sum(found * offsets) / (shares @ np.sum(offsets**2, axis=1) + 1e-12)
+        observed = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
+        reached = np.sum(observed * offsets) / (shares @ np.sum(offsets**2, axis=1) + 1e-12)
         skill = p.max(axis=1).mean() - 1 / len(shares)
         return float(np.clip(_SHORTFALL * (1 - reached), 0, 1) * skill)
 
@@ -109,12 +109,14 @@ class _Sums:
         if len(self.fold.classes) != 2 or not self.plan.ranked:
             return {}
         scaler = self.parts[0]
-        found = fit_gaussians(self.belief, self.axes, self.plan, self.batch.through(scaler))
-        shares = found.smooth * found.probabilities * (0.5, 1, 1)  # Ranks serve the first too.
+        gaussians = fit_gaussians(self.belief, self.axes, self.plan, self.batch.through(scaler))
+        shares = (
+            gaussians.smooth * gaussians.probabilities * (0.5, 1, 1)
+        )  # Ranks serve the first too.
         names = ("private Gaussians", "lower share", "higher share")
         return {
             name: (Pipeline("pooled/own", self.fold.classes, (scaler, linear)), float(share))
-            for name, linear, share in zip(names, found.models, shares, strict=True)
+            for name, linear, share in zip(names, gaussians.models, shares, strict=True)
             if share > _NEGLIGIBLE
         }
 
@@ -134,11 +136,15 @@ def outcome_of_sums(problem: Problem) -> Outcome:
     sums = _Sums(fold, sites)
     unranked = sums.unranked()
     ranked = sums.averaged()
-    models = {"private discriminant": ranked} | {name: own for name, (own, _) in unranked.items()}
+    models = {"private discriminant": ranked} | {
+        name: predictor for name, (predictor, _) in unranked.items()
+    }
     shares = [share for _, share in unranked.values()]
     shares.insert(0, 1 - sum(shares))
     model = Ensemble(problem.classes, tuple(models.values()), np.array(shares))
-    answers, *each = (sums.batch.through(own).argmax(axis=1) for own in (model, *model.members))
+    answers, *each = (
+        sums.batch.through(predictor).argmax(axis=1) for predictor in (model, *model.members)
+    )
     # The accuracy would differ by this much, according to which of the models is right.
     differing = np.cov(np.mean(answers != each, axis=1), aweights=shares, bias=True) ** 0.5
     rows = np.array([site.counts.sum() for site in sites])

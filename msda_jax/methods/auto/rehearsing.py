@@ -58,7 +58,9 @@ def families(problem: Problem) -> list[list[Any]]:
     """Groups the sources that are copies of each other."""
     bundles = [[source] for source in problem.sources if not isinstance(source, Source)]
     raw = problem.raw_sources
-    return sorted([*bundles, *([raw[i] for i in own] for own in kin(raw))], key=lambda f: f[0].name)
+    return sorted(
+        [*bundles, *([raw[i] for i in family] for family in kin(raw))], key=lambda f: f[0].name
+    )
 
 
 def rehearse(problem: Problem, workspace: Workspace) -> Folds:
@@ -90,11 +92,11 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
     for name, (p, residuals) in kept["folds"].items():
         played, truth, keys, hidden = cast[name]
         others = tuple(_without_groups(s, hidden) for s in sound if s.name not in members[name])
-        own = dataclasses.replace(problem, sources=others, target=played)
-        folds.append(fold := Fold(own, problem.classes, truth, keys))
+        of_fold = dataclasses.replace(problem, sources=others, target=played)
+        folds.append(fold := Fold(of_fold, problem.classes, truth, keys))
         fold.p = dict(p)
         fold.residuals = residuals
-    shared = [Cause.SHARED_ROWS(sources=own) for own in members.values() if own[1:]]
+    shared = [Cause.SHARED_ROWS(sources=family) for family in members.values() if family[1:]]
     pooled = settings.pooling and any(not s.private for s in problem.raw_sources)
     rows = "pooled" if pooled else "sampled"
     return Folds(real, folds, left_out, [*shared, *kept["notices"]], kept["seconds"], rows)

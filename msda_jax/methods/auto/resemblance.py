@@ -16,8 +16,8 @@ def with_missing_cells(source: Source, target: Target, seed: int) -> Source:
     if target.missing is None or not target.missing.any():
         return source
     wanted = target.missing.mean(axis=0)
-    own = 0.0 if source.missing is None else source.missing
-    excess = (wanted - own) / np.maximum(1 - np.asarray(own), 1e-9)
+    present = 0.0 if source.missing is None else source.missing
+    excess = (wanted - present) / np.maximum(1 - np.asarray(present), 1e-9)
     excess[list(target.absent)] = 0
     if not (excess > _LEAST_EXCESS).any():
         return source

@@ -39,6 +39,6 @@ def _cross_scores(pooled_sources: PooledSources, kind: str) -> np.ndarray:
 
 def screen_sources(pooled_sources: PooledSources) -> tuple[list[str], list[Notice]]:
     """Returns the sources to leave out, and what to say of them or of all."""
-    shared, own = (_cross_scores(pooled_sources, kind) for kind in ("shared", "own"))
+    shared, apart = (_cross_scores(pooled_sources, kind) for kind in ("shared", "own"))
     names = [source.name for source in pooled_sources.sources]
-    return mislabelled(names, shared, own, bool(pooled_sources.classes))
+    return mislabelled(names, shared, apart, bool(pooled_sources.classes))

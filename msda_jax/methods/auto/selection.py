@@ -61,8 +61,8 @@ class Selection:
             (sites,) = sites_of([self.real.problem], workspace)
             for fold in every_fold:
                 names = [source.name for source in fold.problem.sources]
-                own = tuple(site for site in sites if site.name in names)
-                fold.problem = dataclasses.replace(fold.problem, sources=own)
+                theirs = tuple(site for site in sites if site.name in names)
+                fold.problem = dataclasses.replace(fold.problem, sources=theirs)
         return list(itertools.product(every_fold, later))
 
     def _methods_join(self) -> bool:
@@ -70,8 +70,8 @@ class Selection:
         problem = self.problem
         if problem.target.too_few or (self.rehearses and len(self.folds.folds) < LEAST_FOLDS):
             return False
-        own = problem.encoder is not None or problem.discrepancy is not None
-        if own or problem.candidates or asked_methods(problem) or not self.rehearses:
+        customised = problem.encoder is not None or problem.discrepancy is not None
+        if customised or problem.candidates or asked_methods(problem) or not self.rehearses:
             return True
         # Networks find nothing more in rows that were drawn from class means.
         if not problem.classes or all(getattr(s, "private", None) for s in problem.sources):
@@ -111,7 +111,10 @@ class Selection:
         evidence, choice, (adapts, verdict, rehearsal) = self._decide()
         real = self.real
         names = evidence.blend.names
-        after, before = (dict(zip(names, own.tolist(), strict=True)) for own in choice[:2])
+        after, before = (
+            dict(zip(names, blend.tolist(), strict=True))
+            for blend in (choice.shares, choice.baseline)
+        )
         adapted = self._model(after)
         unadapted = self._model(before)
         shares = after if adapts else before
@@ -128,7 +131,7 @@ class Selection:
             self._source_facts(),
             {"candidates": candidates},
             [*self.folds.notices, *(rehearsal.notices() if rehearsal else ()), *self._notices()],
-            {title: c for own in real.outcomes.values() for title, c in own.curves.items()},
+            {title: c for outcome in real.outcomes.values() for title, c in outcome.curves.items()},
             {name: self._model({name: 1}) for name in shares} | {"adapted blend": adapted},
             verdict,
             rehearsal,
@@ -140,18 +143,18 @@ class Selection:
         pooled = {name: count / sum(rows.values()) for name, count in rows.items()}
         parts = [(s, self.real.fitted[name].weights or pooled) for name, s in shares.items()]
         return {
-            source.name: float(sum(share * own.get(source.name, 0) for share, own in parts))
+            source.name: float(sum(share * weights.get(source.name, 0) for share, weights in parts))
             for source in self.problem.sources
         }
 
     def _source_facts(self) -> dict[str, dict[str, Any]]:
-        found: dict[str, dict[str, Any]] = {source.name: {} for source in self.problem.sources}
-        for name, facts in found.items():
+        by_source: dict[str, dict[str, Any]] = {source.name: {} for source in self.problem.sources}
+        for name, facts in by_source.items():
             for outcome in self.real.outcomes.values():
                 facts |= outcome.sources.get(name, {})
             if self.rehearses:
                 facts["trust"] = float(name not in self.folds.left_out)
-        return found
+        return by_source
 
     def _notices(self) -> Iterator[Notice]:
         """The folds vouch for the sources, but not for a solver."""

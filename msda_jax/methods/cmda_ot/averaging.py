@@ -78,7 +78,7 @@ def average_round(
         else None
     )
     if rate:
-        proposals = [_averaged(rate, start, [m], [1], state["moments"])[0] for m in models]
+        proposals = [_averaged(rate, start, [m], [1], state["moments"]).model for m in models]
     scores = [
         validation.score(m, clients[n].classes) for n, m in zip(names, proposals, strict=True)
     ]
@@ -89,7 +89,7 @@ def average_round(
         rings = [
             sorted({(i + step) % len(names) for step in (-1, 0, 1)}) for i in range(len(names))
         ]
-        following = [_averaged(None, start, [models[j] for j in r], merit[r])[0] for r in rings]
+        following = [_averaged(None, start, [models[j] for j in r], merit[r]).model for r in rings]
     else:
         mean, moments = _averaged(rate, start, models, merit, state["moments"])
         following = [mean] * len(names)
@@ -103,13 +103,18 @@ def average_round(
     }
 
 
+class _Averaged(NamedTuple):
+    model: Variables
+    moments: list[Any] | None
+
+
 def _averaged(
     rate: float | None,
     start: Variables,
     models: Sequence[Variables],
     merit: Any,
     moments: Any = None,
-) -> tuple[Variables, list[Any] | None]:
+) -> _Averaged:
     """With a `rate` it is FedSGD, in which a client sends `start` less its gradient."""
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *models)
     return _server_update(rate, start, stacked, np.asarray(merit, np.float32), moments)
@@ -118,11 +123,12 @@ def _averaged(
 @jax.jit
 def _server_update(
     rate: float | None, start: Variables, clients: Variables, merit: Array, moments: Any
-) -> tuple[Variables, list[Any] | None]:
+) -> _Averaged:
     plain = fedavg_step()
-    mean = plain.update(plain.init(start), clients, merit)[0].params
+    state, _ = plain.update(plain.init(start), clients, merit)
+    mean = state.params
     if rate is None:
-        return mean, None
+        return _Averaged(mean, None)
     step = fedavg_step(optax.adam(rate))
     state = step.init(start["params"])
     if moments:
@@ -130,7 +136,7 @@ def _server_update(
             moments=jax.tree.unflatten(jax.tree.structure(state.moments), moments)
         )
     state, _ = step.update(state, clients["params"], merit)
-    return {**mean, "params": state.params}, jax.tree.leaves(state.moments)
+    return _Averaged({**mean, "params": state.params}, jax.tree.leaves(state.moments))
 
 
 def client_of(source: Source) -> Client:

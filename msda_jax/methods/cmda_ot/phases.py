@@ -56,11 +56,11 @@ def federate(problems: Sequence[Problem], workspace: Workspace) -> list[Outcome]
     sources = [{source.name: source for source in problem.raw_sources} for problem in problems]
     dialogues = [
         coordinate(
-            {name: client_of(source) for name, source in own.items()},
+            {name: client_of(source) for name, source in by_name.items()},
             problem,
             workspace,
         )
-        for problem, own in zip(problems, sources, strict=True)
+        for problem, by_name in zip(problems, sources, strict=True)
     ]
     waiting = {i: next(dialogue) for i, dialogue in enumerate(dialogues)}
     outcomes = {}
@@ -125,7 +125,8 @@ def coordinate(
     state: dict[str, Any] = {"models": dict.fromkeys(chosen, message.start), "moments": None}
     settings = config.federation
     # The probes' weights stand for the sites' rows, of which not even a hash travels.
-    inputs = (probes, chosen, validation[1:], message.digest, config.client, config.compute.matmul)
+    labelled = (validation.rows, validation.labels)
+    inputs = (probes, chosen, labelled, message.digest, config.client, config.compute.matmul)
     chain = fingerprint(inputs, settings.algorithm, settings.weighting)
     history = []
     for number in range(1, settings.rounds + 1):
@@ -236,14 +237,14 @@ def _pseudo_label(
     size = validation_size(len(rows), count, settings.share)
     share = rows[picked := shuffled(key, len(rows))[:size]]
     slot = Slot(None, "clusters", fingerprint(share, count, settings, message.seed))
-    found = workspace.once(
+    clustering = workspace.once(
         slot, lambda: clusters.spectral_clusters(share, count, settings.neighbours, int(key[0]))
     )
     if message.rows is rows:
         marks = np.full(len(rows), -1)
-        marks[picked] = found["labels"]
+        marks[picked] = clustering["labels"]
     else:
-        marks = nearest_clusters(message.rows, share, found["labels"])
+        marks = nearest_clusters(message.rows, share, clustering["labels"])
     asked = dataclasses.replace(message, clusters=marks)
     matches = yield from log.ask("match", asked, {name: {} for name in log.present})
     ballots = np.array([answer["classes"] for answer in matches.values()])
@@ -253,10 +254,10 @@ def _pseudo_label(
     def named(indices: np.ndarray) -> list[str | None]:
         return [message.classes[i] if i >= 0 else None for i in indices]
 
-    labels = winners[found["labels"]]
+    labels = winners[clustering["labels"]]
     agreement = []
     for name, answer in matches.items():
-        cast = answer["classes"][found["labels"]]
+        cast = answer["classes"][clustering["labels"]]
         agreement.extend((cast == labels)[cast >= 0])
         log.sources[name] |= {"vote": named(answer["classes"]), "distance": answer["distance"]}
         if not answer["converged"]:
@@ -264,8 +265,8 @@ def _pseudo_label(
     log.details["validation"] = {
         "rows": size,
         "labels": "voted",
-        "neighbours": found["neighbours"],
-        "silhouette": found["silhouette"],
+        "neighbours": clustering["neighbours"],
+        "silhouette": clustering["silhouette"],
         "cluster_classes": named(winners),
         "vote_agreement": float(np.mean(agreement)) if agreement else 0.0,
     }

@@ -33,7 +33,9 @@ class Validation(NamedTuple):
     ) -> tuple[int, dict[str, Any]]:
         """Picks among a site's original rows, which come first, and each transport of the grid."""
         original, *scores = (self.score(model, classes) for model in reply["models"])
-        grid = [own | {"score": score} for own, score in zip(reply["grid"], scores, strict=True)]
+        grid = [
+            point | {"score": score} for point, score in zip(reply["grid"], scores, strict=True)
+        ]
         report = {
             "kept": False,
             "score_original": original,

@@ -71,9 +71,9 @@ def align_step(
             distance = distance.value
         value = weight * distance + entropy * terms["entropy"]
         if penalty is not None:
-            more, (carry, own) = penalty(params, carry, z, p)
+            more, (carry, extra_terms) = penalty(params, carry, z, p)
             value = value + more
-            terms = terms | own
+            terms = terms | extra_terms
         return value, (carry, terms | {"discrepancy": distance})
 
     return descent_step(loss, optimizer)

@@ -66,11 +66,11 @@ def chosen_discrepancy(
     usage = "discrepancy must be a function (key, x, y) -> scalar"
     arguments = (key_for(0), *[np.zeros((settings.batch, width), np.float32)] * 2)
     try:
-        found = jax.eval_shape(lambda *given: function(*given), *arguments)
+        output = jax.eval_shape(lambda *given: function(*given), *arguments)
     except TypeError as error:
         raise InputError(f"{usage} that JAX can trace: {error}") from error
-    if getattr(found.value if isinstance(found, Divergence) else found, "shape", None) != ():
-        raise InputError(f"{usage}, but it returns {found}.")
+    if getattr(output.value if isinstance(output, Divergence) else output, "shape", None) != ():
+        raise InputError(f"{usage}, but it returns {output}.")
 
     def with_gradient(key: Array, x: Array, y: Array) -> Any:
         return jax.value_and_grad(lambda x: jax.tree.leaves(function(key, x, y))[0])(x)

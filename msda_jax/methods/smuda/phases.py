@@ -158,7 +158,7 @@ def _job(request: AdaptRequest, start: Member, p: np.ndarray) -> Job:
     if start.label:
         centre, spread = start.label
         rows["anchor"] = Deferred(
-            (len(x), 1), lambda: (start.outputs(x)[1][order] - centre) / spread
+            (len(x), 1), lambda: (start.outputs(x).p[order] - centre) / spread
         )
     if source is not None:
         source_order = shuffled(key, len(source.x))

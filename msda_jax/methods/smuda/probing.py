@@ -33,7 +33,7 @@ def probe_gradient(problem: Problem, site: Site) -> dict[str, float]:
 
     keys = jax.random.split(jax.random.key(problem.seed), (_DRAWS, 2))
     draws = jax.block_until_ready(
-        [(own, sample_gmm(other, site.gmm, len(z))[0]) for own, other in keys]
+        [(loss_key, sample_gmm(other, site.gmm, len(z))[0]) for loss_key, other in keys]
     )
     program = jax.jit(jax.grad(value)).lower(z, *draws[0]).compile()
     gradients = []

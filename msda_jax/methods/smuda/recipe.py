@@ -11,7 +11,7 @@ from msda_jax.core.arrays import Tree
 from msda_jax.engine.tasks import NetworkRecipe, draw_rows
 from msda_jax.methods.smuda.alignment import Samples, align_step
 from msda_jax.methods.smuda.discrepancies import Sinkhorn, Sliced, UsersOwn
-from msda_jax.nn.network import batch_forward, varied
+from msda_jax.nn.network import Activations, batch_forward, varied
 from msda_jax.nn.steps import Info, State, Step, cross_entropy, weighted_sum
 from msda_jax.ops import information
 from msda_jax.ops.gmm import sample_each_class
@@ -58,7 +58,7 @@ class SourceFree(NetworkRecipe):
         rows = draw_rows(row_key, data["counts"]["x"], self.batch)
         source_rows = draw_rows(source_key, data["counts"].get("source_x", 1), self.batch)
 
-        def apply(params: Tree, x: Array) -> tuple[Array, Array]:
+        def apply(params: Tree, x: Array) -> Activations:
             return batch_forward(self.network, params, data["frozen"], x)
 
         def penalty(params: Tree, carry: Tree, z: Array, p: Array) -> Any:
@@ -71,11 +71,11 @@ class SourceFree(NetworkRecipe):
                     logits, data["source_y"][source_rows], known, 0.1
                 )
             if self.anchored:
-                drift = apply(params, data["x"][rows])[1] - data["anchor"][rows]
+                drift = apply(params, data["x"][rows]).logits - data["anchor"][rows]
                 terms["drift"] = jnp.mean(drift**2)
             if "consistency" in settings:
                 x = varied(self.network.architecture, source_key, data["x"][rows])
-                terms["consistency"] = information.inconsistency(p, apply(params, x)[1])
+                terms["consistency"] = information.inconsistency(p, apply(params, x).logits)
             if self.extras:
                 terms["diversity"] = information.share_mismatch(p, prior)
                 terms["neighbours"] = information.neighbour_disagreement(z, p, rows)
@@ -96,9 +96,8 @@ class SourceFree(NetworkRecipe):
 
         def update(state: State, x: Array) -> tuple[State, Info]:
             if self.source_use == "reference":
-                return step.update(
-                    state, key, x, apply(state.params, data["source_x"][source_rows])[0]
-                )
+                reference = apply(state.params, data["source_x"][source_rows]).embeddings
+                return step.update(state, key, x, reference)
             return step.update(state, key, x, Samples(prior, data["samples"]))
 
         return Step(step.init, update), (data["x"][rows],)

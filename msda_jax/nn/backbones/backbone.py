@@ -82,15 +82,18 @@ def load_backbone(extractor: Extractor) -> Backbone:
 def _preparation(name: str) -> tuple[Framing, Any]:
     """Returns how the backbone's makers resize images, and their colours' mean and spread."""
     config = json.loads(model_file(name, _FILES[0]).read_bytes())
-    if own := config.get("pretrained_cfg"):
-        framing = Framing(int(IMAGE_SIZE / min(own["crop_pct"], 1)), own["interpolation"])
-        return framing, (own["mean"], own["std"])
+    if declared := config.get("pretrained_cfg"):
+        framing = Framing(int(IMAGE_SIZE / min(declared["crop_pct"], 1)), declared["interpolation"])
+        return framing, (declared["mean"], declared["std"])
     if "model_type" not in config or (Path(name).is_dir() and not Path(name, _PROCESSOR).exists()):
         return Framing(), (_MEAN, _SPREAD)
-    own = json.loads(model_file(name, _PROCESSOR).read_bytes())
-    shorter = IMAGE_SIZE * own["size"]["shortest_edge"] // own["crop_size"]["height"]
-    interpolation = "bilinear" if own["resample"] == 2 else "bicubic"
-    return Framing(max(shorter, IMAGE_SIZE), interpolation), (own["image_mean"], own["image_std"])
+    declared = json.loads(model_file(name, _PROCESSOR).read_bytes())
+    shorter = IMAGE_SIZE * declared["size"]["shortest_edge"] // declared["crop_size"]["height"]
+    interpolation = "bilinear" if declared["resample"] == 2 else "bicubic"
+    return Framing(max(shorter, IMAGE_SIZE), interpolation), (
+        declared["image_mean"],
+        declared["image_std"],
+    )
 
 
 @functools.lru_cache(maxsize=2)

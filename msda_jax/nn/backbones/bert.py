@@ -58,8 +58,14 @@ def convert(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     def renamed(name: str) -> str:
         return name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
 
-    found = {renamed(name): own for name, own in tensors.items() if not name.startswith("cls.")}
-    return {name: own.astype(np.float32) for name, own in found.items() if own.dtype.kind == "f"}
+    named = {
+        renamed(name): tensor for name, tensor in tensors.items() if not name.startswith("cls.")
+    }
+    return {
+        name: tensor.astype(np.float32)
+        for name, tensor in named.items()
+        if tensor.dtype.kind == "f"
+    }
 
 
 def check_config(model: str, config: Mapping[str, Any]) -> None:
@@ -75,7 +81,7 @@ def pooling_of(model: str) -> str:
     """Returns what sentence-transformers' files declare; for a plain BERT, the mean."""
     config = _optional_json(model, "1_Pooling/config.json") or {"pooling_mode": "mean"}
     modes = [key[13:] for key, on in config.items() if key.startswith("pooling_mode_") and on]
-    mode = " and ".join(_POOLINGS.get(own, own) for own in modes) or config.get("pooling_mode")
+    mode = " and ".join(_POOLINGS.get(mode, mode) for mode in modes) or config.get("pooling_mode")
     if mode not in _POOLINGS.values():
         raise InputError(f"{model}: its pooling is {mode!r}; only mean and CLS are supported.")
     return str(mode)

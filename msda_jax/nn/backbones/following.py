@@ -19,15 +19,15 @@ def followed_norms(name: str, backbone: Backbone, pixels: np.ndarray, share: flo
     tensors = safetensors.numpy.load_file(model_file(name, "model.safetensors"))
     layers = [key.removesuffix("/scale") for key in backbone.weights if key.endswith("/scale")]
     usual = {
-        own: (tensors[f"{norm_name(own)}.bias"], tensors[f"{norm_name(own)}.weight"] ** 2)
-        for own in layers
+        layer: (tensors[f"{norm_name(layer)}.bias"], tensors[f"{norm_name(layer)}.weight"] ** 2)
+        for layer in layers
     }
     return jax.device_get(_followed(backbone.module, backbone.weights, usual, pixels, share))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _followed(module: nn.Module, weights: Weights, usual: Any, pixels: Array, share: float) -> Any:
-    found = {}
+    norms = {}
 
     def follow(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
         y = call(*args, **kwargs)
@@ -38,10 +38,10 @@ def _followed(module: nn.Module, weights: Weights, usual: Any, pixels: Array, sh
         axes = (0, 1, 2)
         factor = jnp.sqrt((variance + 1e-8) / ((1 - share) * variance + share * y.var(axes) + 1e-8))
         term = centre - factor * ((1 - share) * centre + share * y.mean(axes))
-        found[f"{name}/scale"] = weights[f"{name}/scale"] * factor
-        found[f"{name}/bias"] = weights[f"{name}/bias"] * factor + term
+        norms[f"{name}/scale"] = weights[f"{name}/scale"] * factor
+        norms[f"{name}/bias"] = weights[f"{name}/bias"] * factor + term
         return y * factor + term
 
     with nn.intercept_methods(follow):
         features(module, weights, pixels)
-    return found
+    return norms

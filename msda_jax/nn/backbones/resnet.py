@@ -57,7 +57,7 @@ class ResNet(nn.Module):
 
     def tiled(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Returns weights with which a CPU finds the same features sooner. They do not train."""
-        found = dict(weights)
+        converted = dict(weights)
         for stage in range(len(self.depths) + 1):
             # The last stage's images are too small to repay reading a larger kernel.
             tile = 4 if stage < 4 else 2
@@ -65,8 +65,8 @@ class ResNet(nn.Module):
                 for i, stride in enumerate(strides, start=1):
                     key = f"{name}.conv{i}/kernel"
                     if stride == 1 and len(weights[key]) == 3:
-                        found[key] = tile_kernel(weights[key], tile)
-        return found
+                        converted[key] = tile_kernel(weights[key], tile)
+        return converted
 
     def _blocks(self, stage: int) -> Iterator[tuple[str, tuple[int, ...]]]:
         """Yields each block's name, and its convolutions' strides. The stem has no blocks."""

@@ -12,20 +12,20 @@ _ACROSS = np.array([1], np.int64)
 
 
 def value_outputs(value: Value, decision: Decision, bounds: bool) -> dict[str, Result]:
-    found = {"prediction": (value, DOUBLE, 1)}
+    outputs = {"prediction": (value, DOUBLE, 1)}
     if bounds and decision.cutoff is not None:
-        found["interval"] = value + decision.cutoff * np.r_[-1.0, 1.0], DOUBLE, 2
-    return found
+        outputs["interval"] = value + decision.cutoff * np.r_[-1.0, 1.0], DOUBLE, 2
+    return outputs
 
 
 def class_outputs(
-    raw: Value, own: Sequence[str], classes: Sequence[str], decision: Decision, sets: bool
+    raw: Value, known: Sequence[str], classes: Sequence[str], decision: Decision, sets: bool
 ) -> dict[str, Result]:
     """`raw` holds the probabilities of the classes `own`. The outputs' order is `classes`."""
     point = decision.point
-    order = positions(classes, own)
+    order = positions(classes, known)
     p = raw
-    sought = np.arange(len(own)) == (point.positive if point else -1)
+    sought = np.arange(len(known)) == (point.positive if point else -1)
     if point and point.prevalence:
         p = (p * np.where(sought, point.factor, 1.0)).normalised()
     scores = p if decision.weights is None else p * decision.weights.astype(float)
@@ -34,15 +34,15 @@ def class_outputs(
         scores = p.graph.op("Where", sought, reached.then("Where", np.inf, -1.0), scores)
     choice = scores.then("ArgMax", axis=1)
 
-    found = {"probabilities": (p.columns(order), DOUBLE, len(own))}
+    outputs = {"probabilities": (p.columns(order), DOUBLE, len(known))}
     moved = thresholded or decision.weights is not None  # Or the likeliest class is the answer.
     if moved and point:
-        found["flagged"] = choice.then("Equal", np.int64(point.positive)), BOOLEAN, 1
-    if decision.weights is not None and (len(own) > 2 or not point):
-        found["prediction"] = p.graph.op("Gather", np.array(own, object), choice), TEXT, 1
+        outputs["flagged"] = choice.then("Equal", np.int64(point.positive)), BOOLEAN, 1
+    if decision.weights is not None and (len(known) > 2 or not point):
+        outputs["prediction"] = p.graph.op("Gather", np.array(known, object), choice), TEXT, 1
     if sets and decision.cutoff is not None:
         likeliest = raw.then("Equal", raw.then("ReduceMax", _ACROSS))
         near = (raw * -1.0 + 1.0).then("LessOrEqual", decision.cutoff)
-        held = likeliest.then("Or", near).then("Or", choice.then("Equal", np.arange(len(own))))
-        found["set"] = held.columns(order), BOOLEAN, len(own)
-    return found
+        held = likeliest.then("Or", near).then("Or", choice.then("Equal", np.arange(len(known))))
+        outputs["set"] = held.columns(order), BOOLEAN, len(known)
+    return outputs

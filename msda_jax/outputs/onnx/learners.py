@@ -71,7 +71,7 @@ def _forest(forest: Forest, z: Value, flow: Flow) -> Value:
     nodes = np.concatenate(order)
     nodes = nodes[np.argsort(tree[nodes], kind="stable")]  # Tree by tree, each from its root.
     leaf, target = np.nonzero(np.c_[np.ones(leaves), forest.values[:, 1:]])
-    found = z.cast(FLOAT).then(
+    reached = z.cast(FLOAT).then(
         "TreeEnsembleRegressor",
         domain="ai.onnx.ml",
         n_targets=outputs,
@@ -87,4 +87,4 @@ def _forest(forest: Forest, z: Value, flow: Flow) -> Value:
         target_ids=target.tolist(),
         target_weights=forest.values[leaf, target].tolist(),
     )
-    return found.cast(DOUBLE) / float(len(forest.roots))
+    return reached.cast(DOUBLE) / float(len(forest.roots))

@@ -84,7 +84,7 @@ def _vote(ensemble: Ensemble, x: Value, flow: Flow) -> Value:
         return mean
     parts = [p * (w / (weights @ known + 1e-30)) for p, w in zip(votes, weights, strict=True)]
     mean = mean * 0.0 + 1 / known.shape[1]
-    masks = [mean.graph.constant(own[:, None]) for own in known]
+    masks = [mean.graph.constant(member_known[:, None]) for member_known in known]
     for _ in range(COMPLETION_STEPS):
         mean = total(p * (mean @ mask) for p, mask in zip(parts, masks, strict=True)).normalised()
     return mean
@@ -102,8 +102,8 @@ def _smoothed(smoother: Smoother, p: Value, flow: Flow) -> Value:
     nearest = similarity.then("TopK", np.array([count + 1], np.int64), outputs=2)
     reach = nearest.columns([count - 1, count]).row_sums() / 2.0
     links = (similarity > reach.then("Min", around.reach)).cast(DOUBLE)
-    own = p.then("Pow", float(smoothing.SHARPNESS)).normalised()
-    return (own + links @ smoother.probabilities * float(smoother.strength)).normalised()
+    sharpened = p.then("Pow", float(smoothing.SHARPNESS)).normalised()
+    return (sharpened + links @ smoother.probabilities * float(smoother.strength)).normalised()
 
 
 @emit.register

@@ -26,7 +26,9 @@ def encoded_rows(graph: Graph, schema: Schema, imputer: Imputer) -> Value:
         raise InputError("ONNX cannot hold a sentence encoder's tokenizer. Use msda predict.")
     fine = (abs(imputer.centre) > _FLOAT_REACH * imputer.spread) & (imputer.spread > 0)
     used = [
-        own for own in zip(schema.names, schema.kinds, schema.starts, strict=False) if own[1].width
+        entry
+        for entry in zip(schema.names, schema.kinds, schema.starts, strict=False)
+        if entry[1].width
     ]
     if all(column == Column() for _, column, _ in used):
         return graph.input("x", DOUBLE if fine.any() else FLOAT, len(used)).cast(DOUBLE)
@@ -39,7 +41,7 @@ def encoded_rows(graph: Graph, schema: Schema, imputer: Imputer) -> Value:
         )
         return (cells > 0.0).cast(DOUBLE) if column.ticked else cells
 
-    return graph.op("Concat", *(read(*own) for own in used), axis=1)
+    return graph.op("Concat", *(read(*entry) for entry in used), axis=1)
 
 
 def _one_hot(cells: Value, column: Column) -> Value:

@@ -28,7 +28,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 def summary_table(summary: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
     lines = (
-        [words, *(format(own[key], style) for own in summary.values())]
+        [words, *(format(means[key], style) for means in summary.values())]
         for key, (words, style) in _LINES.items()
     )
     return [["", *(_NAMES[name] for name in summary)], *lines]
@@ -60,22 +60,22 @@ def write_comparison(
     write_bytes(paths[2], "\n".join(latex).encode())
 
     settings = [
-        [tuning[i] for i in own]
-        for own in group([(r["discrepancy"], r["setting"]) for r in tuning])
+        [tuning[i] for i in alike]
+        for alike in group([(r["discrepancy"], r["setting"]) for r in tuning])
     ]
     means = np.array(
-        [np.mean([[r["seconds"], r["accuracy"]] for r in own], axis=0) for own in settings]
+        [np.mean([[r["seconds"], r["accuracy"]] for r in tried], axis=0) for tried in settings]
     )
     shade = dict(zip(summary, colours(len(summary)), strict=True))
     points = [
         {
-            "name": _NAMES[own[0]["discrepancy"]],
-            "setting": own[0]["setting"],
-            "colour": shade[own[0]["discrepancy"]],
+            "name": _NAMES[tried[0]["discrepancy"]],
+            "setting": tried[0]["setting"],
+            "colour": shade[tried[0]["discrepancy"]],
             "mean": mean,
             "at": at,
         }
-        for own, mean, at in zip(settings, means, percents(means), strict=True)
+        for tried, mean, at in zip(settings, means, percents(means), strict=True)
     ]
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("msda_jax.outputs.report", ""), autoescape=True

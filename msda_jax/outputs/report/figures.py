@@ -41,10 +41,10 @@ def loss_panels(curves: Mapping[str, Mapping[str, Sequence[float]]]) -> list[dic
                 colour[name],
                 " ".join(
                     f"{x:.0f},{y:.1f}"
-                    for x, y in zip(np.linspace(0, 200, len(own)), own, strict=True)
+                    for x, y in zip(np.linspace(0, 200, len(height)), height, strict=True)
                 ),
             )
-            for name, own in zip(lines, heights, strict=True)
+            for name, height in zip(lines, heights, strict=True)
         ]
         return {"title": title, "low": every.min(), "high": every.max(), "lines": drawn}
 

@@ -61,7 +61,7 @@ def render(
         shown=words.shown,
         operating=words.operating_line(summary),
         subgroups=[words.subgroup_table(summary, name) for name in summary["subgroups"]],
-        guarantees=[words.guarantee_line(*own) for own in summary["privacy"].items()],
+        guarantees=[words.guarantee_line(*entry) for entry in summary["privacy"].items()],
         steps=words.next_steps(summary),
         curves=figures.loss_panels(summary["curves"]),
         columns=words.column_lines(summary["columns"]),

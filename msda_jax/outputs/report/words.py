@@ -21,7 +21,7 @@ def column_lines(columns: Mapping[str, Any]) -> list[str]:
     """Says what was done to the columns, in a line or two."""
     parts = [f"{columns['numbers']} numeric"]
     for kind, treatment in _TREATMENTS.items():
-        if names := [name for name, own in columns["kinds"].items() if own == kind]:
+        if names := [name for name, column_kind in columns["kinds"].items() if column_kind == kind]:
             parts.append(f"{some(names)} {treatment}")
     lines = [
         f"Input: {columns['input']}" if columns.get("input") else f"Columns: {'; '.join(parts)}"
@@ -91,15 +91,15 @@ def subgroup_table(facts: Mapping[str, Any], name: str) -> list[list[str]]:
     keys = ["auc", "recall"] if positive else ["accuracy" if facts["classes"] else "rmse"]
     rates = ["mean risk", "flagged"] if positive else ["commonest" if facts["classes"] else "mean"]
 
-    def cells(own: Mapping[str, Any]) -> Iterator[str]:
-        shares = own["predicted_shares"]
+    def cells(level: Mapping[str, Any]) -> Iterator[str]:
+        shares = level["predicted_shares"]
         if positive:
-            yield from (f"{own['mean']:.1%}", f"{shares[positive]:.1%}")
+            yield from (f"{level['mean']:.1%}", f"{shares[positive]:.1%}")
         else:
-            yield max(shares, key=shares.get) if shares else f"{own['mean']:.4g}"
+            yield max(shares, key=shares.get) if shares else f"{level['mean']:.4g}"
         for key in keys:
-            e = own["estimates"].get(key)
-            real = (own["scores"] or {}).get(key)
+            e = level["estimates"].get(key)
+            real = (level["scores"] or {}).get(key)
             yield (
                 "{} ({} to {})".format(*(shown(key, e[k]) for k in ("value", "low", "high")))
                 if e
@@ -113,7 +113,7 @@ def subgroup_table(facts: Mapping[str, Any], name: str) -> list[list[str]]:
         *rates,
         *(f"{word} {key}" for key in keys for word in ("expected", "real")),
     ]
-    return [head, *([own["level"], str(own["rows"]), *cells(own)] for own in levels)]
+    return [head, *([level["level"], str(level["rows"]), *cells(level)] for level in levels)]
 
 
 def typical(facts: Mapping[str, Any]) -> str:

@@ -43,8 +43,8 @@ def fit_gaussians(belief: Belief, axes: Axes, plan: Plan, z: np.ndarray) -> Gaus
     """`z` holds the target's rows, scaled but not ranked, in the columns that `axes` span."""
     gaps = _gaps(belief, axes, plan)
     spread = z.std(axis=0) + 1e-9
-    own = axes_of(z / spread)
-    unit = whitening(own)
+    standard = axes_of(z / spread)
+    unit = whitening(standard)
 
     fits = []
     models = []
@@ -52,9 +52,9 @@ def fit_gaussians(belief: Belief, axes: Axes, plan: Plan, z: np.ndarray) -> Gaus
     for move, (factor, prior) in itertools.product(moves, _GAPS.items()):
         share = expit(logit(belief.shares[1]) + move)
         both = share * (1 - share)
-        gap = factor * gaps / np.sqrt(1 + both * (factor * gaps) ** 2) @ own.directions
+        gap = factor * gaps / np.sqrt(1 + both * (factor * gaps) ** 2) @ standard.directions
         direction = gap / unit**2
-        scores = own.scores @ direction
+        scores = standard.scores @ direction
         size = scores.std() + 1e-12
         explained = min(both * (gap @ direction / size) ** 2, _MOST_EXPLAINED)
         # In units of the scores' spread: the classes' variance, and the distance between them.
@@ -62,13 +62,13 @@ def fit_gaussians(belief: Belief, axes: Axes, plan: Plan, z: np.ndarray) -> Gaus
         distance = (explained / both) ** 0.5
         fit = _log_likelihood(scores / size, share, distance, variance)
         fits.append(fit + np.log(prior) + _log_prior(move, belief.share_spread))
-        kernel = own.directions @ direction * distance / variance / size
-        bias = logit(share) - (0.5 - share) * distance**2 / variance - own.centre @ kernel
+        kernel = standard.directions @ direction * distance / variance / size
+        bias = logit(share) - (0.5 - share) * distance**2 / variance - standard.centre @ kernel
         models.append(Linear(np.c_[0 * kernel, kernel / spread], np.array([0, bias])))
     sides = np.repeat(np.sign(moves), len(_GAPS)) == np.array([[0], [-1], [1]])
     best = [models[np.where(side, fits, -np.inf).argmax()] for side in sides]
     many = np.count_nonzero(np.diff(np.sort(z, axis=0), axis=0), axis=0) >= _FEW_VALUES
-    parts = [np.var(z[:, own] @ best[0].kernel[own, 1]) for own in (many, ~many)]
+    parts = [np.var(z[:, columns] @ best[0].kernel[columns, 1]) for columns in (many, ~many)]
     return Gaussians(best, sides @ softmax(fits), parts[0] / (sum(parts) + 1e-12))
 
 
@@ -76,15 +76,15 @@ def _gaps(belief: Belief, axes: Axes, plan: Plan) -> np.ndarray:
     """Returns each column's gap between two Gaussian classes whose rank scores would differ so."""
     share = belief.shares[1]
     spread = np.sqrt(axes.directions**2 @ axes.variances) + 1e-9
-    found = axes.directions @ (belief.offsets[1] - belief.offsets[0]) / spread
+    observed = axes.directions @ (belief.offsets[1] - belief.offsets[0]) / spread
     gaps = np.linspace(-_LARGEST_GAP, _LARGEST_GAP, 41)[:, None]
     cells = np.linspace(-9, 9, 361)
     first, second = (np.exp(-((cells - centre) ** 2) / 2) for centre in (0 * gaps, gaps))
-    first, second = (own / own.sum(axis=1, keepdims=True) for own in (first, second))
+    first, second = (density / density.sum(axis=1, keepdims=True) for density in (first, second))
     mass = (1 - share) * first + share * second
     scores = np.clip((2 * np.cumsum(mass, axis=1) - mass - 1) / plan.ramp, -1, 1)
     implied = np.sum((second - first) * scores, axis=1) / np.sqrt(np.sum(mass * scores**2, axis=1))
-    return np.interp(found, implied, gaps[:, 0])
+    return np.interp(observed, implied, gaps[:, 0])
 
 
 def _log_prior(move: float, share_spread: float) -> float:

@@ -27,7 +27,7 @@ def discriminant(belief: Belief, axes: Axes, steps: int = _EM_STEPS) -> Linear:
     z = axes.scores / unit
     start = (belief.offsets - shares @ belief.offsets) / unit
     # EM finds clusters. Where classes overlap and are well measured, those are something else.
-    noise, signal = (shares @ own.sum(axis=1) for own in (belief.noise / unit**2, start**2))
+    noise, signal = (shares @ sizes.sum(axis=1) for sizes in (belief.noise / unit**2, start**2))
     share = max(noise / (noise + _EVEN_NOISE * signal), between_classes(start, shares)[1].max())
     share = min(share, _MOST_EM_SHARE)
     offsets = start
@@ -38,8 +38,8 @@ def discriminant(belief: Belief, axes: Axes, steps: int = _EM_STEPS) -> Linear:
         logits = z @ weights.T + bias
         balance = bias_towards(logits, shares, 3, np.ones(len(z)))
         p = softmax(logits + balance, axis=1)
-        found = p.T @ z / (p.sum(axis=0)[:, None] + 1e-3)
-        offsets = (1 - share) * start + share * (found - shares @ found)
+        means = p.T @ z / (p.sum(axis=0)[:, None] + 1e-3)
+        offsets = (1 - share) * start + share * (means - shares @ means)
     kernel = axes.directions @ (weights / unit).T
     return Linear(kernel, bias + balance - axes.centre @ kernel)
 

@@ -52,11 +52,17 @@ def record(site: PrivateSite, file: str, keys: np.ndarray) -> Spent:
         ledger.seek(0)
         with readable(path):
             text = ledger.read().removeprefix("\ufeff")
-            own = list(filter(overlaps, map(json.loads, filter(str.strip, text.splitlines()))))
+            earlier_exports = list(
+                filter(overlaps, map(json.loads, filter(str.strip, text.splitlines())))
+            )
         np.save(fresh := folder / "fresh.npy", keys)
         fresh.replace(folder / entry["rows"])
         ledger.write("\n" * (text[-1:] not in "\n") + json.dumps(entry) + "\n")
     # Gaussian mechanisms compose to one whose precision is the sum of theirs.
-    precision = sum(multiplier_for(e["epsilon"], e["delta"]) ** -2 for e in (*own, entry))
-    unit = "group" if all(e["unit"] == "group" for e in (*own, entry)) else "row"
-    return Spent(epsilon_of(precision**-0.5, site.delta), site.delta, unit, len(own) + 1, path)
+    precision = sum(
+        multiplier_for(e["epsilon"], e["delta"]) ** -2 for e in (*earlier_exports, entry)
+    )
+    unit = "group" if all(e["unit"] == "group" for e in (*earlier_exports, entry)) else "row"
+    return Spent(
+        epsilon_of(precision**-0.5, site.delta), site.delta, unit, len(earlier_exports) + 1, path
+    )

@@ -72,10 +72,10 @@ def _centred_sums(site: PrivateSite, classes: Sequence[str], axes: Axes) -> np.n
     # Rank scores add up to zero, so their total is all noise, of which each class has as much.
     shares = site.counts[:, None] / site.counts.sum()
     sums = sums - np.where(plan.ranked & ~plan.coded, 1 / len(sums), shares) * sums.sum(axis=0)
-    found = np.zeros((len(classes), len(axes.variances) + 1))
+    table = np.zeros((len(classes), len(axes.variances) + 1))
     counts = site.sums[:, -1] / plan.count_scale
-    found[positions(site.classes, classes)] = np.c_[sums @ axes.directions, counts]
-    return found
+    table[positions(site.classes, classes)] = np.c_[sums @ axes.directions, counts]
+    return table
 
 
 def _means(sums: np.ndarray, counts: np.ndarray, noise: Any, axes: Axes) -> tuple[Any, Any]:
@@ -144,14 +144,16 @@ def stand_ins(sites: Sequence[PrivateSite], target: Target, seed: int) -> list[S
     """Draws rows that lie as the target's do, in classes that differ as each site's do."""
     rows = target.sample(SAMPLE_ROWS).x
     shared = {}
-    found = []
+    drawn = []
     for site in sites:
         assert site.slots is not None
-        own = np.nan_to_num(rows[:, site.slots])
+        site_rows = np.nan_to_num(rows[:, site.slots])
         if (columns := (site.slots.tobytes(), site.ramp)) not in shared:
-            shared[columns] = axes_of(features(own, site.plan))
+            shared[columns] = axes_of(features(site_rows, site.plan))
         axes = shared[columns]
-        offsets, _, _, shares, _ = belief_of([site], site.classes, axes)
+        belief = belief_of([site], site.classes, axes)
+        offsets = belief.offsets
+        shares = belief.shares
         rng = np.random.default_rng(key_for(seed, site.name, "private"))
         unit = np.sqrt(axes.variances)
         y = np.repeat(
@@ -163,7 +165,7 @@ def stand_ins(sites: Sequence[PrivateSite], target: Target, seed: int) -> list[S
         z -= np.array([z[y == c].mean(axis=0) for c in range(len(shares))])[y]
         z -= z @ directions.T * (1 - np.sqrt(1 - explained)) @ directions
         x = np.tile(np.nan_to_num(rows).mean(axis=0), (len(y), 1))
-        marks = np.nan_to_num(target.release.quantiles(own, LEVELS))
+        marks = np.nan_to_num(target.release.quantiles(site_rows, LEVELS))
         x[:, site.slots] = with_marginals((z * unit + offsets[y]) @ axes.directions.T, marks)
-        found.append(Source(site.name, x, y, site.classes, release=Release(1), private=site))
-    return found
+        drawn.append(Source(site.name, x, y, site.classes, release=Release(1), private=site))
+    return drawn

@@ -73,17 +73,17 @@ def rank_scores(mass: np.ndarray, ramp: float) -> np.ndarray:
 
 def features(x: np.ndarray, plan: Plan, weights: np.ndarray | None = None) -> np.ndarray:
     """Returns rank scores, or rows of unit length, beside one-hot codes. A gap gives 0."""
-    found = np.nan_to_num(x.astype(float))
+    scores = np.nan_to_num(x.astype(float))
     numbers = np.flatnonzero(~plan.coded)
     weights = np.ones(len(x)) if weights is None else weights
     if not plan.ranked:
-        found[:, numbers] = unit_rows(found[:, numbers])
+        scores[:, numbers] = unit_rows(scores[:, numbers])
     for j in numbers if plan.ranked else ():
         held = ~np.isnan(x[:, j])
         places = np.unique(x[held, j], return_inverse=True)[1]
         if held.any():
-            found[held, j] = rank_scores(np.bincount(places, weights[held]), plan.ramp)[places]
-    return found * plan.scales
+            scores[held, j] = rank_scores(np.bincount(places, weights[held]), plan.ramp)[places]
+    return scores * plan.scales
 
 
 def statistics(
