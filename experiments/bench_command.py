@@ -1,24 +1,29 @@
-"""Whole commands with an empty cache, against commit c9ebbf6 and a scikit-learn script.
+"""Whole commands with an empty cache, beside a scikit-learn script.
 
-The two take turns, and each time is the median of three (Office-31 runs once).
+Each time is the median of three, but Office-31 and the large domains run once.
 `--data` is the folder that holds `suite/heart_hospitals` and `office31-resnet50`.
 """
 
+import contextlib
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
+import jax
 import numpy as np
 import pandas as pd
 
+import msda_jax
 from common import Study, parser
+from msda_jax.api import sweep
+from msda_jax.engine import devices, loop, stages, supervised
+from msda_jax.engine.cpu.compiling import fast_jit
 
-ROOT, RELEASED = Path(__file__).parents[1], "c9ebbf6"
 LOGISTIC = """
 import sys, pandas as pd
 from sklearn.linear_model import LogisticRegression
@@ -31,14 +36,14 @@ model.fit(pooled.drop(columns="label"), pooled.label).predict(target.drop(column
 """
 
 
-def timed(code: Path, *words: object, status: int = 0) -> tuple[float, float]:
-    """Returns the seconds and peak megabytes of one Python process that imports from `code`."""
-    with tempfile.TemporaryDirectory() as cache:
+def timed(*words: object, status: int = 0) -> tuple[float, float]:
+    """Returns the seconds and peak megabytes of one Python process, in a folder of its own."""
+    with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         process = subprocess.Popen(
             [sys.executable, *map(str, words)],
-            cwd=code,
-            env=os.environ | {"MSDA_CACHE": cache},
+            cwd=folder,
+            env=os.environ | {"MSDA_CACHE": f"{folder}/cache"},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -56,124 +61,108 @@ def imputed(files: list[Path], folder: Path) -> list[Path]:
     return [folder / file.name for file in files]
 
 
+def adapting(files: list[Path], *flags: object, out: object = "run") -> list[object]:
+    """The first file is the target."""
+    return [
+        "-m",
+        "msda_jax",
+        "adapt",
+        "--source",
+        *files[1:],
+        "--target",
+        files[0],
+        "--out",
+        out,
+        *flags,
+    ]
+
+
+def host_seconds(files: list[Path], seeds: int) -> float:
+    """Returns what a sweep spends on its lanes outside the devices' programs.
+
+    Everything is compiled beforehand, and nothing overlaps, so all the rest is the host's.
+    """
+    seconds = {"all": 0.0, "device": 0.0}
+
+    def counted(function: Any, account: str) -> Any:
+        def run(*arguments: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments, **options)
+            jax.block_until_ready(result if account == "device" else None)
+            seconds[account] += time.perf_counter() - start
+            return result
+
+        return run
+
+    def program(*arguments: Any, **options: Any) -> Any:
+        return counted(fast_jit(*arguments, **options), "device")
+
+    brief = {"source.steps": 20, "adapt.steps": 20}
+    msda_jax.sweep(files, methods=["smuda"], seeds=range(seeds), config=brief)
+    with contextlib.ExitStack() as stack:
+        for module in (loop, stages, supervised):
+            stack.enter_context(mock.patch.object(module, "fast_jit", program))
+        stack.enter_context(mock.patch.object(devices, "is_lone_cpu", lambda: False))
+        stack.enter_context(mock.patch.object(sweep, "rows_of", counted(sweep.rows_of, "all")))
+        msda_jax.sweep(files, methods=["smuda"], seeds=range(seeds))
+    return seconds["all"] - seconds["device"]
+
+
+def commands(study: Study, data: Path, scratch: Path) -> dict[str, float]:
+    def median(*words: object, status: int = 0) -> float:
+        turns = [timed(*words, status=status)[0] for _ in range(1 if study.quick else 3)]
+        return float(np.median(turns))
+
+    plain = sorted(data.glob("suite/heart_hospitals/*.csv"))
+    heart = imputed(plain, scratch)
+    penguins = sorted(data.glob("suite/penguins_sex/*.csv"))
+    seeds = 2 if study.quick else 16
+    sweeping = ["-m", "msda_jax", "sweep", "--source", *penguins, "--method", "smuda"]
+    new = scratch / "new.csv"
+    pd.read_csv(heart[0]).sample(1000, replace=True, random_state=0).to_csv(new, index=False)
+    timed(*adapting(heart, out=scratch / "run"))
+    seconds = {
+        "adapt, heart": median(*adapting(plain)),
+        "adapt, heart filled": median(*adapting(heart)),
+        "the same, with scikit-learn": median("-c", LOGISTIC, *heart[::-1]),
+        "the same, with SMUDA joining": median(*adapting(heart, "--set", "auto.methods=smuda")),
+        "sweep, penguins": median(*sweeping, "--seeds", f"0-{seeds - 1}", "--out", "run"),
+        "of that, the host's work on lanes": host_seconds(penguins, seeds),
+        "predict, 1000 rows": median(
+            "-m", "msda_jax", "predict", scratch / "run", new, "--out", "p.csv"
+        ),
+        "a missing file": median(*adapting([new, scratch / "no.csv"]), status=2),
+        "import jax": median("-c", "import jax"),
+    }
+    if not study.quick:
+        seconds["adapt, Office-31"] = timed(
+            *adapting(sorted(data.glob("office31-resnet50/*.npz")))
+        )[0]
+    return seconds
+
+
+def large_domains(count: int, scratch: Path) -> dict[str, float]:
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(10, 64)) / 2
+    files = [scratch / f"{name}{count}.npz" for name in "tabc"]
+    for file in files:
+        y = rng.integers(10, size=count)
+        x = centres[y] + rng.normal(size=(count, 64)) + rng.normal(size=64)
+        np.savez(file, x=x.astype("f"), y=y)
+    seconds, peak = timed(*adapting(files))
+    return {"seconds": seconds, "MB above the data": peak - 4 * count * 64 * 4 / 2**20}
+
+
 def main() -> None:
-    study, rows = Study(parser(__doc__)), {}
-    data = Path(study.args.data).resolve()
-    with tempfile.TemporaryDirectory() as scratch:
-        (old := Path(scratch, "released")).mkdir()
-        archive = subprocess.check_output(["git", "archive", RELEASED, "msda_jax"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
-
-        def adapt(
-            code: Path, target: Path, files: list[Path], tag: str = "", *flags: str
-        ) -> tuple[float, float]:
-            out = Path(scratch, f"{code.name}-{target.stem}{tag}")
-            sources = [file for file in files if file != target]
-            shutil.rmtree(out, ignore_errors=True)
-            return timed(
-                code,
-                "-m",
-                "msda_jax",
-                "adapt",
-                "--source",
-                *sources,
-                "--target",
-                target,
-                "--out",
-                out,
-                *flags,
-            )
-
-        def both(name: str, run: Callable[[Path], tuple[float, float]], repeats: int = 3) -> None:
-            turns = [(run(ROOT)[0], run(old)[0]) for _ in range(1 if study.quick else repeats)]
-            rows[name] = dict(zip(("ours s", "other s"), np.median(turns, axis=0), strict=True))
-            print(name, np.round(turns, 2).tolist(), file=sys.stderr)
-
-        heart = imputed(sorted(data.glob("suite/heart_hospitals/*.csv")), Path(scratch))
-        joining = ("joined", "--set", "auto.methods=smuda,smuda")  # Only the default list may wait.
-        both("adapt, heart, SMUDA made to join", lambda c: adapt(c, heart[-1], heart, *joining))
-        for target in heart[:1] if study.quick else (heart[0], heart[-1]):
-            both(f"adapt, heart, {target.stem}", lambda code, t=target: adapt(code, t, heart))
-        plain = sorted(data.glob("suite/heart_hospitals/*.csv"))
-        both("adapt, heart as it lies", lambda code: adapt(code, plain[0], plain, "plain"))
-        sweep = ["sweep", "--source", *data.glob("suite/penguins_sex/*.csv"), "--method", "smuda"]
-        sweep += ["--seeds", "0-1" if study.quick else "0-15", "--out"]
-        both(
-            "sweep, penguins, 16 seeds",
-            lambda code: timed(code, "-m", "msda_jax", *sweep, tempfile.mkdtemp(dir=scratch)),
-        )
-        ours = rows[f"adapt, heart, {heart[0].stem}"]["ours s"]
-        rows["the same, against scikit-learn"] = {
-            "ours s": ours,
-            "other s": timed(ROOT, "-c", LOGISTIC, *heart[::-1])[0],
-        }
-        pd.read_csv(heart[0]).sample(1000, replace=True, random_state=0).to_csv(
-            new := Path(scratch, "new.csv"), index=False
-        )
-
-        def predict(code: Path) -> tuple[float, float]:
-            words = [
-                "predict",
-                Path(scratch, f"{code.name}-{heart[0].stem}"),
-                new,
-                "--out",
-                Path(scratch, f"{code.name}.csv"),
-            ]
-            # An empty cache has no record of who wrote the file.
-            words += ["--overwrite"] * (code == ROOT)
-            return min(timed(code, "-m", "msda_jax", *words) for _ in range(3))
-
-        both("predict, 1000 rows", predict)
-        importing = min(timed(ROOT, "-c", "import jax") for _ in range(3))[0]
-        for name, words in {
-            "a missing file": ["no.csv"],
-            "a bad setting": [new, "--set", "x=1"],
-        }.items():
-            words = [
-                "-m",
-                "msda_jax",
-                "adapt",
-                "--target",
-                new,
-                "--out",
-                scratch,
-                "--source",
-                *words,
-            ]
-            rows[f"{name}, against import jax"] = {
-                "ours s": min(timed(ROOT, *words, status=2) for _ in range(3))[0],
-                "other s": importing,
-            }
-        if not study.quick:
-            office = sorted(data.glob("office31-resnet50/*.npz"))
-            both("adapt, Office-31, amazon", lambda code: adapt(code, office[0], office), 1)
-        table = pd.DataFrame(rows).T.rename_axis("command")
-        study.table(
-            "commands",
-            f"Against {RELEASED}",
-            table.assign(ratio=table["other s"] / table["ours s"]),
-            ".3g",
-        )
-
-        rng, sizes = np.random.default_rng(0), {}
-        centres = rng.normal(size=(10, 64)) / 2
-        for count in (500, 5000) if study.quick else (5000, 50_000):
-            files = [Path(scratch, f"{name}{count}.npz") for name in "abct"]
-            for file in files:
-                y = rng.integers(10, size=count)
-                np.savez(
-                    file,
-                    x=(centres[y] + rng.normal(size=(count, 64)) + rng.normal(size=64)).astype("f"),
-                    y=y,
-                )
-            seconds, peak = adapt(ROOT, files[-1], files)
-            sizes[count] = {
-                "seconds": seconds,
-                "MB above the data": peak - 4 * count * 64 * 4 / 2**20,
-            }
-        study.table(
-            "rows", "Four domains of 64 columns", pd.DataFrame(sizes).T.rename_axis("rows"), ".0f"
-        )
+    study = Study(parser(__doc__))
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = commands(study, Path(study.args.data).resolve(), Path(folder))
+        table = pd.DataFrame({"seconds": seconds}).rename_axis("command")
+        study.table("commands", "Whole commands", table, ".3g")
+        counts = (500, 5000) if study.quick else (5000, 50_000)
+        sizes = {count: large_domains(count, Path(folder)) for count in counts}
+        table = pd.DataFrame(sizes).T.rename_axis("rows")
+        study.table("rows", "Four domains of 64 columns", table, ".0f")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ The rows of a `Problem` have passed the gate.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -56,6 +56,11 @@ class Source:
     private: Any = None
     recurrence: float = 0.0
     home: "Source | None" = None
+
+    @functools.cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """Keeps what is fitted to these rows alone, for all the problems that have them."""
+        return {}
 
     @property
     def units(self) -> np.ndarray:
@@ -169,6 +174,11 @@ class Target:
     @property
     def units(self) -> np.ndarray:
         return np.arange(len(self.x)) if self.groups is None else self.groups
+
+    @functools.cached_property
+    def derived(self) -> dict[Hashable, Any]:
+        """Keeps what is fitted to these rows alone, for all the problems on this target."""
+        return {}
 
     def view(self, source: str) -> np.ndarray:
         return self.views.get(source, self.x)

@@ -83,42 +83,50 @@ class Chunk:
     spans: bool = False
 
     def stack(self, make: Callable[[int], Tree], rows: dict[str, int] | None = None) -> Tree:
-        """Builds this host's lanes and puts them on its devices.
+        """Puts `gather`'s arrays on this host's devices, for programs that use them often."""
+        arrays = self.gather(make, rows)
+        if self.spans:
+            return arrays
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
+        return jax.device_put(arrays, jax.NamedSharding(mesh, jax.P(AXIS)))
+
+    def gather(self, make: Callable[[int], Tree], rows: dict[str, int] | None = None) -> Tree:
+        """Builds this host's lanes, as [devices, lanes per device, ...] arrays.
 
         Args:
             make: Returns a lane's arrays.
             rows: If the arrays are a dict: the length to which each named entry is padded.
         """
         grid = (1 if self.spans else jax.local_device_count(), self.per_device)
-        make = functools.lru_cache(maxsize=1)(make)
-        stacked: list[np.ndarray] = []
-        for slot, device in np.ndindex(grid[::-1]):
-            place = slot * device_count() + _rank() * grid[0] + device
-            leaves, structure = jax.tree.flatten_with_path(
-                make(self.lanes[min(place, len(self.lanes) - 1)])
-            )
-            for i, (path, leaf) in enumerate(leaves):
-                leaf = np.asarray(leaf)
-                if i == len(stacked):
-                    length = rows.get(path[0].key) if rows else None
-                    shape = leaf.shape if length is None else (length, *leaf.shape[1:])
-                    dtype = np.float32 if leaf.dtype.kind == "f" else leaf.dtype
-                    stacked.append(np.zeros(grid + shape, dtype))
-                stacked[i][(device, slot, *map(slice, leaf.shape))] = leaf
-        if self.spans:
-            return jax.tree.unflatten(structure, stacked)
-        mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
-        sharding = jax.NamedSharding(mesh, jax.P(AXIS))
-        return jax.device_put(jax.tree.unflatten(structure, stacked), sharding)
+        first = _rank() * grid[0]
+        places = [slot * device_count() + first + device for device, slot in np.ndindex(grid)]
+        lanes = [self.lanes[min(place, len(self.lanes) - 1)] for place in places]
+        trees = {lane: make(lane) for lane in lanes}
+
+        def stacked(path: Any, *leaves: Any) -> np.ndarray:
+            of_lane = dict(zip(trees, leaves, strict=True))
+            leaf = np.asarray(leaves[0])
+            length = rows.get(path[0].key) if rows else None
+            shape = leaf.shape if length is None else (length, *leaf.shape[1:])
+            dtype = np.float32 if leaf.dtype.kind == "f" else leaf.dtype
+            array = np.zeros((len(lanes), *shape), dtype)
+            for i, lane in enumerate(lanes):
+                if i and lane != lanes[i - 1]:  # Deferred ones are built one at a time.
+                    leaf = np.asarray(of_lane[lane])
+                array[i if length is None else (i, slice(len(leaf)))] = leaf
+            return array.reshape(grid + shape)
+
+        return jax.tree.map_with_path(stacked, *trees.values())
 
     def unstack(self, tree: Tree) -> list[Tree]:
         """Returns every real lane's result. They travel one by one, so a chip holds one at most."""
-        tree = jax.device_get(tree)
+        leaves, structure = jax.tree.flatten(tree)
+        leaves = jax.device_get(leaves)
         results = []
         for place in range(len(self.lanes)):
             slot, device = divmod(place, device_count())
             host, device = divmod(device, jax.local_device_count())
-            lane = jax.tree.map(lambda leaf, at=(device, slot): np.array(leaf[at]), tree)
+            lane = jax.tree.unflatten(structure, [np.array(leaf[device, slot]) for leaf in leaves])
             if host_count() > 1:
                 sent = multihost_utils.broadcast_one_to_all(lane, host == _rank())
                 lane = jax.tree.map(lambda new, old: np.array(new, old.dtype), sent, lane)

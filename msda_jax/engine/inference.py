@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from msda_jax.core.architecture import Variables
-from msda_jax.core.arrays import pad_rows
+from msda_jax.core.arrays import bucket, pad_rows
 from msda_jax.engine.phases import Layout
 from msda_jax.engine.stages import map_lanes
 from msda_jax.model.forward import forward
@@ -22,6 +22,11 @@ def _forward(variables: Variables, x: Array) -> tuple[Array, Array]:
         return forward(variables, x)
 
 
+def _blocks(count: int) -> list[slice]:
+    size = min(bucket(count), BLOCK_ROWS)
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 def outputs_of(
     lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout, least: int = MANY_LANES
 ) -> Iterator[Embedded]:
@@ -30,12 +35,12 @@ def outputs_of(
         yield from itertools.starmap(Member.outputs, lanes)
         return
     blocks = (
-        ((), (member.variables, pad_rows(member.scaler(x[start : start + BLOCK_ROWS]), BLOCK_ROWS)))
+        ((), (member.variables, pad_rows(member.scaler(x[rows]), rows.stop - rows.start)))
         for member, x in lanes
-        for start in range(0, len(x), BLOCK_ROWS)
+        for rows in _blocks(len(x))
     )
-    results = map_lanes(_forward, blocks, layout)
+    results = map_lanes(_forward, blocks, layout, many=True)
     for member, x in lanes:
-        parts = itertools.islice(results, len(range(0, len(x), BLOCK_ROWS)))
+        parts = itertools.islice(results, len(_blocks(len(x))))
         embeddings, logits = (np.concatenate(part)[: len(x)] for part in zip(*parts, strict=True))
         yield Embedded(embeddings, member.from_logits(logits))

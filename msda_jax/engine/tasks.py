@@ -116,16 +116,22 @@ def draw_rows(key: Array, count: Array, batch: int) -> Array:
     return jnp.minimum((position * count).astype(jnp.int32), count - 1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _first_moments(recipe: Recipe, settings: Tree, params: Tree) -> list[Array]:
-    return jax.tree.leaves(recipe.optimizer(settings, 0.0).init(params))
+@functools.lru_cache(maxsize=16)
+def _zero_moments(recipe: Recipe, structure: Any, leaves: tuple[Any, ...]) -> list[Any]:
+    def first(settings: Tree, params: Tree) -> Tree:
+        return recipe.optimizer(settings, 0.0).init(params)
+
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in leaves]
+    moments = jax.tree.leaves(jax.eval_shape(first, *jax.tree.unflatten(structure, shapes)))
+    return [np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape) for leaf in moments]
 
 
 def first_state(task: Task) -> State:
     if task.state.moments is not None:
         return task.state
-    shapes = _first_moments.eval_shape(task.recipe, task.data["settings"], task.state.params)
-    return task.state._replace(moments=[np.zeros(leaf.shape, leaf.dtype) for leaf in shapes])
+    leaves, structure = jax.tree.flatten((task.data["settings"], task.state.params))
+    zeros = _zero_moments(task.recipe, structure, tuple(map(np.shape, leaves)))
+    return task.state._replace(moments=zeros)
 
 
 def one_step(

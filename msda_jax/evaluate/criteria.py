@@ -13,7 +13,8 @@ def neighbour_consistency(p: np.ndarray, links: Links) -> float:
     Predicting one class for every row scores 0.
     """
     labels = p.argmax(axis=1)
-    (rows, others) = links.nonzero()
+    rows = np.repeat(np.arange(len(p)), np.diff(links.indptr))
+    others = links.indices
     if not len(rows):
         return 0.0
     chance = np.sum((np.bincount(labels[rows]) / len(rows)) ** 2)
@@ -29,7 +30,7 @@ def pair_agreement(votes: np.ndarray, known: np.ndarray) -> np.ma.MaskedArray:
         votes: [K, n, C] probabilities.
         known: [K, C] which classes each model knows.
     """
-    agreement = np.ma.masked_all((len(votes), len(votes)))
+    agreement = np.full((len(votes), len(votes)), np.nan)
     likeliest = (votes.sum(axis=0) / np.maximum(known.sum(axis=0), 1)).argmax(axis=1)
     for i, j in itertools.combinations(range(len(votes)), 2):
         common = known[i] & known[j]
@@ -37,10 +38,10 @@ def pair_agreement(votes: np.ndarray, known: np.ndarray) -> np.ma.MaskedArray:
             first, second = (votes[k][rows][:, common].argmax(axis=1) for k in (i, j))
             chance = 1 / common.sum()
             agreement[i, j] = agreement[j, i] = (np.mean(first == second) - chance) / (1 - chance)
-    return agreement
+    return np.ma.MaskedArray(agreement, np.isnan(agreement))
 
 
 def source_agreement(votes: np.ndarray, known: np.ndarray) -> float | None:
     """Returns the mean agreement of all pairs of models, or None if no two can be compared."""
-    pairs = pair_agreement(votes, known)
-    return float(pairs.mean()) if pairs.count() else None
+    pairs = pair_agreement(votes, known).compressed()
+    return float(pairs.mean()) if len(pairs) else None

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import weakref
 
 import numpy as np
 
@@ -50,15 +49,12 @@ class NeighbourGraph:
         return neighbour_consistency(p, self.links)
 
 
-_GRAPHS: weakref.WeakKeyDictionary[Target, NeighbourGraph] = weakref.WeakKeyDictionary()
-
-
 def graph_of(target: Target) -> NeighbourGraph:
     """Returns the target's graph, which all the problems on it share."""
-    if target not in _GRAPHS:
+    if NeighbourGraph not in target.derived:
         sample = target.sample(SAMPLE_ROWS)
         kept = ~np.isin(np.arange(sample.x.shape[1]), sample.absent)
         x = sample.x * kept if 0 < kept.sum() < len(kept) else sample.x
         neighbourhood = fit_neighbourhood(x, sample.release)
-        _GRAPHS[target] = NeighbourGraph(sample, neighbourhood)
-    return _GRAPHS[target]
+        target.derived[NeighbourGraph] = NeighbourGraph(sample, neighbourhood)
+    return target.derived[NeighbourGraph]

@@ -25,7 +25,12 @@ def _activated(x: Any, weights: Variables, stats: Variables) -> Any:
     xp = namespace(x)
     factor, term = folded_norm(weights, stats)
     x = x * factor + term
-    return xp.maximum(x, xp.expm1(xp.minimum(x, 0)))
+    if xp is not np:  # XLA's expm1 takes longer than all the rest of a small network.
+        return xp.maximum(x, xp.exp(xp.minimum(x, 0)) - 1)
+    cells = x.reshape(-1)
+    negative = np.flatnonzero(cells < 0)  # NumPy's is slow too, so it gets only these.
+    cells[negative] = np.expm1(cells[negative])
+    return cells.reshape(x.shape)
 
 
 def forward(variables: Variables, x: Any, *, block: int = 0) -> tuple[Any, Any]:
@@ -53,5 +58,6 @@ def batch_statistics(variables: Variables, x: Any, mask: Any = None) -> Variable
     for i in range(len(variables["batch_stats"])):
         x = x @ params[f"dense{i}"]["kernel"]
         stats[f"norm{i}"] = {"mean": x.mean(axis=0, where=real), "var": x.var(axis=0, where=real)}
-        x = _activated(x, params[f"norm{i}"], stats[f"norm{i}"])
+        if len(stats) < len(variables["batch_stats"]):
+            x = _activated(x, params[f"norm{i}"], stats[f"norm{i}"])
     return stats

@@ -176,6 +176,10 @@ def rescaled(member: Member, target: Target) -> Member:
     before = member.scaler
     if before.kind == "none":
         return member
-    refitted = fit_scaler(before.picked(target.view(member.source)), before.kind, target.release)
-    scaling = on_known_columns(refitted.scaling, before.scaling)
+    columns = None if before.columns is None else tuple(before.columns)
+    key = (Scaler, before.kind, columns, member.source in target.views and member.source)
+    if key not in target.derived:
+        x = before.picked(target.view(member.source))
+        target.derived[key] = fit_scaler(x, before.kind, target.release)
+    scaling = on_known_columns(target.derived[key].scaling, before.scaling)
     return dataclasses.replace(member, scaler=dataclasses.replace(before, **scaling._asdict()))

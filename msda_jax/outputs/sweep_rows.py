@@ -7,7 +7,7 @@ import numpy as np
 
 from msda_jax.core.config import flatten
 from msda_jax.core.notices import UNCONVERGED, as_notice
-from msda_jax.core.problem import SAMPLE_ROWS
+from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.engine.phases import Layout
 from msda_jax.evaluate.calibration import best_temperature
 from msda_jax.evaluate.metrics import class_weights, metric_for
@@ -26,7 +26,10 @@ DISCREPANCY = "adapt.discrepancy"
 def settings_row(method: str, target: str, setup: Setup, keys: Sequence[str] | None) -> Row:
     """With no `keys`, it has every setting."""
     problem = setup.problem
-    settings = dict(flatten(setup.problem.config.to_dict()))
+    if keys is None:
+        settings = dict(flatten(problem.config.to_dict()))
+    else:
+        settings = {key: problem.config[key] for key in keys}
     if problem.discrepancy is not None:
         settings[DISCREPANCY] = getattr(problem.discrepancy, "__name__", "own")
     return {
@@ -45,19 +48,28 @@ def result_rows(
         list(dict.fromkeys([*networks_in(outcome.unadapted), *networks_in(outcome.model)]))
         for outcome in outcomes
     ]
-    # Scores are of the target as it was given, and the verdict is of its sample behind the gate.
-    targets = [(setup.rows.target, setup.problem.target.sample(SAMPLE_ROWS)) for setup in setups]
+    targets = list(map(_scored_targets, setups))
     lanes = [
         (member, target.view(member.source))
-        for members, both in zip(networks, targets, strict=True)
-        for target in both
+        for members, distinct in zip(networks, targets, strict=True)
+        for target in distinct
         for member in members
     ]
     outputs = _outputs(lanes, layout) if lanes else iter(())
-    for setup, outcome, members in zip(setups, outcomes, networks, strict=True):
-        on_rows = {member: next(outputs) for member in members}
-        on_sample = {member: next(outputs) for member in members}
-        yield _result_row(setup, outcome, seconds, on_rows, on_sample)
+    for setup, outcome, members, distinct in zip(setups, outcomes, networks, targets, strict=True):
+        known = [{member: next(outputs) for member in members} for _ in distinct]
+        yield _result_row(setup, outcome, seconds, on_rows=known[0], on_sample=known[-1])
+
+
+def _scored_targets(setup: Setup) -> list[Target]:
+    """Returns the target as it was given, for scores, and its gated sample, for the verdict.
+
+    They are often the same rows, and then one serves both.
+    """
+    given = setup.rows.target
+    sample = setup.problem.target.sample(SAMPLE_ROWS)
+    same = not given.views and np.array_equal(given.x, sample.x)
+    return [given] if same else [given, sample]
 
 
 def _outputs(lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout) -> Iterator[np.ndarray]:

@@ -25,10 +25,14 @@ def measured_rows(z: np.ndarray) -> np.ndarray:
 
 def distances_to_gmms(lanes: Iterable[tuple[np.ndarray, GMM]], layout: Layout) -> list[float]:
     """Estimates the sliced 2-Wasserstein distance of each pair of `measured_rows` and GMM."""
-    inputs = [(z, _points(gmm), _draws(z.shape[1])[1]) for z, gmm in lanes]
+    lanes = list(lanes)
+    distinct = {id(gmm): gmm for _, gmm in lanes}  # A source serves many targets.
+    points = {key: _points(gmm) for key, gmm in distinct.items()}
+    inputs = [(z, points[id(gmm)], _draws(z.shape[1])[1]) for z, gmm in lanes]
     if len(inputs) < MANY_LANES:
         return [float(_distance(*arrays)) for arrays in inputs]
-    return list(map(float, map_lanes(_distance, (((), arrays) for arrays in inputs), layout)))
+    distances = map_lanes(_distance, (((), arrays) for arrays in inputs), layout, many=True)
+    return list(map(float, distances))
 
 
 def _distance(x: Any, y: Any, directions: Any) -> Any:

@@ -61,10 +61,14 @@ class SiteRequest:
         extras += [] if self.soft_labels is None else [fingerprint(self.soft_labels)]
         return Slot(self.source.name, "train", fingerprint(*parts, *extras))
 
-    @functools.cached_property
+    @property
     def scaler(self) -> Scaler:
         source = self.source
-        return fit_scaler(source.x, self.config.scaling, source.release, self.architecture.encoder)
+        key = (self.config.scaling, self.architecture.encoder)
+        if key not in source.derived:
+            kind, encoder = key
+            source.derived[key] = fit_scaler(source.x, kind, source.release, encoder)
+        return source.derived[key]
 
     def member(self, variables: Variables) -> Member:
         source = self.source
@@ -74,16 +78,21 @@ class SiteRequest:
 
 def sites_of(problems: Sequence[Problem], workspace: Workspace) -> list[list[Site]]:
     """Returns each problem's sites. A source that several problems share is trained once."""
-    requests = [
-        SiteRequest(source.own, problem.config, problem.seed, problem.encoder)
-        for problem in problems
-        for source in problem.sources
-        if isinstance(source, Source)
-    ]
-    trained = iter(train_sites(requests, workspace))
+
+    def key_of(source: Source, problem: Problem) -> tuple[Any, ...]:
+        return source.own, id(problem.config), problem.seed, id(problem.encoder)
+
+    requests = {
+        key_of(source, p): SiteRequest(source.own, p.config, p.seed, p.encoder)
+        for p in problems
+        for source in p.raw_sources
+    }
+    trained = dict(zip(requests, train_sites(list(requests.values()), workspace), strict=True))
 
     def site_of(source: Any, problem: Problem) -> Site:
-        return source if isinstance(source, Site) else placed(next(trained), source, problem)
+        if isinstance(source, Site):
+            return source
+        return placed(trained[key_of(source, problem)], source, problem)
 
     return [[site_of(source, problem) for source in problem.sources] for problem in problems]
 

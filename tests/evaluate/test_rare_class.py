@@ -86,5 +86,6 @@ def test_the_surgical_unit_is_described_truthfully(real_data, msda, tmp_path):
     summary = json.loads((tmp_path / "results.json").read_text())
     assert out.index("AUC") < out.index("Expected accuracy") < out.index("A constant guess")
     assert min(summary["scores"]["class_coverage"].values()) > 0.84
-    assert summary["estimates"]["auc"]["value"] == pytest.approx(summary["scores"]["auc"], abs=0.05)
+    expected = summary["estimates"]["auc"]
+    assert expected["low"] < summary["scores"]["auc"] < expected["high"] < expected["low"] + 0.12
     assert "uncovered" not in summary["warning_kinds"]

@@ -115,8 +115,8 @@ def test_bundles_encode_alike_and_keep_a_rare_value_to_themselves(msda, tmp_path
     assert b"sharp" in stored
     assert b"zebra" not in stored
     assert b"p0-1" not in stored
-    # With the gate open, a bundle is exactly what its rows would have trained.
-    config = toy.config(gmm__min_rows=1)
+    # Once two rows are enough, nothing is rare, and a bundle is what its rows would train.
+    config = toy.config(gmm__min_rows=2)
     bundles = [source.with_suffix(".msda") for source in sources]
     for source, bundle in zip(sources, bundles, strict=True):
         msda_jax.export(source, bundle, config=config, overwrite=True)

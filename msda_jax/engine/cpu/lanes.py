@@ -1,14 +1,18 @@
 """How many lanes a CPU runs at once."""
 
+import dataclasses
 import os
 
 import jax
 
 from msda_jax.core.processes import host_count
+from msda_jax.engine.phases import Layout
 
 MEMORY_BYTES = 2**30
 _LANES = 4
 _CHUNKS = 2
+_LIGHT_LANES = 16
+_LIGHT_BYTES = 2**19
 _WORKING_BYTES = 160 * 2**20  # Beyond this, a lane keeps a CPU busy by itself.
 
 
@@ -23,3 +27,10 @@ def chunk_width(working_bytes: int) -> int:
 
 def chunks_at_once() -> int:
     return min(os.cpu_count() or 1, _CHUNKS)
+
+
+def light_layout(layout: Layout, input_bytes: int) -> Layout:
+    """Widens the chunks of a stage that takes less time to run than to call."""
+    if layout.lanes_per_device or input_bytes > _LIGHT_BYTES or jax.default_backend() != "cpu":
+        return layout
+    return dataclasses.replace(layout, lanes_per_device=_LIGHT_LANES)

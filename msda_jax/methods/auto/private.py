@@ -98,7 +98,8 @@ class _Sums:
         if len(self.fold.classes) == 2:
             return 0.0
         p = self.batch.through(model)
-        (offsets, *_, shares, _) = self.belief
+        offsets = self.belief.offsets
+        shares = self.belief.shares
         observed = one_hot(p.argmax(axis=1), len(shares)).T @ self.axes.scores / len(p)
         reached = np.sum(observed * offsets) / (shares @ np.sum(offsets**2, axis=1) + 1e-12)
         skill = p.max(axis=1).mean() - 1 / len(shares)
