@@ -5,6 +5,7 @@ Each time is the median of three, but Office-31 and the large domains run once.
 """
 
 import contextlib
+import gc
 import os
 import subprocess
 import sys
@@ -97,6 +98,7 @@ def host_seconds(files: list[Path], seeds: int) -> float:
     def program(*arguments: Any, **options: Any) -> Any:
         return counted(fast_jit(*arguments, **options), "device")
 
+    gc.set_threshold(200_000)  # As the command does.
     brief = {"source.steps": 20, "adapt.steps": 20}
     msda_jax.sweep(files, methods=["smuda"], seeds=range(seeds), config=brief)
     with contextlib.ExitStack() as stack:

@@ -27,11 +27,9 @@ def _blocks(count: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def outputs_of(
-    lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout, least: int = MANY_LANES
-) -> Iterator[Embedded]:
-    """Yields `member.outputs(x)` for each pair. From `least` pairs on, the devices share them."""
-    if len(lanes) < least or any(member.architecture.encoder for member, _ in lanes):
+def outputs_of(lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout) -> Iterator[Embedded]:
+    """Yields `member.outputs(x)` for each pair. If they are many, the devices share them."""
+    if len(lanes) < MANY_LANES or any(member.architecture.encoder for member, _ in lanes):
         yield from itertools.starmap(Member.outputs, lanes)
         return
     blocks = (

@@ -135,7 +135,7 @@ def _stacked_data(tasks: Sequence[Task], chunk: devices.Chunk, rows: dict[str, i
         return data
     if chunk.spans:
         return data | jax.device_get(jax.vmap(jax.vmap(recipe.derived))(inputs))
-    return data | fast_jit(devices.mapped(type(recipe).derived, recipe, arguments=1))(inputs)
+    return data | fast_jit(devices.mapped(*recipe.derivation, arguments=1))(inputs)
 
 
 def _train_chunk(

@@ -29,9 +29,19 @@ class Recipe:
         """Estimates the memory that a step needs, beside the lane's rows."""
         return sum(16 * np.size(leaf) for leaf in jax.tree.leaves(state)) + 2**20
 
+    @property
+    def derivation(self) -> tuple[Any, ...]:
+        """A function and its static arguments, apart so that other recipes share its program.
+
+        It turns `data["derive"]` into more entries of `data`, once, on the device.
+        """
+        raise NotImplementedError
+
     def derived(self, inputs: Tree) -> dict[str, Any]:
-        """Turns `data["derive"]` into more entries of `data`, once, on the device."""
-        return {}
+        if inputs is None:
+            return {}
+        function, *static = self.derivation
+        return function(*static, inputs)
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array

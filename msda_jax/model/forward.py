@@ -57,7 +57,8 @@ def batch_statistics(variables: Variables, x: Any, mask: Any = None) -> Variable
     stats = {}
     for i in range(len(variables["batch_stats"])):
         x = x @ params[f"dense{i}"]["kernel"]
-        stats[f"norm{i}"] = {"mean": x.mean(axis=0, where=real), "var": x.var(axis=0, where=real)}
+        mean = x.mean(axis=0, where=real)
+        stats[f"norm{i}"] = {"mean": mean, "var": ((x - mean) ** 2).mean(axis=0, where=real)}
         if len(stats) < len(variables["batch_stats"]):
             x = _activated(x, params[f"norm{i}"], stats[f"norm{i}"])
     return stats

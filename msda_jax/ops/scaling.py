@@ -19,7 +19,7 @@ class Scaling(NamedTuple):
 def scaled(scaling: Scaling, x: Any, kind: str) -> Any:
     """Returns [n, d] rows in float32. The origin is removed in the centre's own precision."""
     xp = namespace(x, scaling.centre)
-    z = xp.clip((x - scaling.centre) * scaling.factor, -_LARGEST, _LARGEST).astype(xp.float32)
+    z = ((x - scaling.centre) * scaling.factor).clip(-_LARGEST, _LARGEST).astype(xp.float32)
     if kind == "robust":
         z = xp.arcsinh(z)
     z -= scaling.offset

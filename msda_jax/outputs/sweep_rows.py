@@ -73,10 +73,9 @@ def _scored_targets(setup: Setup) -> list[Target]:
 
 
 def _outputs(lanes: Sequence[tuple[Member, np.ndarray]], layout: Layout) -> Iterator[np.ndarray]:
-    """Even a few run on the device, so that a run scores the same in any sweep."""
     from msda_jax.engine.inference import outputs_of  # A model without networks needs no JAX.
 
-    return (p for _, p in outputs_of(lanes, layout, least=1))
+    return (p for _, p in outputs_of(lanes, layout))
 
 
 def _result_row(

@@ -61,7 +61,8 @@ def test_the_python_in_the_usage_page_runs(tmp_path, monkeypatch):
     assert names["model"].score(target.x, target.y) > 0.95
 
 
-def test_the_python_in_the_scaling_page_runs():
+@pytest.mark.parametrize("page", ["../README.md", "scaling.md"])
+def test_the_pure_functions_run_as_shown(page):
     a, b, target = *toy.sources(2), toy.target()
     names = {
         "xa": a.x,
@@ -70,7 +71,7 @@ def test_the_python_in_the_scaling_page_runs():
         "yb": np.arange(99) % 3,
         "x_target": target.x,
     }
-    exec(blocks("scaling.md", "python")[0], names)
+    exec(blocks(page, "python")[0], names)
     assert np.mean(names["probabilities"].argmax(axis=2) == np.arange(90) % 3) > 0.95
 
 

@@ -19,6 +19,10 @@ from msda_jax.ops.gmm import sample_each_class
 EXTRA_TERMS = ("diversity", "pseudo_labels", "neighbours")
 
 
+def _samples(count: int, inputs: Tree) -> dict[str, Array]:
+    return {"samples": sample_each_class(inputs["key"], inputs["gmm"], count)}
+
+
 @dataclasses.dataclass(frozen=True)
 class SourceFree(NetworkRecipe):
     """Trains on the target rows `x` and so many `samples` of each class of a GMM.
@@ -46,8 +50,9 @@ class SourceFree(NetworkRecipe):
     def working_bytes(self, state: State) -> int:
         return super().working_bytes(state) + 4 * self.samples * state.carry["centroids"].size
 
-    def derived(self, inputs: Tree) -> dict[str, Any]:
-        return {"samples": sample_each_class(inputs["key"], inputs["gmm"], self.samples)}
+    @property
+    def derivation(self) -> tuple[Any, ...]:
+        return _samples, self.samples
 
     def turn(
         self, data: Tree, carry: Tree, key: Array, progress: Array

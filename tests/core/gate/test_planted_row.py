@@ -30,9 +30,9 @@ PICTURES = Task(route="source-only", columns=planting.SIDE**2, pictures=True, ra
 
 # The task in which the search finds a row once that use is taken out.
 FOUND_IN = {
-    "prepare/sources.py:typed_tables:over": PATIENTS,
-    "prepare/sources.py:filled_rows:rows": BUNDLES,
-    "prepare/sources.py:_typical:censored": SOURCE,
+    "prepare/schema.py:typed_tables:over": PATIENTS,
+    "prepare/gaps.py:filled_rows:rows": BUNDLES,
+    "prepare/gaps.py:_typical:censored": SOURCE,
     "evaluate/shift_facts.py:shift_facts:over": PATIENTS,
     "evaluate/subgroups.py:subgroup_facts:disclosable": TARGET,
     "core/pooling.py:_released:over": PATIENTS,
@@ -67,13 +67,13 @@ FOUND_IN = {
 # The search cannot see these, so only the list below notices their absence.
 UNSEEN = {
     # They act on thousands of rows, and guard against subtracting two means.
-    "prepare/sources.py:_typical:picks",
+    "prepare/gaps.py:_typical:picks",
     "core/problem.py:sample:picks",
     "core/problem.py:sample:sample",
     "core/problem.py:_sampled:picks",
     "core/problem.py:_sampled:sample",
     "methods/auto/normalisation.py:pooled_sample:sample",
-    "methods/auto/readings.py:deciding_rows:picks",
+    "methods/auto/hypotheses.py:deciding_rows:picks",
     "model/filling.py:fit_imputer:picks",
     "model/member.py:calibrated:sample",
     "model/scaling.py:fit_scaler:sample",
