@@ -9,7 +9,7 @@ import numpy as np
 from msda_jax.core.arrays import Tree, group
 from msda_jax.engine import devices
 from msda_jax.engine.cpu.compiling import fast_jit
-from msda_jax.engine.cpu.lanes import light_layout
+from msda_jax.engine.cpu.lanes import in_turn, light_layout
 from msda_jax.engine.phases import Layout
 
 _WINDOW = 64  # How many lanes' inputs are held for each device.
@@ -46,7 +46,7 @@ def _mapped(
     many: bool,
 ) -> Iterator[tuple[int, Tree]]:
     example = arguments[lanes[0]]
-    program = fast_jit(devices.mapped(stage, *static, arguments=len(example)))
+    program = fast_jit(devices.mapped(in_turn, stage, static, arguments=len(example)))
     size = sum(4 * np.size(leaf) for leaf in jax.tree.leaves(example))
 
     def run(chunk: devices.Chunk) -> list[Tree]:

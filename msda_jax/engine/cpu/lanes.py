@@ -1,12 +1,16 @@
 """How many lanes a CPU runs at once."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable, Hashable
 
 import jax
 
+from msda_jax.core.arrays import Tree
 from msda_jax.core.processes import host_count
 from msda_jax.engine.phases import Layout
+from msda_jax.ops.lapack import one_by_one
 
 MEMORY_BYTES = 2**30
 _LANES = 4
@@ -34,3 +38,8 @@ def light_layout(layout: Layout, input_bytes: int) -> Layout:
     if layout.lanes_per_device or input_bytes > _LIGHT_BYTES or jax.default_backend() != "cpu":
         return layout
     return dataclasses.replace(layout, lanes_per_device=_LIGHT_LANES)
+
+
+def in_turn(stage: Callable[..., Tree], static: tuple[Hashable, ...], *arrays: Tree) -> Tree:
+    """Calls a stage so that a CPU takes its lanes in turn. Each then rounds as it would alone."""
+    return one_by_one(functools.partial(stage, *static))(*arrays)
