@@ -31,8 +31,12 @@ def test_a_sweep_trains_each_source_once_and_equals_single_runs(msda, tmp_path):
     assert float(rows[-1]["mean_confidence"]) == pytest.approx(alone.predictions.confidence.mean())
 
 
-@pytest.mark.parametrize("method", ["smuda", "cmda-ot"])
-def test_more_steps_rounds_and_seeds_trace_nothing_new(method):
+@pytest.mark.parametrize(("method", "many"), [("smuda", 1), ("smuda", 1000), ("cmda-ot", 32)])
+def test_more_steps_rounds_and_seeds_trace_nothing_new(method, many, monkeypatch):
+    # From this many lanes on, outputs and distances have programs. Each side is checked by itself.
+    monkeypatch.setattr("msda_jax.engine.inference.MANY_LANES", many)
+    monkeypatch.setattr("msda_jax.sites.distances.MANY_LANES", many)
+
     def sweep(seeds, **overrides):
         config, target = toy.config(**overrides), toy.target(rows=90 + seeds)
         msda_jax.sweep(toy.sources(), target, methods=[method], seeds=range(seeds), config=config)
