@@ -13,9 +13,10 @@ import pandas as pd
 
 import msda_jax
 from common import Rows, Study, parser
-from msda_jax.core.columns import DEFAULT_TEXT_MODEL
+from msda_jax.core.columns import DEFAULT_TEXT_MODEL, IMAGE, Raster
 from msda_jax.data import rasters
 from msda_jax.methods.pooled_network import METHOD
+from msda_jax.prepare.front_ends import with_network
 from msda_jax.prepare.sentences import embed_texts
 
 
@@ -36,7 +37,8 @@ def ours(study: Study, paths: list[Path], target: Path) -> Rows:
             config.backbone.follow = 0.0
             plain = adapt(config=config).summary
         elif target.suffix == ".npz":  # The blend's own baseline also holds flat candidates.
-            plain = adapt(config=study.config, method=METHOD, out=out, overwrite=True).summary
+            config = with_network(msda_jax.load_config(study.config))
+            plain = adapt(config=config, method=METHOD, out=out, overwrite=True).summary
         else:
             plain = summary
     found = {"auto": 100 * summary["accuracy"], "unadapted": 100 * plain["unadapted_accuracy"]}
@@ -52,7 +54,8 @@ def inputs(study: Study, paths: list[Path]) -> list[tuple[np.ndarray, np.ndarray
         tables = map(pd.read_csv, paths)
         return [(embed_texts(list(t.text), DEFAULT_TEXT_MODEL), t.label.to_numpy()) for t in tables]
     domains = list(map(msda_jax.read_domain, paths))
-    raster = rasters.common_raster(domains, rasters.kind_of(domains[0], None))
+    kind = rasters.kind_of(domains[0], None)
+    raster = rasters.PICTURE if kind == IMAGE else Raster(kind, domains[0].shape)
     return [(rasters.resized(d, raster).x.reshape(-1, *raster.shape), d.y) for d in domains]
 
 

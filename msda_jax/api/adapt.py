@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ml_collections import ConfigDict
+
 from msda_jax.core.config import ConfigLike, whole_number
 from msda_jax.core.events import Callback
 from msda_jax.core.paths import PathLike
@@ -14,17 +16,20 @@ from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
 from msda_jax.evaluate.cautions import source_shares
 from msda_jax.evaluate.subgroups import levels_of
+from msda_jax.files.writing import SEGMENTS
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
 from msda_jax.model.decision import DEFAULT_COVERAGE, DecisionOptions
 from msda_jax.outputs.finishing import class_to_detect
+from msda_jax.outputs.network_trial import against_network, network_may_gain
 from msda_jax.outputs.result import Result, conclude
 from msda_jax.outputs.run_files import RESULT_FILES, save_result, take_run
 from msda_jax.outputs.running import run_method
+from msda_jax.prepare.front_ends import with_encoder_input
 from msda_jax.prepare.inputs import Sources, read_sources, take_target
 from msda_jax.prepare.layout import expected_schema
-from msda_jax.prepare.setup import set_up, with_validation
+from msda_jax.prepare.setup import Setup, set_up, with_validation
 from msda_jax.prepare.sources import prepare
 from msda_jax.storage import run_folder
 from msda_jax.storage.workspaces import claim_of, open_workspace
@@ -62,6 +67,11 @@ def adapt(
     encoding: str | None = None,
     input: str | None = None,
     text_column: str | Sequence[str] = (),
+    window: float | None = None,
+    step: float | None = None,
+    time_column: str | None = None,
+    rate: float | None = None,
+    channels: str | None = None,
 ) -> Result:
     """Adapts labelled sources to a target.
 
@@ -97,6 +107,8 @@ def adapt(
         group_column: As in `ReadOptions`; so are `weight_column`, `encoding` and `input`.
         subgroup: Columns for each of whose levels the scores are given apart.
         text_column: Columns of free text to use.
+        window: The seconds in each window, into which recordings are then cut. It is as in
+            `ReadOptions`; so are `step`, `time_column`, `rate` and `channels`.
     """
     run = get_method(method)
     others = tuple(map(get_method, candidates))
@@ -110,6 +122,11 @@ def adapt(
         "group_column": group_column,
         "weight_column": weight_column,
         "text_columns": text_column,
+        "window": window,
+        "step": step,
+        "time_column": time_column,
+        "rate": rate,
+        "channels": channels,
     }
     options = ReadOptions(encoding=encoding, input=input, **named).over(options or ReadOptions())
     users_parts = {"encoder": encoder, "discrepancy": discrepancy}
@@ -121,20 +138,31 @@ def adapt(
     target = take_target(entries, target, options)
     views = read_views(target, list(entries), options, expected_schema(entries))
     with open_workspace(claim, config, progress, callback) as workspace:
-        prepared = prepare(entries, list(views.values()), options, config, seed, workspace, task)
-        setup = set_up(prepared, views, config, seed, workspace, candidates=others, **users_parts)
+
+        def setup_for(intake_config: ConfigDict) -> Setup:
+            targets = list(views.values())
+            prepared = prepare(entries, targets, options, intake_config, seed, workspace, task)
+            bare = set_up(
+                prepared, views, config, seed, workspace, candidates=others, **users_parts
+            )
+            return with_validation(bare, validation, bare.problem.classes, workspace)
+
+        setup = setup_for(with_encoder_input(config, encoder))
         classes = setup.problem.classes
         domain = setup.rows.domain
         given = None
-        setup = with_validation(setup, validation, classes, workspace)
         shares = source_shares(setup.problem, classes)
         class_to_detect(classes, shares, decision)  # A slip is found before training.
         for name in subgroups:
             levels_of(domain, name)
-        keys_before = take_run(workspace, [setup], RESULT_FILES)
+        keys_before = take_run(
+            workspace, [setup], (*RESULT_FILES, *[SEGMENTS] * bool(options.window))
+        )
         if target_labels is not None:
             given = read_labels(target_labels, domain, classes, options, keys_before)
         (outcome,) = run_method(run, [setup], workspace)
+        if network_may_gain(setup, outcome):
+            setup, outcome = against_network(run, setup, outcome, setup_for, workspace)
         tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
         result = conclude(run.name, setup, outcome, given, decision, subgroups, tables)
         save_result(result, setup.problem.target, workspace, all_probabilities)

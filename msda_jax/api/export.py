@@ -22,6 +22,7 @@ from msda_jax.engine.phases import Workspace
 from msda_jax.files.guard import Output
 from msda_jax.files.writing import write_json
 from msda_jax.outputs.private_bundle import export_privately
+from msda_jax.prepare.front_ends import with_encoder_input
 from msda_jax.prepare.inputs import read_sources
 from msda_jax.prepare.pictures import embedded
 from msda_jax.prepare.public_schema import NOTE, checked_classes
@@ -68,7 +69,7 @@ def export(
             noisy class sums, and all that this source has spent is returned.
         schema: The file that `msda_jax.schema` wrote, which a private export needs.
     """
-    settings = load_config(config)
+    settings = with_encoder_input(load_config(config), encoder)
     options = options or ReadOptions()
     seed = whole_number("seed", seed)
     if Path(out).suffix.lower() != ".msda":
@@ -171,7 +172,7 @@ def schema(
     ).reading
     columns_read = reading.schema
     extractor = reading.extractors.get(rows.name)
-    if columns_read.intake and columns_read.intake.raster:
+    if columns_read.intake and not columns_read.intake.texts:
         raise InputError(
             "A private export takes tables, text, or photos through a frozen backbone."
         )

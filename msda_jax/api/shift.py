@@ -36,6 +36,8 @@ def _tables(
         raise InputError(
             "This needs tables or arrays, with one target. For images, run msda embed first."
         )
+    if table.signals:
+        raise InputError("This needs tables or arrays. For recordings, see a run's report.")
     return tables, table
 
 
@@ -71,7 +73,10 @@ def write_harmonised(
     ]
     prepared = prepare(tables, [target_table], options, load_config(), 0, Workspace())
     reading = prepared.reading
-    filled = [reading.encode(taken_in(d, reading.schema.intake)).target.x for d in domains.values()]
+    filled = [
+        reading.encode(taken_in(d, reading.schema.intake, options)).target.x
+        for d in domains.values()
+    ]
     common = fit_scaler(np.vstack(filled[:-1]), "robust")
     for output, domain, x in zip(outputs, domains.values(), filled, strict=True):
         if few := len(x) < 2 * LEAST_ROWS and not shared:

@@ -24,6 +24,8 @@ CATEGORY = "category"
 UNUSED = "unused"
 DURATION = "duration"
 IMAGE, SIGNAL, TABLE = INPUTS = ("image", "signal", "table")
+STATISTICS, COURSE, MEL, CEPSTRA = FRONT_ENDS = ("statistics", "course", "mel", "cepstra")
+NETWORK = "network"
 DEFAULT_TEXT_MODEL = "intfloat/e5-small-v2"
 HASHED = "hashed"
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -86,7 +88,23 @@ class Raster(NamedTuple):
     shape: tuple[int, ...]
 
 
-@stored("Intake", "raster given texts text_model", optional="span text_digest")
+@stored("FrontEnd", "kinds channels rate frame")
+class FrontEnd(NamedTuple):
+    """How windows of raw samples become columns.
+
+    Attributes:
+        kinds: Which sets of features there are. The network has none, and takes the samples.
+        rate: The samples a second to which all signals are brought, if rates are known.
+        frame: The samples in each short spectrum. For the network, those that it averages.
+    """
+
+    kinds: tuple[str, ...]
+    channels: tuple[str, ...]
+    rate: float | None
+    frame: int
+
+
+@stored("Intake", "raster given texts text_model", optional="span text_digest front")
 @dataclasses.dataclass(frozen=True)
 class Intake:
     """How raw input becomes columns.
@@ -99,6 +117,7 @@ class Intake:
             With None, each picture is only stretched by itself.
         text_digest: Names that model's weights and pooling. With None, its states are averaged,
             and hashing splits words only at spaces and marks.
+        front: For signals. With None, as in earlier formats, they are stretched to the `raster`.
     """
 
     raster: Raster | None = None
@@ -107,6 +126,7 @@ class Intake:
     text_model: str = ""
     span: tuple[float, ...] | None = None
     text_digest: str | None = None
+    front: FrontEnd | None = None
 
 
 @stored("Schema", "width features", optional="columns forms intake")

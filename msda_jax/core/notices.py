@@ -69,6 +69,11 @@ class Cause(enum.Enum):
         "{origin}: this model's backbone has followed its target, and these features are plain. "
         "Give the images, or embed them with --like RUN."
     )
+    SHORT_RECORDINGS = "Left out, with no stretch as long as a window: {files}."
+    CLOCK = (
+        "{column!r} is a clock, so it is no feature. If the rows are samples of a recording, pass "
+        "--window."
+    )
     NO_TARGET = "No target was given, so nothing was adapted to one."
     OUTLIERS = (
         "{origin}: {count} cell(s), the first in {column!r}, lie far beyond the rest of their "

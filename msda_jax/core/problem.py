@@ -40,6 +40,7 @@ class Source:
         private: The private bundle that these rows were drawn from, if they only stand in for one.
         recurrence: The chance that a stranger's row equals one of its own.
         home: The same rows, before they passed the gate together with the other sources'.
+        times: [n] each row's place in a recording, in units of a window's length.
     """
 
     name: str
@@ -56,6 +57,7 @@ class Source:
     private: Any = None
     recurrence: float = 0.0
     home: "Source | None" = None
+    times: np.ndarray | None = None
 
     @functools.cached_property
     def derived(self) -> dict[Hashable, Any]:
@@ -125,7 +127,7 @@ class Source:
         return dataclasses.replace(self, x=np.nan_to_num(x), values=values, weights=weights)
 
     def subset(self, rows: np.ndarray) -> "Source":
-        names = ("x", "y", "values", "keys", "groups", "weights")
+        names = ("x", "y", "values", "keys", "groups", "weights", "times")
         parts = {n: array[rows] for n in names if (array := getattr(self, n)) is not None}
         return dataclasses.replace(self, **parts, home=self.home and self.home.subset(rows))
 
@@ -159,7 +161,8 @@ class Target:
     `absent` lists the columns that no model should use: it has no data for them, or none to rely
     on. `missing` marks the cells that were filled, in a sample of its rows. Any statistic of its
     rows that a model stores must pass the gate `release`. `groups` numbers each row's group, and
-    `weights` says how many rows it counts for in the scores.
+    `weights` says how many rows it counts for in the scores. Windows of recordings have their
+    `times`, as a source's do.
     """
 
     name: str
@@ -170,6 +173,7 @@ class Target:
     missing: np.ndarray | None = None
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     @property
     def units(self) -> np.ndarray:
@@ -232,7 +236,7 @@ class Target:
         groups = None if self.groups is None else self.groups[rows]
         weights = None if self.weights is None else self.weights[rows]
         return dataclasses.replace(
-            self, x=views.pop(None), views=views, groups=groups, weights=weights
+            self, x=views.pop(None), views=views, groups=groups, weights=weights, times=None
         )
 
 

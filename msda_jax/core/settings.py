@@ -1,5 +1,6 @@
 """Every key of the config. docs/configuration.md is generated from this table."""
 
+from msda_jax.core.columns import FRONT_ENDS, NETWORK
 from msda_jax.core.setting import Setting
 
 _SHARES = ("estimated", "predicted", "equal")
@@ -135,6 +136,13 @@ SETTINGS: dict[str, Setting] = {
     "auto.temperature": Setting(0.02, "The blend's softness", above=0),
     "auto.smoothing": Setting(1.5, "The weight of a row's neighbours, against its own of 1"),
     "auto.transport_rows": Setting(20_000, "The largest target for a method that needs rows"),
+    "signals.front_end": Setting(
+        "best",
+        "What windows and clips become. Best is what does best with each source left out",
+        choices=("best", *FRONT_ENDS, NETWORK),
+    ),
+    "signals.rate": Setting(0.0, "The rate to which all are brought; 0 takes the lowest of them"),
+    "signals.smoothing": Setting(True, "Whether to smooth over time, where the folds gain by it"),
     **_training("raw", "training one network on all sources' pictures or signals", 700, 64, 4e-3),
     "raw.adapt_steps": Setting(240, "Steps of adapting that network", above=0),
     "raw.consistency": Setting(

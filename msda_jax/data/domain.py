@@ -12,6 +12,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, label_name, label_names
 from msda_jax.core.notices import Notice
 from msda_jax.data.limits import check_shape
+from msda_jax.data.signals.windows import Signals
 from msda_jax.data.tables.cells import typed_matrix
 from msda_jax.data.tables.frames import frame_of, is_frame
 from msda_jax.data.tables.free_text import take_texts
@@ -47,6 +48,8 @@ class Domain:
         texts: Its columns of free text, which are empty in `x`.
         groups: [n] names, equal for rows that belong together. An empty one stands alone.
         weights: [n] how many rows each counts for.
+        signals: Each row's window or clip, if it was read from recordings. `x` is then empty.
+        times: [n] the place of each window, in units of its length, once it has become features.
     """
 
     name: str
@@ -71,6 +74,8 @@ class Domain:
     texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     groups: Any = None
     weights: Any = None
+    signals: Signals | None = None
+    times: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         def settle(field: str, value: Any) -> None:
@@ -185,6 +190,8 @@ class Domain:
             texts={column: cells[rows] for column, cells in self.texts.items()},
             groups=None if self.groups is None else self.groups[rows],
             weights=None if self.weights is None else self.weights[rows],
+            signals=self.signals and self.signals.subset(rows),
+            times=None if self.times is None else self.times[rows],
             numbers=self.row_numbers[rows],
             lines=(np.arange(self.x.shape[0]) + 1 if self.lines is None else self.lines)[rows],
         )

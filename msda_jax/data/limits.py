@@ -10,6 +10,11 @@ LIMITS = {
     "classes": 2_000,
     "domains": 1_000,
     "pixels": 80_000_000,
+    "samples": 500_000_000,
+    "samples in a window": 2_000_000,
+    "seconds in a clip": 120,
+    "windows": 500_000,
+    "channels": 1_024,
 }
 
 

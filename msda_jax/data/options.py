@@ -1,6 +1,8 @@
 """How to read files."""
 
 import dataclasses
+import math
+import numbers
 
 from msda_jax.core.columns import INPUTS
 from msda_jax.core.errors import InputError
@@ -11,7 +13,8 @@ from msda_jax.core.records import stored
     "ReadOptions",
     "label_column id_column drop_columns domain_column decimal sheet backbone image_root "
     "categorical",
-    optional="encoding input text_columns text_model group_column weight_column",
+    optional="encoding input text_columns text_model group_column weight_column window step "
+    "time_column rate channels",
 )
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
@@ -33,6 +36,11 @@ class ReadOptions:
         text_model: The sentence encoder's name or folder, or "hashed".
         group_column: A column whose equal cells mark rows that belong together, as a patient's do.
         weight_column: A column that says how many rows each counts for.
+        window: The seconds in each window, into which recordings are then cut.
+        step: The seconds from one window's start to the next; by default half a window.
+        time_column: A recording's column of seconds or timestamps.
+        rate: Or its samples a second. An array of signals may state it too.
+        channels: "first" or "last": their axis in an array of signals.
     """
 
     label_column: str | None = None
@@ -50,8 +58,22 @@ class ReadOptions:
     text_model: str | None = None
     group_column: str | None = None
     weight_column: str | None = None
+    window: float | None = None
+    step: float | None = None
+    time_column: str | None = None
+    rate: float | None = None
+    channels: str | None = None
 
     def __post_init__(self) -> None:
+        if self.channels not in (None, "first", "last"):
+            raise InputError(f"channels must be first or last, not {self.channels!r}.")
+        for field in ("window", "step", "rate"):
+            if (value := getattr(self, field)) is not None:
+                if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+                    raise InputError(f"{field} must be a number above 0, not {value!r}.")
+                object.__setattr__(self, field, float(value))
+        if self.time_column and self.rate:
+            raise InputError("Pass --time-column or --rate, not both.")
         if self.input not in (None, *INPUTS):
             raise InputError(f"input must be image, signal or table, not {self.input!r}.")
         try:
@@ -70,4 +92,6 @@ class ReadOptions:
         """Returns these options, with those left unset taken from `defaults`."""
         chosen = {name: value for name, value in vars(self).items() if value}
         chosen["drop_columns"] = (*defaults.drop_columns, *self.drop_columns)
+        if self.time_column or self.rate:
+            chosen |= {"time_column": self.time_column, "rate": self.rate}
         return dataclasses.replace(defaults, **chosen)

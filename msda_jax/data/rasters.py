@@ -5,7 +5,6 @@ import dataclasses
 import io
 import math
 import mmap
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,7 +15,6 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 
 PICTURE = Raster(IMAGE, (32, 32, 3))
-_LONGEST_SIGNAL = 1024
 _LARGEST_PICTURE = 64  # Larger ones are photos, of which a pretrained backbone sees far more.
 _BLOCK_CELLS = 2**21
 _USUAL_SPANS = ((0.0, 1.0), (-1.0, 1.0), (0.0, 16.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
@@ -51,15 +49,6 @@ def layout(shape: tuple[int, ...], kind: str, origin: str) -> tuple[tuple[int, .
 
 def own_shape(domain: Domain) -> tuple[int, ...]:
     return domain.shape or domain.x.shape[1:]
-
-
-def common_raster(domains: Sequence[Domain], kind: str) -> Raster:
-    if kind == IMAGE:
-        return PICTURE
-    lengths, channels = zip(
-        *(layout(own_shape(d), kind, d.origin)[0] for d in domains), strict=True
-    )
-    return Raster(kind, (min(int(np.median(lengths)), _LONGEST_SIGNAL), channels[0]))
 
 
 def resizing(given: int, wanted: int) -> np.ndarray:

@@ -8,9 +8,12 @@ from msda_jax.core.errors import InputError, readable
 from msda_jax.core.paths import TFDS_PREFIX, fetched, without_part
 from msda_jax.data import arrays, tfds
 from msda_jax.data.domain import Domain
-from msda_jax.data.images.lists import is_list, read_list
-from msda_jax.data.images.sets import SUFFIXES, Images, from_files, read_folder
+from msda_jax.data.folders import class_folders
+from msda_jax.data.images.sets import SUFFIXES, Images, from_files
+from msda_jax.data.lists import is_list, read_list
 from msda_jax.data.options import ReadOptions
+from msda_jax.data.signals.files import TABLES, read_recordings
+from msda_jax.data.signals.sounds import SOUNDS
 from msda_jax.data.tables.domains import read_frame, read_sheet
 from msda_jax.data.tables.frames import json_frame, parquet_frame
 from msda_jax.data.tables.sheets import WORKBOOKS, text_sheet, workbook_sheet, workbook_tables
@@ -58,13 +61,40 @@ def read(spec: str, options: ReadOptions, expect: Schema | None = None) -> list[
     if not path.exists():
         raise InputError(f"{spec}: no such file or folder.")
     if path.is_dir():
-        folder = path.absolute() if path.name not in ("", "..") else path.resolve()
-        if any(file.suffix.lower() in _PARQUET for file in path.rglob("*")):
-            with readable(path):
-                return [*read_frame(str(path), folder.stem, parquet_frame(path), options, expect)]
-        return [read_folder(path, (folder.parent if folder.name == "images" else folder).name)]
+        return _read_folder(path, options, expect)
+    if options.window:
+        name = unpacked_name(path).stem
+        return [*read_recordings(name, path, [path], [""], options, _read_file)]
     with readable(path):
         return _read_file(path, options, expect)
+
+
+def _read_folder(path: Path, options: ReadOptions, expect: Schema | None) -> list[Domain | Images]:
+    folder = path.absolute() if path.name not in ("", "..") else path.resolve()
+    if not options.window and any(file.suffix.lower() in _PARQUET for file in path.rglob("*")):
+        with readable(path):
+            return [*read_frame(str(path), folder.stem, parquet_frame(path), options, expect)]
+    name = (folder.parent if folder.name == "images" else folder).name
+    images = class_folders(path, SUFFIXES)
+    sounds = class_folders(path, SOUNDS)
+    if sounds[0] and len(sounds[0]) >= len(images[0]):
+        return [*read_recordings(name, path, *sounds, options, _read_file)]
+    if options.window and (tables := class_folders(path, TABLES))[0]:
+        return [*read_recordings(name, path, *tables, options, _read_file)]
+    if not images[0]:
+        raise InputError(
+            f"{path}: the folder has no images or sound. Name each table or array file itself, or "
+            "pass --window if they are recordings."
+        )
+    return [from_files(name, path, *images)]
+
+
+def _listed(
+    name: str, path: Path, files: list[Path], labels: list[str], options: ReadOptions
+) -> list[Domain | Images]:
+    if files[0].suffix.lower() in SOUNDS:
+        return [*read_recordings(name, path, files, labels, options, _read_file)]
+    return [from_files(name, path, files, labels)]
 
 
 def _part(
@@ -97,8 +127,8 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
     suffix = path.suffix.lower()
     if suffix in _ARRAYS:
         return [_ARRAYS[suffix](path, name, expect)]
-    if suffix in SUFFIXES:
-        return [from_files(name, path, [path], [""])]
+    if suffix in (*SUFFIXES, *SOUNDS):
+        return _listed(name, path, [path], [""], options)
     if suffix == ".msda":
         raise InputError(f"{path}: a bundle or a model holds no rows, and rows are needed here.")
     if suffix in WORKBOOKS:
@@ -122,7 +152,7 @@ def _read_file(path: Path, options: ReadOptions, expect: Schema | None) -> list[
             raise InputError(f"{path}: JSON is read as JSON Lines alone, with an object a line.")
         return [*read_frame(str(path), name, json_frame(path, text), options, expect)]
     if is_list(head.partition("\n")[0]):
-        return [read_list(path, name, options)]
+        return _listed(name, path, *read_list(path, options), options)
     if _SVMLIGHT_LINE.search(head):
         return [arrays.read_svmlight(path, name, text)]
     return [*read_sheet(path, name, text_sheet(path, text), options, expect)]

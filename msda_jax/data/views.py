@@ -13,6 +13,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import read
+from msda_jax.data.signals.recordings import as_windows
 from msda_jax.data.sparse import dense_like
 from msda_jax.data.tables.domains import read_frame
 from msda_jax.data.tables.frames import frame_of, is_frame
@@ -28,8 +29,9 @@ def read_views(
     data: Data, sources: Sequence[str], options: ReadOptions, expect: Schema
 ) -> dict[str | None, Domain | Images]:
     """Reads one set of rows under the key None or, if the path has `{source}`, one for each."""
+    expect = Schema(0) if options.window else expect  # A recording has channels, not features.
     views = _views(data, sources, options, expect)
-    return {name: dense_like(view, expect) for name, view in views.items()}
+    return {name: as_windows(dense_like(view, expect), options) for name, view in views.items()}
 
 
 def _views(

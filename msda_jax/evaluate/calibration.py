@@ -15,9 +15,11 @@ from msda_jax.evaluate.detection import fit_detection
 from msda_jax.evaluate.estimate import Estimator, fit_estimator, narrowed
 from msda_jax.evaluate.few_labels import fit_correction, locality, standing_for
 from msda_jax.evaluate.metrics import Scored, class_weights
+from msda_jax.evaluate.persistence import fit_persistence
 from msda_jax.evaluate.rehearsal import Rehearsal
 from msda_jax.model.decision import Decision, DecisionOptions, operating_point
 from msda_jax.model.parts import Part, applied
+from msda_jax.model.persistence import Persistence
 from msda_jax.model.refinement import Temperature
 
 
@@ -27,6 +29,7 @@ class Calibration(NamedTuple):
     parts: tuple[Part, ...]
     decision: Decision
     estimator: Estimator | None
+    persistence: Persistence | None = None
 
 
 def best_temperature(folds: Sequence[Scored]) -> Temperature:
@@ -64,10 +67,11 @@ def fit_calibration(
     options: DecisionOptions = DecisionOptions(),
     metric: str = "accuracy",
     positive: int | None = None,
+    smooths: bool = False,
 ) -> Calibration:
     """Calibrates the model whose predictions for the target are `p`.
 
-    `positive` is the class to detect, if there is one.
+    `positive` is the class to detect, if there is one. `smooths` allows smoothing over time.
     """
     rehearsal = evidence.rehearsal
     given = evidence.given
@@ -78,14 +82,20 @@ def fit_calibration(
         parts.append(temperature)
         folds = [(temperature(predicted), y) for predicted, y in folds]
         p = temperature(p)
+    persistence = None
+    if smooths and rehearsal and target.times is not None:
+        persistence, folds = _over_time(rehearsal, folds)
+    unsmoothed = p
+    p = persistence(p, target.times) if persistence else p
     estimator = _estimator(folds, p, evidence, positive)
     labelled = None
     if given is not None:
         nearness = locality(rehearsal) if rehearsal else 1.0
-        correction, held_out = fit_correction(target, p, given, nearness)
+        correction, held_out = fit_correction(target, unsmoothed, given, nearness)
         parts.append(correction)
         before = p
-        p = applied([correction], p, target)
+        p = applied([correction], unsmoothed, target)
+        p = persistence(p, target.times) if persistence else p
         labelled = Judged(held_out, given.truth, target.units[given.rows])
         estimator = _with_labels(estimator, before, p, given.rows, labelled)
     results = zip(folds, rehearsal.folds if rehearsal else (), strict=True)
@@ -97,7 +107,27 @@ def fit_calibration(
         point = point.asking(options.recall, options.cost, options.prevalence)
     p = p[by_weight(target.weights, len(p))]
     weights = class_weights(metric, point.adjusted(p) if point else p)
-    return Calibration(tuple(parts), Decision(cutoffs, options.coverage, weights, point), estimator)
+    decision = Decision(cutoffs, options.coverage, weights, point)
+    return Calibration(tuple(parts), decision, estimator, persistence)
+
+
+def _over_time(
+    rehearsal: Rehearsal, folds: list[Scored]
+) -> tuple[Persistence | None, list[Scored]]:
+    """Returns the smoothing that helps, if any does, and the folds as it leaves them."""
+    times = [fold.target.times for fold in rehearsal.folds if fold.target.times is not None]
+    if not folds or len(times) < len(folds):
+        return None, folds
+    if (persistence := fit_persistence(folds, times, rehearsal.metric)) is None:
+        return None, folds
+
+    def smoothed(by: Persistence) -> list[Scored]:
+        return [(by(p, at), truth) for (p, truth), at in zip(folds, times, strict=True)]
+
+    if persistence.prior is not None:
+        inverse = best_temperature(smoothed(persistence)).inverse
+        persistence = dataclasses.replace(persistence, inverse=inverse)
+    return persistence, smoothed(persistence)
 
 
 def _estimator(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from msda_jax.core.arrays import sample_rows
-from msda_jax.core.columns import Schema
+from msda_jax.core.columns import Intake, Schema
 from msda_jax.core.errors import InputError
 from msda_jax.core.problem import SAMPLE_ROWS, Target
 from msda_jax.evaluate.contributions import contributions
@@ -68,9 +68,11 @@ def average_row(target: Target) -> np.ndarray | None:
 
 def _owners(schema: Schema) -> tuple[tuple[str, ...], np.ndarray]:
     """Returns the user's columns, and which of them each encoded column comes from."""
-    texts = schema.intake.texts if schema.intake else ()
+    intake = schema.intake or Intake()
+    stems = [re.sub(r"\[\d+\]$", "", name) for name in schema.names]
     names = [
-        stem if (stem := re.sub(r"\[\d+\]$", "", name)) in texts else name for name in schema.names
+        stem.strip() if intake.front else stem if stem in intake.texts else name
+        for stem, name in zip(stems, schema.names, strict=True)
     ]
     place = {name: i for i, name in enumerate(dict.fromkeys(names))}
     return tuple(place), np.repeat([place[name] for name in names], np.diff(schema.starts))
@@ -81,7 +83,7 @@ def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explana
     point = model.decision.point
     x = rows.target.x[picked]
     if not has_columns(reading):
-        raise InputError("Only tables can be explained: pictures and signals have no columns.")
+        raise InputError("Pictures, and signals that a network reads, have no columns to explain.")
     baseline = (
         reading.imputer(np.full((1, x.shape[1]), np.nan))[0]
         if model.baseline is None
@@ -110,7 +112,9 @@ def explanation(model: Any, rows: Encoded, picked: Any = slice(None)) -> Explana
 def importance(model: Any, rows: Encoded, shift: Mapping[str, Any] | None) -> list[dict[str, Any]]:
     """Ranks the columns by their mean absolute contribution, on a sample of the target."""
     count = len(_owners(model.reading.schema)[0]) if has_columns(model.reading) else 0
-    if not 0 < count <= _MOST_RANKED or rows.target.too_few:
+    intake = model.reading.schema.intake
+    most = _MOST_RANKED * (4 if intake and intake.front else 1)  # Each channel has twenty.
+    if not 0 < count <= most or rows.target.too_few:
         return []
     explained = explanation(
         model,

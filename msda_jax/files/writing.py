@@ -14,7 +14,8 @@ MARKER = "msda-run.json"
 MODEL = "model.msda"
 RESULTS = "results.json"
 PREDICTIONS = "predictions.csv"
-RUN_FILES = (MARKER, MODEL, RESULTS, PREDICTIONS, "report.html", "sweep.csv")
+SEGMENTS = "segments.csv"
+RUN_FILES = (MARKER, MODEL, RESULTS, PREDICTIONS, SEGMENTS, "report.html", "sweep.csv")
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![-+|]*$|(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$)")
 
 

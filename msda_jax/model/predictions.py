@@ -11,6 +11,7 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.paths import located
 from msda_jax.files.guard import Output
 from msda_jax.files.writing import write_csv
+from msda_jax.model.segments import Segment, segments_of
 
 _MOST_LISTED_CLASSES = 50
 
@@ -45,6 +46,7 @@ class Predictions:
         weights: [n] how many rows each counts for in the scores.
         threshold: The probability of `positive` from which a row is flagged, if one is set.
         origin: The file that they came from.
+        windowed: Whether they are windows of recordings, with `file`, `start` and `end` in `ids`.
     """
 
     labels: np.ndarray
@@ -63,12 +65,24 @@ class Predictions:
     weights: np.ndarray | None = None
     threshold: float | None = None
     origin: str = ""
+    windowed: bool = False
 
     @property
     def confidence(self) -> np.ndarray:
         """The probability of each predicted class."""
         chosen = positions(self.labels.tolist(), self.classes)
         return self.probabilities[np.arange(len(chosen)), chosen]
+
+    @property
+    def segments(self) -> list[Segment]:
+        """For windows of recordings, each run of one class."""
+        if not (self.windowed and self.classes):
+            return []
+        files, starts, ends = (self.ids[name] for name in ("file", "start", "end"))
+        return segments_of(files, starts, ends, self.labels, self.confidence)
+
+    def write_segments(self, path: Path) -> None:
+        write_csv(path, Segment._fields, self.segments)
 
     def save(
         self,

@@ -73,6 +73,7 @@ class Reading:
             missing=missing,
             groups=groups,
             weights=domain.weights,
+            times=domain.times,
         )
         return Encoded(
             target, domain, imputer, tuple(notices), missing_counts(schema, x, slots), damage

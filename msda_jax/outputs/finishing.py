@@ -45,7 +45,15 @@ def finish(
     metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
     released = _as_released(outcome.model, rows.target, problem.target, p)
     evidence = _evidence(setup, outcome, given)
-    calibration = fit_calibration(problem.target, released, evidence, options, metric, positive)
+    calibration = fit_calibration(
+        problem.target,
+        released,
+        evidence,
+        options,
+        metric,
+        positive,
+        problem.config.signals.smoothing,
+    )
     model = Model(
         followed(outcome.model, *calibration.parts),
         setup.reading,
@@ -54,8 +62,9 @@ def finish(
         calibration.estimator,
         fit_profile(problem.target, *rows.damage),
         average_row(problem.target) if has_columns(setup.reading) else None,
+        calibration.persistence,
     )
-    p = applied(calibration.parts, p, rows.target)
+    p = model.smoothed(applied(calibration.parts, p, rows.target), rows)
     return Finished(model, model.decided(rows, p, model.decision), p)
 
 

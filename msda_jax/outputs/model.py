@@ -22,6 +22,7 @@ from msda_jax.files.guard import Output
 from msda_jax.model.decision import Decision
 from msda_jax.model.ensemble import Ensemble, as_ensemble, networks_in
 from msda_jax.model.parts import Outputs, Pipeline, Predictor, predicted_together
+from msda_jax.model.persistence import Persistence
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.prepare.rows import encode_views
@@ -42,6 +43,7 @@ class Model:
     estimator: Estimator | None = None
     profile: Profile | None = None
     baseline: np.ndarray | None = None
+    persistence: Persistence | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -90,14 +92,21 @@ class Model:
         rows = self._rows(data, options, progress)
         notices = self._unlike_target(rows)
         warn([*rows.domain.notes, *rows.notices, *notices])
-        predictions = self.decided(rows, checked_outputs(self.predictor, rows), decision)
+        p = self.smoothed(checked_outputs(self.predictor, rows), rows)
+        predictions = self.decided(rows, p, decision)
         predictions = dataclasses.replace(
             predictions, scores=batch_scores(predictions, rows.domain.y)
         )
-        if not notices:
+        if notices:
+            cause = f"these rows are unlike the model's target. {notices[0]}"
+        elif self.persistence and rows.target.times is None:
+            cause = "it is for windows that are smoothed over time, and these have no order."
+        else:
             return predictions
-        cause = f"these rows are unlike the model's target. {notices[0]}"
         return dataclasses.replace(predictions, estimate=None, estimates={}, withheld=cause)
+
+    def smoothed(self, p: np.ndarray, rows: Encoded) -> np.ndarray:
+        return self.persistence(p, rows.target.times) if self.persistence else p
 
     def _unlike_target(self, rows: Encoded) -> list[Notice]:
         schema = self.reading.schema
@@ -134,7 +143,8 @@ class Model:
         sources = [member.source for member in networks_in(self.predictor)]
         views = read_views(data, sources, options, self.reading.schema)
         check_columns_found(list(views.values()), given)
-        return encode_views(self.reading, views, Workspace(show_progress=progress))
+        reading = dataclasses.replace(self.reading, options=options)
+        return encode_views(reading, views, Workspace(show_progress=progress))
 
     def explain(self, data: Data, options: ReadOptions | None = None) -> Explanation:
         """Returns each column's contribution to each row's prediction."""
@@ -174,6 +184,7 @@ class Model:
             "weights": target.weights,
             "threshold": point and point.threshold,
             "origin": rows.domain.origin,
+            "windowed": target.times is not None,
         }
         if not self.classes:
             return Predictions(p[:, 0], p[:, :0], (), intervals=decision.intervals(p), **known)

@@ -48,7 +48,7 @@ def export_privately(
         if extractor is None:
             raise InputError(f"{domain.origin}: these are images, and the schema is of a table.")
         domain = embedded(domain, extractor, workspace)
-    domain = usable_rows(taken_in(domain, public.intake), public, classes)
+    domain = usable_rows(taken_in(domain, public.intake, options), public, classes)
     rows = Domain(domain.name, encoded(domain, public), features=public.encoded_names)
     y = class_indices(domain.y, classes)
     plan = plan_for(public)

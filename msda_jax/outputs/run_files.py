@@ -18,7 +18,7 @@ from msda_jax.data.tables.sheets import WORKBOOKS
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.few_labels import suggested_rows
 from msda_jax.files.guard import digest_of
-from msda_jax.files.writing import MODEL, PREDICTIONS, RESULTS, write_bytes, write_json
+from msda_jax.files.writing import MODEL, PREDICTIONS, RESULTS, SEGMENTS, write_bytes, write_json
 from msda_jax.outputs.result import Result
 from msda_jax.prepare.setup import Setup
 from msda_jax.storage import container
@@ -46,6 +46,8 @@ def _content(target: Domain | Images) -> str:
     """Hashes a target as it was given, whichever columns or features are then taken from it."""
     if isinstance(target, Images):
         return fingerprint([zlib.crc32(target.read(i)) for i in range(len(target.paths))])
+    if (signals := target.signals) and not os.path.isfile(target.origin):
+        return fingerprint(*signals.stretches)
     if target.origin == target.name or not os.path.isfile(target.origin):
         return fingerprint(target.x, [cells.tolist() for cells in target.texts.values()])
     part = target.split or target.origin.lower().endswith(WORKBOOKS)
@@ -77,7 +79,10 @@ def save_result(
         : len(chosen)
     ]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
-    with workspace.store.writing(RESULT_FILES) as (model, table, report, results):
+    names = (*RESULT_FILES, *[SEGMENTS] * bool(predictions.segments))
+    with workspace.store.writing(names) as (model, table, report, results, *segments):
+        for path in segments:
+            predictions.write_segments(path)
         container.write(model, "model", vars(result.model))
         predictions.write(table, all_probabilities)
         write_bytes(report, page.encode(errors="replace"))

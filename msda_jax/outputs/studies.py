@@ -22,6 +22,7 @@ from msda_jax.outputs.run_files import take_run
 from msda_jax.outputs.running import run_method
 from msda_jax.outputs.sweep_rows import Row, result_rows, settings_row
 from msda_jax.prepare.extractors import Entry
+from msda_jax.prepare.front_ends import with_encoder_input
 from msda_jax.prepare.inputs import Sources, read_sources, take_target
 from msda_jax.prepare.layout import expected_schema
 from msda_jax.prepare.setup import Setup, set_up
@@ -66,7 +67,15 @@ def opened(
         voters = (
             [view for _, views in named for view in views.values()] if target is not None else []
         )
-        prepared = prepare(entries, voters, options, config, seed, workspace, task)
+        prepared = prepare(
+            entries,
+            voters,
+            options,
+            with_encoder_input(config, given.get("encoder")),
+            seed,
+            workspace,
+            task,
+        )
         targets = [
             (name, set_up(prepared, views, config, seed, workspace, held_out=name, **given))
             for name, views in named

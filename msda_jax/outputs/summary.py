@@ -71,6 +71,7 @@ def summarise_run(
         "importance": importance(model, rows, shift),
         "subgroups": subgroup_facts(model, rows, p, labels, subgroups, outcome.rehearsal, tables),
         "group_column": _group_column(setup),
+        "smoothing": model.persistence and {"windows": model.persistence.duration},
         "coverage": model.decision.coverage,
         "target_labels": [] if given is None else (given.rows + 1).tolist(),
         "shift": shift,

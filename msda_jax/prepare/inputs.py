@@ -15,6 +15,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.read import named, read
+from msda_jax.data.signals.recordings import as_windows
 from msda_jax.data.sparse import dense_sources
 from msda_jax.data.tables.domains import read_frame
 from msda_jax.data.tables.frames import frame_of, is_frame
@@ -63,7 +64,7 @@ def read_sources(sources: Sources, options: ReadOptions, encoder: Any = None) ->
         name = f"{place.resolve().parent.name}/{name}" if uses[name] > 1 and place else name
         if name in entries:
             raise InputError(f"{place or name}: two sources are named {name!r}. Rename one.")
-        entries[name] = entry
+        entries[name] = as_windows(entry, options)
     return dense_sources(dict(sorted(entries.items())))
 
 

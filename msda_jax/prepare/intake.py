@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from msda_jax.core.columns import (
     DEFAULT_TEXT_MODEL,
     HASHED,
     IMAGE,
-    TABLE,
+    SIGNAL,
     Column,
     Intake,
     Schema,
@@ -24,29 +24,51 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
-from msda_jax.data.rasters import are_photos, as_images, common_raster, kind_of, resized
+from msda_jax.data.rasters import PICTURE, are_photos, as_images, kind_of, resized
+from msda_jax.prepare.front_ends import choose_intake
+from msda_jax.prepare.signals import apart_and_labelled, through_front_end
 from msda_jax.sites.site import Bundle
 
 _SOURCE_CELLS = 2**26  # Of all sources' pictures or signals. Training draws about as many.
 
 
 def take_in_sources(
-    entries: Mapping[str, Any], options: ReadOptions
+    entries: Mapping[str, Any],
+    options: ReadOptions,
+    targets: Sequence[Any] = (),
+    signal_settings: Any = None,
 ) -> tuple[dict[str, Any], Intake | None, list[Notice]]:
-    tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
-    if tables and all(are_photos(domain, options.input) for domain in tables.values()):
+    tables = {name: apart_and_labelled(e) for name, e in entries.items() if isinstance(e, Domain)}
+    if tables and all(_are_photos(domain, options) for domain in tables.values()):
         return {**entries, **{name: as_images(domain) for name, domain in tables.items()}}, None, []
-    intake, notices = _chosen(entries, tables, options)
+    intake, notices = _chosen(entries, tables, options, targets, signal_settings)
     taken = dict(entries)
     for name, domain in tables.items() if intake else ():
         assert intake
         if not intake.raster:
-            taken[name] = taken_in(domain, intake)
+            taken[name] = taken_in(domain, intake, options)
             continue
         most = max(_SOURCE_CELLS // (len(tables) * math.prod(intake.raster.shape)), 1000)
-        taken[name] = resized(domain, intake.raster, sample_rows(len(domain.x), most), intake.span)
+        rows = sample_rows(len(domain.x), most)
+        if intake.front:
+            sampled = domain.subset(rows) if most < len(domain.x) else domain
+            taken[name] = taken_in(sampled, intake, options)
+        else:
+            taken[name] = resized(domain, intake.raster, rows, intake.span)
         notices += [Cause.SAMPLED_ROWS(source=name, count=most)] * (most < len(domain.x))
     return taken, intake, notices
+
+
+def _kind(domain: Domain, options: ReadOptions) -> str:
+    return (
+        SIGNAL
+        if domain.signals or (options.channels and domain.shape)
+        else kind_of(domain, options.input)
+    )
+
+
+def _are_photos(domain: Domain, options: ReadOptions) -> bool:
+    return are_photos(domain, _kind(domain, options))
 
 
 def _common_intake(intakes: Collection[Intake | None]) -> Intake | None:
@@ -57,23 +79,29 @@ def _common_intake(intakes: Collection[Intake | None]) -> Intake | None:
     recorded = set(intakes) - bare
     if len(bare) > 1 or len(recorded) > 1:
         raise InputError(
-            "The bundles took in their text or arrays in different ways. Export them alike."
+            "The bundles took in their text or arrays in different ways. Export them alike; "
+            "signals.rate sets one rate for all."
         )
     return (recorded or bare).pop()
 
 
 def _chosen(
-    entries: Mapping[str, Any], tables: Mapping[str, Domain], options: ReadOptions
+    entries: Mapping[str, Any],
+    tables: Mapping[str, Domain],
+    options: ReadOptions,
+    targets: Sequence[Any],
+    signal_settings: Any,
 ) -> tuple[Intake | None, list[Notice]]:
     if agreed := {e.schema.intake for e in entries.values() if isinstance(e, Bundle)}:
         return _common_intake(agreed), []
-    if len(kinds := {kind_of(d, options.input) for d in tables.values()}) > 1:
+    if len(kinds := {_kind(d, options) for d in tables.values()}) > 1:
         raise InputError(
             f"The sources are a mix of {' and '.join(sorted(kinds))} input. Pass --input."
         )
-    if kinds - {TABLE}:
-        raster = common_raster(list(tables.values()), kinds.pop())
-        return Intake(raster, span=() if raster.kind == IMAGE else None), []
+    if kinds == {SIGNAL}:
+        return choose_intake(tables, targets, options, signal_settings), []
+    if kinds == {IMAGE}:
+        return Intake(PICTURE, span=()), []
     texts = {plain_name(name): name for domain in tables.values() for name in domain.texts}
     if lacking := [name for name in options.text_columns if plain_name(name) not in texts]:
         raise InputError(f"The sources have no column {lacking[0]!r}. Check its spelling.")
@@ -95,7 +123,11 @@ def _chosen(
     ), notices
 
 
-def taken_in(domain: Domain, intake: Intake | None) -> Domain:
+def taken_in(domain: Domain, intake: Intake | None, options: ReadOptions) -> Domain:
+    if intake and intake.front:
+        return through_front_end(domain, intake, options)
+    if domain.signals:
+        raise InputError(f"{domain.origin}: these are recordings, and the model is not for those.")
     if intake is None:
         return domain
     if intake.raster:
@@ -126,6 +158,9 @@ def input_line(schema: Schema) -> str | None:
     """Says what the input was taken to be."""
     if (intake := schema.intake) is None:
         return None
+    if (front := intake.front) and not intake.raster:
+        rate = f" at {front.rate:g} Hz" if front.rate else ""
+        return f"signals of {len(front.channels)} channel(s){rate}, as {' and '.join(front.kinds)}"
     if intake.raster:
         return f"{intake.raster.kind}s, as {' x '.join(map(str, intake.raster.shape))}"
     how = "hashed TF-IDF" if intake.text_model == HASHED else intake.text_model

@@ -78,6 +78,8 @@ def check_entries(
     in_files = [table for table in tables if table.lines is not None or table.origin != table.name]
     if options.domain_column and in_files and not any(table.split for table in tables):
         raise InputError(f"{tables[0].origin}: no column {options.domain_column!r} to split it by.")
+    if (options.step or options.time_column) and not options.window:
+        raise InputError("--step and --time-column are for cutting recordings. Pass --window too.")
     pictures = [entry for entry in entries.values() if isinstance(entry, Images)]
     check_columns_found([*tables, *pictures, *targets], options)
     for table in (*tables, *(target for target in targets if isinstance(target, Domain))):

@@ -22,8 +22,8 @@ def encode_views(
 ) -> Encoded:
     first = next(iter(views.values()))
     intake = reading.schema.intake
-    if isinstance(first, Domain) and intake:
-        return reading.encode(taken_in(first, intake), release)
+    if isinstance(first, Domain) and (intake or first.signals):
+        return reading.encode(taken_in(first, intake, reading.options), release)
     if isinstance(first, Domain) and first.shape and reading.extractors:
         first = as_images(first)
     if isinstance(first, Images):

@@ -26,6 +26,7 @@ from msda_jax.core.rows import blocks
 from msda_jax.data.domain import Domain
 from msda_jax.data.keys import group_keys
 from msda_jax.data.options import ReadOptions
+from msda_jax.data.signals.clocks import clock_columns
 from msda_jax.model.columns import as_categories
 from msda_jax.sites.site import Bundle
 
@@ -47,8 +48,9 @@ def own_schema(domain: Domain, categorical: Collection[str], least: int) -> Sche
     held = np.sum([np.sum(~np.isnan(block), axis=0) for block in blocks(domain.x)], axis=0)
     empty = held < (least if len(domain.x) >= 2 * least else 1)
     columns = list(schema.kinds)
+    clocks = clock_columns(domain)
     for j, (name, column) in enumerate(zip(schema.names, columns, strict=True)):
-        if empty[j] or column.kind == UNUSED or _names_groups(domain, j):
+        if empty[j] or column.kind == UNUSED or name in clocks or _names_groups(domain, j):
             columns[j] = Column(UNUSED)
         elif column.kind == CATEGORY or (marked and plain_name(name) in marked):
             codes, levels = as_categories(domain.x[:, j], column)

@@ -19,6 +19,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
 from msda_jax.data.keys import row_keys
 from msda_jax.data.rasters import own_shape, span_of
+from msda_jax.data.signals.windows import overlapping
 from msda_jax.data.views import Data, Views, read_views
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.outcome import Outcome
@@ -65,6 +66,8 @@ class Setup:
         for trained_on in (given and given.rows, self.seen):
             if trained_on is not None:
                 labels[np.isin(units, units[trained_on])] = MISSING
+        if given and (times := self.rows.target.times) is not None:
+            labels[overlapping(times, given.rows)] = MISSING
         return labels
 
     def scores(
@@ -153,7 +156,10 @@ def _without_unreliable_columns(
 def _as_for_target(reading: Reading, rows: Encoded, given: Domain | Images) -> Reading:
     """Later rows are read as the target's were."""
     intake = reading.schema.intake
-    if intake and intake.raster:
+    if intake and intake.front:
+        assert isinstance(given, Domain)
+        intake = dataclasses.replace(intake, given=() if given.signals else own_shape(given))
+    elif intake and intake.raster:
         assert isinstance(given, Domain)
         span = None if intake.span is None else span_of(given)
         intake = dataclasses.replace(intake, given=own_shape(given), span=span)

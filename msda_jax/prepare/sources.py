@@ -18,6 +18,7 @@ from msda_jax.data.images.sets import Images
 from msda_jax.data.keys import recurrence, row_keys
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
+from msda_jax.data.signals.clocks import clock_columns
 from msda_jax.engine.phases import Workspace
 from msda_jax.model.encoding import encoded, slots_of
 from msda_jax.model.reading import Reading
@@ -87,7 +88,7 @@ def prepare(
     Sources that are `leaving` their site lose their rare values before anything is filled.
     """
     check_entries(entries, targets, options)
-    entries, intake, taken = take_in_sources(entries, options)
+    entries, intake, taken = take_in_sources(entries, options, targets, config.signals)
     targets = [] if intake else targets
     extractors = choose_extractors(entries, targets, options, config, seed, workspace)
     given = {
@@ -111,6 +112,8 @@ def prepare(
     layout = voted_layout(given, targets)
     schema = layout if apart else agreed_schema(layout, schemas, given, notices)
     wanted = schemas if apart else dict.fromkeys(given, schema)
+    clocks = [name for table in tables.values() for name in clock_columns(table)]
+    notices += [Cause.CLOCK(column=name) for name in clocks[:1]]
     if not options.group_column:
         notices += [Cause.REPEATING_IDS(column=name) for name in repeating_ids(tables.values())[:1]]
 
@@ -168,6 +171,7 @@ def _as_source(
         missing=filled.missing,
         groups=table.groups,
         weights=table.domain.weights,
+        times=table.domain.times,
     )
 
 

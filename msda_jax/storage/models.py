@@ -1,5 +1,6 @@
 """The model file."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ def read_model(path: Path) -> dict[str, Any]:
         reading = contents["reading"]
         check_reading(reading.schema, reading.extractors.values())
         words = list(contents["predictor"].classes)
-        for value in vars(reading.options).values():
+        texts = dataclasses.replace(reading.options, window=None, step=None, rate=None)
+        for value in vars(texts).values():
             words += value if isinstance(value, tuple) else [value or ""]
         if not all(isinstance(word, str) for word in words) or type(contents["notes"]) is not dict:
             raise ValueError("a name is not text")

@@ -159,7 +159,8 @@ def both(jobs, workspace, label):
         loop.devices.spanning_chunks = lambda *_: []
     return [(0, found[0])]
 loop.train = both
-toy.adapt([waves(0)], waves(1), config=toy.config(adapt__steps=1, source__steps=20))
+toy.adapt([waves(0)], waves(1), config=toy.config(adapt__steps=1, source__steps=20,
+                                                  signals__front_end="network"))
 assert [type(given[1]) for given in used][-1] is SourceFree and len(used) == 2
 for spread, alone in zip(*map(jax.tree.leaves, found), strict=True):
     np.testing.assert_allclose(spread, alone, atol=1e-4)"""

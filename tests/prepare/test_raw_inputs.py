@@ -38,14 +38,15 @@ def assert_onnx_agrees(msda, run, target):
 
 
 def test_signals_get_a_network_that_beats_their_flat_columns(msda, tmp_path):
-    sources, target = [waves(0), waves(1), waves(2, length=30)], waves(3)
+    sources, target = [waves(0), waves(1), waves(2)], waves(3)
+    given = {"config": toy.config(signals__front_end="network"), "out": tmp_path}
 
-    summary = toy.adapt(sources, target, "auto", out=tmp_path).summary
+    summary = toy.adapt(sources, target, "auto", **given).summary
 
     assert summary["columns"]["input"] == "signals, as 24 x 2"
     assert summary["accuracy"] > max(0.95, summary["scores"]["candidate_accuracy"]["own mean"])
     assert summary["estimate"]["value"] > 0.9
-    assert toy.adapt(sources, target, "auto", out=tmp_path).summary["phases"]["computed"] == 0
+    assert toy.adapt(sources, target, "auto", **given).summary["phases"]["computed"] == 0
     assert_onnx_agrees(msda, tmp_path, target)
     flat = toy.adapt(sources[:2], target, "auto", input="table", config={"auto.methods": ()})
     assert "network adapted" not in flat.summary["candidates"]

@@ -94,10 +94,18 @@ def adapt(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     out = _output(args, ".csv", args.run, args.data)
+    job = ("segments", located(args.run), located(args.data))
+    inputs = [args.run, args.data, args.out]
+    segments = args.segments and Output(args.segments, job, inputs, args.overwrite)
     model = load_model(args.run)
     predictions = model.predict(
         args.data, options_of(args), progress=True, coverage=args.coverage, **_operating(args)
     )
+    if segments:
+        if not predictions.segments:
+            raise InputError("--segments needs classes, and recordings that are cut by --window.")
+        with segments.opened() as path:
+            predictions.write_segments(path)
     with out.opened() as path:
         predictions.write(path, args.probabilities)
     print(

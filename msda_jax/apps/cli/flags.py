@@ -61,6 +61,8 @@ def check(args: Namespace) -> None:
         raise InputError(f"{flag} was given twice, and takes one value.{_REPEATS.get(flag, '')}")
     if "config" in given:
         config_of(args)
+    if "window" in given:
+        options_of(args)
     if given.get("coverage") is not None:
         check_coverage(args.coverage)
     check_operating_point(*map(given.get, ("recall", "cost", "prevalence")))

@@ -87,7 +87,7 @@ _RUN = _input("run")
 _DATA = _input("data")
 _SOURCES = _listed("--source", "PATH", reads=True, required=True)
 _ANY_SOURCES = _SOURCES.but(
-    help="a table, array file, image folder or list, tfds:NAME, or bundle; repeatable"
+    help="a table, array file, folder or list of files, tfds:NAME, or bundle; repeatable"
 )
 _TARGET = _input("--target", "PATH", required=True)
 _TABLES = (_SOURCES, _TARGET.but(help="a path, or a domain's name"))
@@ -154,12 +154,22 @@ _IMAGES = Group(
         _flag(
             "--backbone", "NAME", f"a Hugging Face name or a folder (default: {DEFAULT_BACKBONE})"
         ),
-        _flag("--image-root", "FOLDER", "where a list file's images are"),
+        _flag("--image-root", "FOLDER", "where a list's images or sounds are"),
+    ),
+)
+_SIGNALS = Group(
+    "recordings and signals",
+    (
+        _flag("--window", "SECONDS", "cut recordings into windows of this length", type=float),
+        _flag("--step", "SECONDS", "between windows (default: half a window)", type=float),
+        _flag("--time-column", "NAME", "a recording's seconds or timestamps"),
+        _flag("--rate", "HZ", "or: its samples a second", type=float),
+        _flag("--channels", help="their axis in an array of signals", choices=("first", "last")),
     ),
 )
 _TASK = _flag("--task", help="default: by the labels", choices=("classification", "regression"))
-_READING = (_COLUMNS, _IMAGES)
-_LABELLED = (_COLUMNS._replace(flags=(_TASK, *_COLUMNS.flags)), _IMAGES)
+_READING = (_COLUMNS, _SIGNALS, _IMAGES)
+_LABELLED = (_COLUMNS._replace(flags=(_TASK, *_COLUMNS.flags)), _SIGNALS, _IMAGES)
 _HOSTS = Group(
     "several hosts",
     (
@@ -196,7 +206,14 @@ COMMANDS = {
     ),
     "predict": Command(
         "predict for new rows or images with a finished run",
-        (_RUN, _DATA, _out("FILE.csv"), *_decision(coverage="the run's"), _OVERWRITE),
+        (
+            _RUN,
+            _DATA,
+            _out("FILE.csv"),
+            _flag("--segments", "FILE.csv", "for recordings: also write each run of one class"),
+            *_decision(coverage="the run's"),
+            _OVERWRITE,
+        ),
         _READING,
     ),
     "explain": Command(

@@ -1,9 +1,8 @@
-"""Sets of images: finding them in folders, and decoding them."""
+"""Sets of images, and their decoding."""
 
 import contextlib
 import dataclasses
 import io
-import os
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,7 +18,6 @@ from msda_jax.data.limits import check_limit
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _RESIZE = 256
 _LONGEST = 8  # Times the shorter side. The rest of a strip is never seen, so it is not resized.
-_WRAPPERS = {"images", "train", "val", "valid", "validation", "crossval", "test", "full"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,34 +41,6 @@ def from_files(name: str, origin: Path, files: Sequence[Path], labels: Sequence[
     paths = [str(file) for file in files]
     given = labels if any(labels) else None
     return Images(name, str(origin), paths, given, lambda index: files[index].read_bytes())
-
-
-def read_folder(root: Path, name: str) -> Images:
-    """Reads class folders, or a flat folder without labels, in sorted path order."""
-    image_files = []
-    seen = set()
-    for folder, children, files in os.walk(root, followlinks=True):
-        seen.add(os.path.realpath(folder))
-        # VLCS's `full` repeats its `train` and `crossval`.
-        skipped = {"train", "crossval"} if "full" in children and "crossval" in children else set()
-        children[:] = [
-            child
-            for child in children
-            if child not in skipped | {"__MACOSX", "@eaDir"}
-            and not child.startswith(".")
-            and os.path.realpath(Path(folder, child)) not in seen
-        ]
-        image_files += [
-            Path(folder, f) for f in files if f.lower().endswith(SUFFIXES) and f[0] != "."
-        ]
-    if not image_files:
-        raise InputError(f"{root}: the folder has no images. Name each table or array file itself.")
-    image_files.sort(key=Path.as_posix)
-    folders = [file.relative_to(root).parts[:-1] for file in image_files]
-    # Only a level made up of such names is skipped: beside "bus", "train" is a class.
-    while (tops := {parts[0].lower() for parts in folders if parts}) and tops <= _WRAPPERS:
-        folders = [parts[1:] for parts in folders]
-    return from_files(name, root, image_files, [parts[0] if parts else "" for parts in folders])
 
 
 def is_deep(data: bytes) -> bool:

@@ -27,8 +27,8 @@ def are_durations(cells: Any) -> np.ndarray:
 
 def days(stamps: Any) -> np.ndarray:
     """Converts an Arrow column of dates or timestamps."""
-    seconds = pc.cast(stamps, pa.timestamp("s"), safe=False)
-    return np.asarray(pc.cast(pc.cast(seconds, pa.int64()), pa.float64())) / 86_400
+    ticks = pc.cast(pc.cast(stamps, pa.timestamp("us"), safe=False), pa.int64())
+    return np.asarray(pc.cast(ticks, pa.float64(), safe=False)) / 86_400e6
 
 
 def parse_durations(cells: Any) -> np.ndarray:

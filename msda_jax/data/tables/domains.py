@@ -139,7 +139,8 @@ def read_frame(
     names = list(frame.names)
     columns = list(frame.columns)
     ids = dict(frame.ids)
-    for key in (options.domain_column, options.label_column, options.group_column):
+    keys = (options.domain_column, options.label_column, options.group_column, options.time_column)
+    for key in keys:
         if key in ids:
             names.append(key)
             columns.append(pa.chunked_array([ids.pop(key)]))

@@ -135,7 +135,10 @@ def _cast(source: Source, sources: Sequence[Source], problem: Problem) -> _Role:
     rows = source.weighted(rows)[sample_rows(len(rows), _FOLD_ROWS)] if len(rows) else rows
     absent = problem.target.absent
     release = problem.target.release
-    target = Target(source.name, source.x[rows], {}, absent, release, groups=source.units[rows])
+    times = None if source.times is None else source.times[rows]
+    target = Target(
+        source.name, source.x[rows], {}, absent, release, groups=source.units[rows], times=times
+    )
     return _Role(target, truth[rows], None if source.keys is None else source.keys[rows], hidden)
 
 

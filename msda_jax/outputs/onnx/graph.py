@@ -24,7 +24,7 @@ class Graph:
         self.constants: list[Any] = []
         self.inputs: list[Any] = []
 
-    def input(self, name: str, kind: int, *shape: int) -> "Value":
+    def input(self, name: str, kind: int, *shape: int | str) -> "Value":
         self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *shape]))
         return Value(self, name)
 

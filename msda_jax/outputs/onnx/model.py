@@ -20,6 +20,7 @@ from msda_jax.outputs.onnx.decision import class_outputs, value_outputs
 from msda_jax.outputs.onnx.graph import DOUBLE, Flow, Graph, Value, emit, total
 from msda_jax.outputs.onnx.learners import near
 from msda_jax.outputs.onnx.rows import encoded_rows, filled
+from msda_jax.outputs.onnx.signals import signal_rows
 
 
 def to_onnx(
@@ -38,9 +39,17 @@ def to_onnx(
     assert reading.imputer
     graph = Graph()
     schema = reading.schema
-    p = Flow(filled(encoded_rows(graph, schema, reading.imputer), reading.imputer)).through(model)
+    if front := schema.intake and schema.intake.front:
+        x = signal_rows(graph, schema, reading.options.channels == "first")
+    else:
+        x = encoded_rows(graph, schema, reading.imputer)
+    p = Flow(filled(x, reading.imputer)).through(model)
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
     notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
+    if front:
+        signal = {"rate": front.rate, "window": reading.options.window}
+        notes |= {name: repr(value) for name, value in signal.items() if value}
+        notes["columns"] = json.dumps(front.channels)
     if not classes:
         return graph.serialised(value_outputs(p, decision, sets), notes)
     if point := decision.point:

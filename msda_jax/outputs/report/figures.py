@@ -5,8 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.arrays import group
+from msda_jax.model.segments import Segment
+
 _PALETTE = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#777777")
 _CURVE_POINTS = 60
+_MOST_STRIPS = 20
+_STRIP_PIXELS = 1000
 
 
 def colours(count: int) -> list[str]:
@@ -57,3 +62,22 @@ def embedding_map(z: np.ndarray, shades: Sequence[str]) -> list[tuple[float, flo
     values, vectors = np.linalg.eigh(z @ z.T)
     flat = percents(vectors[:, -2:] * (values[-2:] > 1e-9 * values[-1]))
     return [(x, y, shade) for (y, x), shade in zip(flat.tolist(), shades, strict=True)]
+
+
+def timelines(segments: Sequence[Segment], colour: Mapping[str, str]) -> list[dict[str, Any]]:
+    """Returns a strip for each of the first files, with its segments in percent of its length."""
+    strips = []
+    for rows in group([segment.file for segment in segments])[:_MOST_STRIPS]:
+        parts = [segments[i] for i in rows]
+        start = min(part.start for part in parts)
+        end = max(part.end for part in parts)
+        # Past a screen's worth of pixels, each shows the segment that lies there.
+        edges = np.array([[part.start, part.end] for part in parts])
+        pixels = ((edges - start) / (end - start) * _STRIP_PIXELS).round().astype(int).tolist()
+        bars = [
+            (left, right - left, colour[part.prediction], part)
+            for (left, right), part in zip(pixels, parts, strict=True)
+            if right > left
+        ]
+        strips.append({"file": parts[0].file, "start": start, "end": end, "bars": bars})
+    return strips

@@ -68,6 +68,7 @@ def render(
         shifted=(summary["shift"] or {}).get("columns", [])[:_LISTED_COLUMNS],
         maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
         shares=list(zip(classes, colours, map(counts.__getitem__, classes), strict=True)),
+        timelines=figures.timelines(predictions.segments, dict(zip(classes, colours, strict=True))),
         commonest=counts.most_common(3),
         values=_span(predictions, target),
         reach=None if predictions.intervals is None else np.ptp(predictions.intervals[0]) / 2,

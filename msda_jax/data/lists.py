@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msda_jax.core.errors import InputError
-from msda_jax.data.images.sets import SUFFIXES, Images, from_files
+from msda_jax.data.images.sets import SUFFIXES
 from msda_jax.data.options import ReadOptions
+from msda_jax.data.signals.sounds import SOUNDS
 from msda_jax.data.tables.text import read_text
 
 _ENTRY = re.compile(
-    rf"([^,;\t]+?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?:\s+(\S+))?", re.IGNORECASE
+    rf"([^,;\t]+?(?:{'|'.join(map(re.escape, (*SUFFIXES, *SOUNDS)))}))(?:\s+(\S+))?", re.IGNORECASE
 )
 _SEARCH_LEVELS = 3
 
@@ -21,8 +22,8 @@ def is_list(first_line: str) -> bool:
     return bool(_ENTRY.fullmatch(first_line.strip()))
 
 
-def read_list(path: Path, name: str, options: ReadOptions) -> Images:
-    """Finds each image under the list's folder, the folders above it, or `image_root`."""
+def read_list(path: Path, options: ReadOptions) -> tuple[list[Path], list[str]]:
+    """Returns files and labels. It looks in the list's folder, those above, and `image_root`."""
     nearby = [Path(os.path.normpath(path.parent / ("../" * up))) for up in range(_SEARCH_LEVELS)]
     roots = [Path(options.image_root), *nearby] if options.image_root else nearby
     listing = functools.cache(_listing)
@@ -33,7 +34,7 @@ def read_list(path: Path, name: str, options: ReadOptions) -> Images:
         if not line.strip():
             continue
         if not (entry := _ENTRY.fullmatch(line.strip())):
-            raise InputError(f"{path}: line {number} is not an image's path and its label.")
+            raise InputError(f"{path}: line {number} is not a file's path and its label.")
         written = entry[1].replace("\\", "/")
         parts = [part for part in written.split("/") if part]
         match = (0, Path(written)) if os.path.isabs(written) and os.path.isfile(written) else None
@@ -41,13 +42,13 @@ def read_list(path: Path, name: str, options: ReadOptions) -> Images:
         # A shorter match than the first line's would be another folder's file of the same name.
         if match is None or (lacking is not None and match[0] > lacking):
             raise InputError(
-                f"{path}: line {number}: {written} was not found. Put the list beside the images' "
+                f"{path}: line {number}: {written} was not found. Put the list beside the files' "
                 "folder, or pass --image-root."
             )
         lacking = match[0] if lacking is None else lacking
         files.append(match[1])
         labels.append(entry[2] or "")
-    return from_files(name, path, files, labels)
+    return files, labels
 
 
 def _plain(name: str) -> str:

@@ -1,0 +1,1 @@
+"""Recordings, sound files and arrays of signals, as windows that are cut on demand."""
