@@ -70,6 +70,9 @@ class Cause(enum.Enum):
         "Give the images, or embed them with --like RUN."
     )
     SHORT_RECORDINGS = "Left out, with no stretch as long as a window: {files}."
+    CHANNEL_ORDER = (
+        "The target's channels fit the sources' better in the order {order}. Check their order."
+    )
     CLOCK = (
         "{column!r} is a clock, so it is no feature. If the rows are samples of a recording, pass "
         "--window."

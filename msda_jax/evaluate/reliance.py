@@ -37,7 +37,7 @@ def unreliable_columns(
     ranges = itertools.starmap(range, itertools.pairwise(schema.starts))
     named = zip(schema.names, ranges, strict=True)
     spans = {name: span for name, span in named if span and span[0] not in target.absent}
-    strength = np.mean([_linear_share(*pair) for pair in zip(x, answers, strict=True)], axis=0)
+    strength = np.mean([linear_share(*pair) for pair in zip(x, answers, strict=True)], axis=0)
     telling = strength * sum(map(len, x)) > CLEAR**3
     empty = 0 * strength if target.missing is None else target.missing.mean(axis=0)
     faults = {}
@@ -68,7 +68,7 @@ def _standardised(x: np.ndarray) -> np.ndarray:
     return np.arcsinh((x - x.mean(axis=0)) / np.where(spread > 0, spread, np.inf))
 
 
-def _linear_share(x: np.ndarray, answers: np.ndarray) -> np.ndarray:
+def linear_share(x: np.ndarray, answers: np.ndarray) -> np.ndarray:
     """Returns the share of each column's variance that the label explains, beyond chance."""
     z = _standardised(x)
     centred = answers - answers.mean(axis=0)

@@ -73,7 +73,7 @@ def _evidence(setup: Setup, outcome: Outcome, given: Given | None) -> Evidence:
     return Evidence(
         outcome.rehearsal,
         given,
-        withheld=None if setup.seen is None else "the model has trained on these rows.",
+        withheld=setup.withheld,
         doubted=any(notice.cause is Cause.DOUBTFUL_COLUMN for notice in setup.notices),
         reach=outcome.reach,
         label_spread=max((spread for _, spread in scales), default=0.0),

@@ -30,7 +30,7 @@ def network_may_gain(setup: Setup, outcome: Outcome) -> bool:
     allowed = config.signals.front_end == "best" and config.auto.methods and not config.auto.budget
     raw = len(problem.raw_sources) == len(problem.sources)
     # It sees too few samples for sound, and for other long windows.
-    if not (allowed and raw and isinstance(setup.given, Domain)) or intake.raster:
+    if not (allowed and raw and isinstance(setup.given, Domain)) or intake.raster or setup.withheld:
         return False
     signals = signals_of(setup.given, setup.reading.options, intake.front)
     if signals.sound or signals.lengths(intake.front.rate).max() > LONGEST_FOR_NETWORK:

@@ -7,6 +7,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.outcome import Outcome
+from msda_jax.evaluate.verdict import Verdict
 from msda_jax.methods.protocol import Method
 from msda_jax.prepare.setup import Setup
 
@@ -21,6 +22,9 @@ def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) ->
         for source in problem.sources:
             notices += [cause(source=source.name) for cause in getattr(source, "cautions", ())]
         notices += [cause() for cause in workspace.store.cautions]
+        if outcome.verdict and setup.withheld and setup.seen is None:
+            unclear = Verdict("unclear", f"The rehearsal may not hold: {setup.withheld}")
+            outcome = dataclasses.replace(outcome, verdict=unclear)
         if problem.target.too_few:
             notices.append(Cause.TOO_FEW_ROWS(least=problem.target.release.least))
             outcome = dataclasses.replace(outcome, model=outcome.unadapted)

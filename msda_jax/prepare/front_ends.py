@@ -88,8 +88,8 @@ def _best_kinds(
 
     def score(kinds: Sequence[str]) -> float:
         x = list(map(np.hstack, zip(*(columns[kind] for kind in kinds), strict=True)))
-        shared = [_scaled(rows, np.vstack(x)) for rows in x]
-        own = [_scaled(rows, rows) for rows in x]
+        shared = [scaled_like(rows, np.vstack(x)) for rows in x]
+        own = [scaled_like(rows, rows) for rows in x]
         return max(_left_out_points(shared, answers), _left_out_points(own, answers))
 
     alone = {kind: score([kind]) for kind in tried}
@@ -116,7 +116,7 @@ def _answers(labels: Sequence[np.ndarray]) -> list[np.ndarray]:
     return np.split(answers, np.cumsum(list(map(len, labels)))[:-1])
 
 
-def _scaled(x: np.ndarray, like: np.ndarray) -> np.ndarray:
+def scaled_like(x: np.ndarray, like: np.ndarray) -> np.ndarray:
     known = np.ma.masked_invalid(like.astype(float))
     return np.arcsinh(
         ((np.ma.masked_invalid(x) - known.mean(axis=0)) / known.std(axis=0)).filled(0)

@@ -29,6 +29,7 @@ from msda_jax.evaluate.scores import run_scores
 from msda_jax.model.parts import Outputs
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
+from msda_jax.prepare.channel_order import order_notices
 from msda_jax.prepare.rows import encode_views, following_target
 from msda_jax.prepare.sources import Prepared
 from msda_jax.prepare.tasks import as_source, labelled_rows
@@ -52,6 +53,15 @@ class Setup:
     given: Domain | Images
     notices: Sequence[Notice] = ()
     seen: np.ndarray | None = None
+
+    @property
+    def withheld(self) -> str | None:
+        """A known reason not to believe the rehearsal."""
+        if self.seen is not None:
+            return "the model has trained on these rows."
+        if any(notice.cause is Cause.CHANNEL_ORDER for notice in self.notices):
+            return "the target's channels seem to be in another order than the sources'."
+        return None
 
     def under(self, config: ConfigDict, seed: int) -> "Setup":
         problem = dataclasses.replace(self.problem, config=config, seed=seed)
@@ -120,6 +130,8 @@ def set_up(
         raise InputError(f"The sources have only the class {problem.classes[0]!r}; two are needed.")
     problem = _without_unreliable_columns(problem, reading, rows, notices)
     first = next(iter(views.values()))
+    if isinstance(first, Domain):
+        notices += order_notices(first, problem.raw_sources, reading)
     return Setup(
         problem, rows, _as_for_target(reading, rows, first), prepared, first, notices, seen
     )

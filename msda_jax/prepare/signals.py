@@ -62,7 +62,7 @@ def through_front_end(domain: Domain, intake: Intake, options: ReadOptions) -> D
     order = channel_order(domain.origin, signals.channels, front.channels)
     if (lengths := signals.lengths(front.rate)).max() < LEAST_SAMPLES:
         raise InputError(f"{domain.origin}: its signals have only {lengths.max()} sample(s).")
-    x, names = _features(signals, order, front, intake.raster)
+    x, names = features_of(signals, order, front, intake.raster)
     groups = domain.groups
     times = signals.times
     if groups is None and times is not None:
@@ -81,7 +81,7 @@ def through_front_end(domain: Domain, intake: Intake, options: ReadOptions) -> D
     )
 
 
-def _features(
+def features_of(
     signals: Signals, order: list[int], front: FrontEnd, raster: Raster | None
 ) -> tuple[np.ndarray, list[str]]:
     from msda_jax.engine.compilation import compilation_cache  # Tables need no JAX.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from msda_jax.core.arrays import one_hot
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION
 from msda_jax.evaluate.metrics import MATERIAL, metric_for, points
 from msda_jax.evaluate.rehearsal import FAR, NOTABLE, FoldResult, Rehearsal
@@ -48,12 +49,28 @@ class FoldScores:
         self.merit = gains.mean(axis=0) - _CAUTION * gains.std(axis=0, ddof=1)
         merit = self.merit + self._by_consistency()
         by_merit = self.blend.shares(merit)
+        able = self._able()
         each = zip(self.every_fold, self.p, strict=True)
-        self.hypotheses = [Hypotheses(t, candidates, p, by_merit, self.folds) for t, p in each]
+        self.hypotheses = [
+            Hypotheses(t, candidates, p, by_merit, self.folds, able) for t, p in each
+        ]
         real = self.hypotheses[-1]
         self.losses = np.array([real.losses(p) for p in self.p[-1]]) @ real.doubt
         self.trust = 1 - real.doubt.sum()
         self.scores = self.trust * merit - _AVERSION * self.losses + self.blend.scale * real.fit
+
+    def _able(self) -> np.ndarray:
+        """Marks the candidates that could be right where the target is not as rehearsed.
+
+        Beside a convolution, flat ones may have no skill at all, and would then only add doubt.
+        """
+        if not getattr(self.real.problem.encoder, "raster", None):
+            return np.ones(len(self.names), bool)
+        answers = [one_hot(fold.truth, len(fold.classes)) for fold in self.folds]
+        guesses = zip((0 * y + y.mean(axis=0) for y in answers), self.folds, strict=True)
+        chance = np.mean([points(self.metric, guess, fold.truth) for guess, fold in guesses])
+        skill = self.points.mean(axis=0) - chance
+        return skill >= min(skill.max(), skill.max() / 2)
 
     def _nearest_candidate(self, name: str) -> str:
         """A whole method plays only some folds. On the rest, the nearest candidate stands in."""

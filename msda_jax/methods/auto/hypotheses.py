@@ -44,6 +44,7 @@ class Hypotheses:
         p: np.ndarray,
         by_merit: np.ndarray,
         folds: Sequence[Fold],
+        able: np.ndarray,
     ) -> None:
         self.fold = fold
         self.labels = np.array([labels_of(outputs) for outputs in p])
@@ -58,7 +59,7 @@ class Hypotheses:
         sizes = Counter(self.assumes)
         likelihood = np.exp(self.fit - self.fit.max())
         odds = (_EVEN_ODDS_CLASSES / shares.shape[1]) ** 3
-        prior = np.array([odds / len(sizes) / sizes[kind] for kind in self.assumes])
+        prior = able * np.array([odds / len(sizes) / sizes[kind] for kind in self.assumes])
         total = (by_merit + prior) @ likelihood
         self.doubt = prior * likelihood / total
         self.belief = (by_merit + prior) * likelihood / total
