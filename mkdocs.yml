@@ -3,10 +3,12 @@ nav:
   - index.md
   - tutorial.md
   - tutorial-decisions.md
+  - tutorial-recordings.md
   - usage.md
   - commands.md
   - data.md
   - raw.md
+  - recordings.md
   - methods.md
   - trust.md
   - decisions.md

@@ -104,7 +104,7 @@ class FrontEnd(NamedTuple):
     frame: int
 
 
-@stored("Intake", "raster given texts text_model", optional="span text_digest front")
+@stored("Intake", "raster given texts text_model", optional="span text_digest front rates")
 @dataclasses.dataclass(frozen=True)
 class Intake:
     """How raw input becomes columns.
@@ -118,6 +118,7 @@ class Intake:
         text_digest: Names that model's weights and pooling. With None, its states are averaged,
             and hashing splits words only at spaces and marks.
         front: For signals. With None, as in earlier formats, they are stretched to the `raster`.
+        rates: That of the target's own signals, and then that at which they were read.
     """
 
     raster: Raster | None = None
@@ -127,6 +128,7 @@ class Intake:
     span: tuple[float, ...] | None = None
     text_digest: str | None = None
     front: FrontEnd | None = None
+    rates: tuple[float, ...] | None = None
 
 
 @stored("Schema", "width features", optional="columns forms intake")

@@ -79,7 +79,7 @@ def save_result(
         : len(chosen)
     ]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
-    names = (*RESULT_FILES, *[SEGMENTS] * bool(predictions.segments))
+    names = (*RESULT_FILES, *[SEGMENTS] * bool(predictions.windowed and predictions.classes))
     with workspace.store.writing(names) as (model, table, report, results, *segments):
         for path in segments:
             predictions.write_segments(path)
@@ -87,4 +87,6 @@ def save_result(
         predictions.write(table, all_probabilities)
         write_bytes(report, page.encode(errors="replace"))
         write_json(results, summary)
+    if SEGMENTS not in names:
+        workspace.store.remove_result(SEGMENTS)
     workspace.store.prune(workspace.results, result.weights)

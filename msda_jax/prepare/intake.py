@@ -71,7 +71,7 @@ def _are_photos(domain: Domain, options: ReadOptions) -> bool:
     return are_photos(domain, _kind(domain, options))
 
 
-def _common_intake(intakes: Collection[Intake | None]) -> Intake | None:
+def common_intake(intakes: Collection[Intake | None]) -> Intake | None:
     """A bundle that records no span or digest goes with those that do."""
     bare = {
         intake and dataclasses.replace(intake, span=None, text_digest=None) for intake in intakes
@@ -79,7 +79,7 @@ def _common_intake(intakes: Collection[Intake | None]) -> Intake | None:
     recorded = set(intakes) - bare
     if len(bare) > 1 or len(recorded) > 1:
         raise InputError(
-            "The bundles took in their text or arrays in different ways. Export them alike; "
+            "The sites took in their text or arrays in different ways. Export them alike; "
             "signals.rate sets one rate for all."
         )
     return (recorded or bare).pop()
@@ -93,7 +93,7 @@ def _chosen(
     signal_settings: Any,
 ) -> tuple[Intake | None, list[Notice]]:
     if agreed := {e.schema.intake for e in entries.values() if isinstance(e, Bundle)}:
-        return _common_intake(agreed), []
+        return common_intake(agreed), []
     if len(kinds := {_kind(d, options) for d in tables.values()}) > 1:
         raise InputError(
             f"The sources are a mix of {' and '.join(sorted(kinds))} input. Pass --input."

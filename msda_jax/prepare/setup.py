@@ -31,6 +31,7 @@ from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
 from msda_jax.prepare.channel_order import order_notices
 from msda_jax.prepare.rows import encode_views, following_target
+from msda_jax.prepare.signals import as_for_signals
 from msda_jax.prepare.sources import Prepared
 from msda_jax.prepare.tasks import as_source, labelled_rows
 from msda_jax.sites.moments import drawn_source
@@ -170,7 +171,7 @@ def _as_for_target(reading: Reading, rows: Encoded, given: Domain | Images) -> R
     intake = reading.schema.intake
     if intake and intake.front:
         assert isinstance(given, Domain)
-        intake = dataclasses.replace(intake, given=() if given.signals else own_shape(given))
+        intake = as_for_signals(intake, given, reading.options)
     elif intake and intake.raster:
         assert isinstance(given, Domain)
         span = None if intake.span is None else span_of(given)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import statistics
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from msda_jax.core.columns import SIGNAL, FrontEnd, Intake, Raster
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING
+from msda_jax.core.notices import Cause
 from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rasters import layout, own_shape
 from msda_jax.data.signals.recordings import LEAST_SAMPLES, channel_order
+from msda_jax.data.signals.sounds import HIGHEST_RATE
 from msda_jax.data.signals.windows import Signals, apart, whole_signals
 
 
@@ -63,6 +66,8 @@ def through_front_end(domain: Domain, intake: Intake, options: ReadOptions) -> D
     if (lengths := signals.lengths(front.rate)).max() < LEAST_SAMPLES:
         raise InputError(f"{domain.origin}: its signals have only {lengths.max()} sample(s).")
     x, names = features_of(signals, order, front, intake.raster)
+    extra = [name for j, name in enumerate(signals.channels) if j not in order]
+    notes = (Cause.EXTRA_COLUMNS(origin=domain.origin, columns=extra),) * bool(extra)
     groups = domain.groups
     times = signals.times
     if groups is None and times is not None:
@@ -78,6 +83,7 @@ def through_front_end(domain: Domain, intake: Intake, options: ReadOptions) -> D
         signals=None,
         times=times,
         groups=groups,
+        notes=(*domain.notes, *notes),
     )
 
 
@@ -112,3 +118,15 @@ def _program(front: FrontEnd, raster: Raster | None) -> tuple[Any, list[str]]:
     with np.errstate(all="ignore"):
         _, names = features(np.zeros((1, len(front.channels), LEAST_SAMPLES)), front, raster)
     return fast_jit(columns), names
+
+
+def as_for_signals(intake: Intake, target: Domain, options: ReadOptions) -> Intake:
+    """Records the form of the target's own samples, in which ONNX will take them."""
+    signals = signals_of(target, options, intake.front)
+    if signals.recorded:
+        rates: Any = (signals.recorded, float(min(signals.recorded, HIGHEST_RATE)))
+    else:
+        rates = (rate := statistics.mode(signals.rates)) and (rate,)
+    return dataclasses.replace(
+        intake, given=() if target.signals else own_shape(target), rates=rates
+    )

@@ -112,6 +112,12 @@ class RunFolder(Checkpoints):
             if path.exists() and not self.claim.overwrite:
                 check_replaceable(shown, digest_of(path), self.marker["files"].get(name, ()))
 
+    def remove_result(self, name: str) -> None:
+        """Removes a result file that the new results lack, unless the user has changed it."""
+        path = self.run / name
+        if path.is_file() and digest_of(path) in self.marker["files"].get(name, ()):
+            path.unlink()
+
     def target_keys(self) -> np.ndarray | None:
         """Returns a hash of each of the target's rows, as they were when the run last finished."""
         return np.load(path) if (path := self.run / ROW_KEYS).is_file() else None

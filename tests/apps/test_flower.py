@@ -16,6 +16,7 @@ from msda_jax.apps.flower.server import _reading
 from msda_jax.core.columns import Schema
 from msda_jax.storage import container, trees
 from tests.fixtures import toy
+from tests.fixtures.recordings import session
 
 
 @pytest.fixture
@@ -227,3 +228,17 @@ def test_a_round_goes_on_when_replies_are_lost(federation, msda, tmp_path, monke
     assert msda(*federation.join_words(source))[0] == 0
     assert "stopped answering" not in toy.finish(server)
     assert sum(call.lower().endswith(("pushobject", "pullmessages")) for call in lost) == 2
+
+
+def test_sites_with_recordings(federation, tmp_path):
+    *sources, target = paths = [tmp_path / f"s{seed}.csv" for seed in range(3)]
+    for seed, path in enumerate(paths):
+        session(seed).to_csv(path, index=False)
+    federation.keygen(sources)
+    server = federation.serve(target, "--window", 2)
+    sites = [federation.start(*federation.join_words(s), "--window", 2) for s in sources]
+
+    for process in (server, *sites):
+        toy.finish(process)
+
+    assert toy.results(tmp_path / "run")["accuracy"] > 0.9

@@ -56,6 +56,7 @@ FORMS = {
     ),
     "newest first": (lambda t: t[::-1], CUT, {}),
     "semicolons": (lambda t: t.rename(columns=str.upper), CUT, {"sep": ";", "decimal": ","}),
+    "a counter": (lambda t: t.assign(frame=np.arange(len(t)) % 256), CUT, {}),
     "a column of words": (lambda t: t.assign(device="left"), CUT, {}),
 }
 
@@ -152,6 +153,19 @@ def test_window_classes_match_a_count():
 def test_a_recording_that_cannot_be_cut_is_refused(tmp_path, change, options, message):
     with pytest.raises(InputError, match=message):
         cut(tmp_path, change(session(0, bouts=3)), options)
+
+
+def test_other_files_beside_a_recording_are_left_alone(tmp_path):
+    wanted = cut(tmp_path, table := session(0, bouts=3)).y.tolist()
+    spans(table).rename(columns={"label": "prediction"}).to_csv(tmp_path / "segments.csv")
+    (tmp_path / "README.txt").write_text("Worn on the wrist.")
+    assert read_domain(tmp_path, CUT).y.tolist() == wanted
+
+    (tmp_path / "broken.csv").write_bytes(b"\0\1\2")
+
+    assert read_domain(tmp_path / "a.csv", CUT).y.tolist() == wanted
+    with pytest.raises(InputError, match=r"broken\.csv"):
+        read_domain(tmp_path, CUT)
 
 
 def test_labels_for_no_recording_are_refused(tmp_path):

@@ -54,3 +54,11 @@ def test_the_tutorial_runs(follow):
         "noisy",
         "tilted",
     ]
+
+
+def test_the_tutorial_on_recordings_finds_what_the_new_person_did(follow):
+    names = follow("tutorial-recordings.md")
+
+    assert names["minutes"].tolist() == pytest.approx([1.5] * 3, abs=0.15)
+    assert (names["answers"] == names["doing"][50::100]).mean() > 0.75
+    assert len(toy.table("runs.csv")) == len(names["segments"]) < 15

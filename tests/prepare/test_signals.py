@@ -10,6 +10,7 @@ import soundfile
 
 import msda_jax
 from msda_jax import Domain, InputError, ReadOptions
+from msda_jax.data.signals.windows import resampled
 from msda_jax.outputs import network_trial
 from tests.fixtures import toy
 from tests.fixtures.cases import is_honest
@@ -96,6 +97,25 @@ def test_overlapping_windows_count_as_few_and_never_score_their_neighbours(noisy
     assert given["labelled_rows"] == result.summary["scores"]["labelled_rows"] - 3
 
 
+def test_a_new_run_leaves_no_old_segments(tmp_path):
+    adapted([session(0), session(1)], session(2), out=tmp_path)
+    assert (tmp_path / "segments.csv").exists()
+
+    toy.adapt(toy.sources(), toy.target(), "auto", out=tmp_path, overwrite=True)
+
+    assert not (tmp_path / "segments.csv").exists()
+
+
+def test_the_benchmarks_peers_get_the_front_ends_features(msda, tmp_path):
+    for seed in range(3):
+        session(seed).to_csv(tmp_path / f"s{seed}.csv", index=False)
+
+    words = ["--window", 2, "--method", "auto", "--out", tmp_path / "out", *FLAGS]
+    assert msda("benchmark", tmp_path, *words)[0] == 0
+
+    assert pd.read_csv(tmp_path / "out/benchmark.csv").groupby("method").score.mean().median() > 0.9
+
+
 def test_drift_names_a_channel(noisy):
     table = session(3, noise=1.6)
 
@@ -116,6 +136,22 @@ def test_sources_of_other_rates_and_bundles_of_recordings(tmp_path):
     assert result.model.predict(session(2, rate=40)).scores["accuracy"] > 0.9
 
 
+def test_onnx_resamples_as_scipy_does():
+    from msda_jax.outputs.onnx import graph, signals, tensors
+
+    runtime = pytest.importorskip("onnxruntime")
+    x = np.random.default_rng(0).normal(9.8, 1, (1, 1, 203))
+    for up, down in ((1, 2), (160, 441), (5, 4)):
+        built = graph.Graph()
+        y = signals._resampled(tensors.Tensor(built.input("x", graph.DOUBLE, 1, "time")), up, down)
+        flat = y.value.then("Flatten")
+        wanted = resampled(x[0].T, down, up).T
+        model = built.serialised({"y": (flat, graph.DOUBLE, wanted.size)}, {})
+        np.testing.assert_allclose(
+            runtime.InferenceSession(model).run(None, {"x": x})[0], wanted, atol=1e-5
+        )
+
+
 def test_regression_is_smoothed_too():
     def effort(seed):
         table = session(seed, noise=1, order=["rest"] * 12)
@@ -130,12 +166,13 @@ def test_regression_is_smoothed_too():
     assert smooth["rmse"] < min(0.85 * rough["rmse"], 0.25)
 
 
-def test_sounds_of_any_format_reach_onnx_as_raw_samples(msda, tmp_path):
+@pytest.mark.parametrize("rate", [8000, 22_050])
+def test_sounds_of_any_format_reach_onnx_as_raw_samples(msda, tmp_path, rate):
     sources = [
         write_calls(tmp_path / "a", 0, 44_100, "flac", channels=2, subtype="PCM_24"),
-        write_calls(tmp_path / "b", 1, 16_000, "ogg"),
+        write_calls(tmp_path / "b", 1, 8000, "ogg"),
     ]
-    target = write_calls(tmp_path / "t", 2, subtype="FLOAT")
+    target = write_calls(tmp_path / "t", 2, rate, subtype="FLOAT")
     run = tmp_path / "run"
 
     assert msda("adapt", "--source", *sources, "--target", target, "--out", run, *FLAGS)[0] == 0
@@ -253,6 +290,20 @@ def test_the_network_joins_only_where_it_may_gain_and_stays_if_it_does(monkeypat
     assert min(hard["accuracy"], easy["accuracy"]) > 0.9
 
 
+def test_swapped_channels_are_noticed():
+    def uneven(seed, order=(0, 1)):
+        domain = tones(seed)
+        x = unflattened(domain).copy()
+        x[..., 1] = np.random.default_rng(seed).normal(size=x.shape[:2])
+        return Domain(domain.name, x[..., order], domain.y)
+
+    sources = [uneven(0), uneven(1)]
+    swapped = msda_jax.adapt(sources, uneven(2, (1, 0)), config=PLAIN).summary
+
+    assert (swapped["estimate"], "order 2, 1" in " ".join(swapped["warnings"])) == (None, True)
+    assert msda_jax.adapt(sources, uneven(2), config=PLAIN).summary["estimate"]["value"] > 0.9
+
+
 def test_a_target_with_its_channels_reversed_is_judged_honestly(real_data):
     *sources, target = map(msda_jax.read_domain, sorted((real_data / "raw/emg").iterdir()))
     target = Domain("reversed", unflattened(target)[..., ::-1], target.y)
@@ -260,10 +311,7 @@ def test_a_target_with_its_channels_reversed_is_judged_honestly(real_data):
     summary = msda_jax.adapt(sources, target, config=PLAIN).summary
 
     assert is_honest(summary, withheld="channels")
-    assert (
-        summary["verdict"]["outcome"] != "helped"
-        or summary["accuracy"] > summary["unadapted_accuracy"]
-    )
+    assert summary["verdict"]["outcome"] == "unclear"
 
 
 @pytest.mark.parametrize(("name", "options"), [("phones", {"window": 2.56}), ("speech", {})])

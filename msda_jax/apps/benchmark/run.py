@@ -34,6 +34,7 @@ from msda_jax.model.encoding import encoded
 from msda_jax.outputs.finishing import finish
 from msda_jax.outputs.running import run_method
 from msda_jax.prepare.inputs import read_sources
+from msda_jax.prepare.intake import taken_in
 from msda_jax.prepare.setup import Setup, set_up
 from msda_jax.prepare.sources import prepare
 from msda_jax.prepare.tasks import labelled_rows, values_of
@@ -121,7 +122,8 @@ def _run_set(files: Sequence[Path], plan: Schedule) -> Iterator[dict[str, Any]]:
         ]
         problems = [setup.problem for setup in setups]
         metric = metric_for(problems[0].task, config.auto.metric)
-        x = {name: encoded(domain, prepared.reading.schema) for name, domain in domains.items()}
+        schema = prepared.reading.schema
+        x = {n: encoded(taken_in(d, schema.intake, options), schema) for n, d in domains.items()}
 
         def pooled(problem: Problem) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
             each = [_examples(domains[s.name], x[s.name], problem) for s in problem.sources]

@@ -32,6 +32,7 @@ from msda_jax.model.reading import Reading
 from msda_jax.nn.network import fits
 from msda_jax.outputs.result import Result, conclude
 from msda_jax.outputs.run_files import RESULT_FILES, save_result, take_run
+from msda_jax.prepare.intake import common_intake
 from msda_jax.prepare.layout import common_layout, united
 from msda_jax.prepare.setup import set_up, with_validation
 from msda_jax.prepare.sources import Prepared
@@ -127,6 +128,9 @@ def _reading(described: Answers, options: ReadOptions, target: object) -> Readin
     extractors = {name: site["extractor"] for name, site in described.items() if site["extractor"]}
     if len({extractor.backbone for extractor in extractors.values()}) > 1:
         raise InputError("The sites use different backbones, and cmda-ot needs one feature space.")
+    intakes = {site_schema.intake for site_schema in schemas.values()}
+    if any(intake and intake.front for intake in intakes):
+        schema = dataclasses.replace(schema, intake=common_intake(intakes))
     return Reading(schema, extractors, options)
 
 

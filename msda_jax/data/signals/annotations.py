@@ -1,6 +1,7 @@
 """Labels in a file beside a recording, as spans of time."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from msda_jax.data.tables.text import read_text, unpacked_name
 ReadTable = Callable[[Path, ReadOptions, Schema], Domain]
 
 _TEXTS = (".csv", ".tsv", ".txt", ".lab")
-_WORD = re.compile(r"[\W_]*(labels?|annotations?|events|segments)[\W_]*", re.IGNORECASE)
+_WORD = re.compile(r"[\W_]*(labels?|annotations?|events)[\W_]*", re.IGNORECASE)
 _START = "(start|begin|onset)"
 _END = "(end|stop|offset)"
 _LABELS = ("label", "annotation", "class", "activity", "trial_type", "description")
@@ -62,27 +63,49 @@ def _place(names: Sequence[str], word: str) -> int | None:
     return next((j for j, name in enumerate(names) if re.fullmatch(pattern, name)), None)
 
 
-def are_annotations(path: Path, beside: Sequence[Path], options: ReadOptions) -> bool:
-    """Without a header, as Audacity writes them, they are known by their name."""
-    if unpacked_name(path).suffix.lower() not in _TEXTS:
-        return False
-    twin = any(other != path and _stem(other) == _stem(path) for other in beside)
-    stem = _WORD.sub("", _stem(path))
-    named = stem != _stem(path) and (not stem or stem in map(_stem, beside))
-    return named or (twin and path.suffix.lower() != ".csv") or bool(_header(path, options))
+class Folder:
+    """A folder's files, of which some are recordings and some their annotations."""
 
+    def __init__(self, files: Sequence[Path], options: ReadOptions, read: ReadTable) -> None:
+        self._options = options
+        self._read = read
+        self._stems = Counter(map(_stem, files))
+        self._by_subject: dict[str, list[Path]] = defaultdict(list)
+        for file in files:
+            self._by_subject[_WORD.sub("", _stem(file))].append(file)
+        self.used: set[Path] = set()
 
-def spans_for(
-    recording: Path, candidates: Sequence[Path], lone: bool, options: ReadOptions, read: ReadTable
-) -> Spans | None:
-    """Looks for a file of the recording's name, and then for one that lists several recordings."""
-    named = [path for path in candidates if _WORD.sub("", _stem(path)) == _stem(recording)]
-    if len(named) > 1:
-        raise InputError(f"{named[0]} and {named[1].name} both label {recording.name}. Keep one.")
-    for path in named or [path for path in candidates if not _WORD.sub("", _stem(path))]:
-        if spans := _read_spans(path, recording, bool(named) or lone, options, read):
-            return spans
-    return None
+    def are_annotations(self, path: Path) -> bool:
+        """Without a header, as Audacity writes them, they are known by their name."""
+        if unpacked_name(path).suffix.lower() not in _TEXTS:
+            return False
+        twin = self._stems[_stem(path)] > 1 and path.suffix.lower() in (".txt", ".lab")
+        subject = _WORD.sub("", _stem(path))
+        named = subject != _stem(path) and subject in self._stems
+        return named or twin or bool(_header(path, self._options))
+
+    def are_predictions(self, path: Path) -> bool:
+        return self.are_annotations(path) and "prediction" in (_header(path, self._options) or ())
+
+    def _about(self, subject: str, recording: Path) -> list[Path]:
+        others = (path for path in self._by_subject.get(subject, ()) if path != recording)
+        return [p for p in others if self.are_annotations(p) and not self.are_predictions(p)]
+
+    def spans_for(self, recording: Path) -> Spans | None:
+        """Looks for a file of the recording's name, and then for one that serves the folder."""
+        named = self._about(_stem(recording), recording)
+        if len(named) > 1:
+            raise InputError(
+                f"{named[0]} and {named[1].name} both label {recording.name}. Keep one."
+            )
+        lone = len(self._by_subject.keys() - {""}) == 1
+        for path in named or self._about("", recording):
+            if spans := _read_spans(
+                path, recording, bool(named) or lone, self._options, self._read
+            ):
+                self.used.add(path)
+                return spans
+        return None
 
 
 def _read_spans(

@@ -16,6 +16,7 @@ _CLOCK_NAME = re.compile(
 )
 _GAP_STEPS = 10  # Fewer missing samples than this are bridged.
 _LEAST_CLOCK_ROWS = 100
+_COUNTED_ROWS = 10_000
 
 
 class Stretch(NamedTuple):
@@ -50,6 +51,12 @@ def _ticks(domain: Domain, column: int) -> bool:
     return bool(usual > 0 and fast and np.mean(abs(steps - usual) < usual / 2) > 0.75)
 
 
+def counts_up(values: np.ndarray) -> bool:
+    """Says if a column only numbers the samples, whatever its name."""
+    steps = np.diff(values[:_COUNTED_ROWS].astype(float))
+    return len(steps) >= _LEAST_CLOCK_ROWS and bool(np.mean(steps == 1) > 0.9)
+
+
 def seconds_in(domain: Domain, column: int) -> np.ndarray:
     """Timestamps count from 1970."""
     kind = domain.schema.kinds[column].kind
@@ -60,7 +67,12 @@ def seconds_in(domain: Domain, column: int) -> np.ndarray:
 
 
 def stretches_of(
-    origin: str, x: np.ndarray, channels: list[int], times: np.ndarray, parts: np.ndarray | None
+    origin: str,
+    x: np.ndarray,
+    channels: list[int],
+    times: np.ndarray,
+    parts: np.ndarray | None,
+    window: float,
 ) -> Iterator[Stretch]:
     """Splits rows at gaps, where the clock is set back, and between `parts`."""
     held = np.zeros(len(times), bool)
@@ -78,7 +90,8 @@ def stretches_of(
     tick = np.median(abs(steps[steps != 0]))
     # A coarse clock gives many samples one time, so each tick that it skips is a gap.
     coarse = np.mean(steps == 0) > 0.75
-    breaks = abs(steps) > (1.5 if coarse else _GAP_STEPS + 0.5) * tick
+    bridged = 1.5 if coarse else np.clip(window / 4 / tick, 2.5, _GAP_STEPS + 0.5)
+    breaks = abs(steps) > bridged * tick
     if parts is not None:
         breaks |= np.diff(parts[rows]) != 0
     runs = [run for run in np.split(rows, np.flatnonzero(breaks) + 1) if np.ptp(times[run])]

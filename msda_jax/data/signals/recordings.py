@@ -14,7 +14,13 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.limits import check_limit
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.signals.annotations import Spans, painted
-from msda_jax.data.signals.clocks import Stretch, is_named_as_clock, seconds_in, stretches_of
+from msda_jax.data.signals.clocks import (
+    Stretch,
+    counts_up,
+    is_named_as_clock,
+    seconds_in,
+    stretches_of,
+)
 from msda_jax.data.signals.windows import Signals, window_classes, window_means, window_starts
 
 LEAST_SAMPLES = 4
@@ -38,13 +44,16 @@ class Recording(NamedTuple):
 
 
 def recording_of(table: Domain, options: ReadOptions, spans: Spans | None = None) -> Recording:
+    assert options.window
     names = table.schema.names
     kinds = [column.kind for column in table.schema.kinds]
     clock = None if options.rate else _clock(table, options)
     channels = [
         j
         for j, name in enumerate(names)
-        if j != clock and kinds[j] not in (CATEGORY, UNUSED, DATE) and not is_named_as_clock(name)
+        if j != clock
+        and kinds[j] not in (CATEGORY, UNUSED, DATE)
+        and not (is_named_as_clock(name) or counts_up(table.x[:, j]))
     ]
     if not channels:
         raise InputError(f"{table.origin}: no column of numbers is left as a channel.")
@@ -55,7 +64,7 @@ def recording_of(table: Domain, options: ReadOptions, spans: Spans | None = None
     else:
         times = seconds_in(table, clock)
     parts = None if table.groups is None else _codes(table.groups, {})
-    stretches = list(stretches_of(table.origin, table.x, channels, times, parts))
+    stretches = list(stretches_of(table.origin, table.x, channels, times, parts, options.window))
     if options.rate:
         stretches = [stretch._replace(rate=options.rate) for stretch in stretches]
     dated = clock is not None and kinds[clock] == DATE
@@ -188,7 +197,6 @@ def windowed(
         np.arange(len(cuts)).repeat(counts),
         np.concatenate([cut.starts for cut in cuts]),
         seconds,
-        sound,
     )
     starts = np.concatenate([c.starts + (c.stretch.start - c.recording.zero) for c in cuts])
     ids = {

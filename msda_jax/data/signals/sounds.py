@@ -1,8 +1,11 @@
 """WAV, FLAC and OGG files."""
 
+import dataclasses
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,12 +19,12 @@ from msda_jax.data.signals.recordings import Recording, windowed
 from msda_jax.data.signals.windows import resampled, whole_signals
 
 SOUNDS = (".wav", ".flac", ".ogg")
-_HIGHEST_RATE = 16_000
+HIGHEST_RATE = 16_000
 _CHANNELS = ("sound",)
 _STREAMED = 0x7FFF0000  # A writer that cannot know the length states at least this.
 
 
-def _checked_samples(file: Path, cut: bool) -> int:
+def _checked_header(file: Path, cut: bool) -> Any:
     """Reads the header alone, so that a fault in the last file costs no wait."""
     import soundfile
 
@@ -36,7 +39,7 @@ def _checked_samples(file: Path, cut: bool) -> int:
         raise InputError(f"{file}: the sound file is cut short. Remove or replace it.")
     if not cut:
         check_limit(file, "seconds in a clip", int(header.duration), " Pass --window.")
-    return int(header.duration * min(header.samplerate, _HIGHEST_RATE))
+    return header
 
 
 def _decoded(file: Path) -> Stretch:
@@ -51,7 +54,7 @@ def _decoded(file: Path) -> Stretch:
         raise InputError(f"{file}: a broken sound file. Remove or replace it.") from error
     if not np.isfinite(samples).all():
         raise InputError(f"{file}: some samples are not numbers. Remove or replace it.")
-    kept = min(rate, _HIGHEST_RATE)
+    kept = min(rate, HIGHEST_RATE)
     return Stretch(resampled(samples, rate, kept), 0.0, kept, np.zeros(0, int))
 
 
@@ -64,16 +67,24 @@ def read_sounds(
     options: ReadOptions,
 ) -> Domain:
     """Returns a row for each file or, with a window, for each of those."""
-    check_limit(origin, "samples", sum(_checked_samples(f, bool(options.window)) for f in files))
+    headers = [_checked_header(file, bool(options.window)) for file in files]
+    samples = sum(header.duration * min(header.samplerate, HIGHEST_RATE) for header in headers)
+    check_limit(origin, "samples", int(samples))
     stretches = list(map(_decoded, files))
     if options.window:
         recordings = [
             Recording(str(file), _CHANNELS, [stretch], None, its and its.on_clock(0, False), label)
             for file, stretch, its, label in zip(files, stretches, spans, labels, strict=True)
         ]
-        return windowed(name, str(origin), recordings, options)
-    samples = [stretch.samples for stretch in stretches]
-    signals = whole_signals(samples, [stretch.rate for stretch in stretches], _CHANNELS, sound=True)
-    ids = {"file": np.array(list(map(str, files)), object)}
-    x = np.zeros((len(files), 1))
-    return Domain(name, x, list(labels), ids=ids, origin=str(origin), signals=signals)
+        domain = windowed(name, str(origin), recordings, options)
+    else:
+        rates = [stretch.rate for stretch in stretches]
+        clips = whole_signals([stretch.samples for stretch in stretches], rates, _CHANNELS)
+        ids = {"file": np.array(list(map(str, files)), object)}
+        x = np.zeros((len(files), 1))
+        domain = Domain(name, x, list(labels), ids=ids, origin=str(origin), signals=clips)
+    assert domain.signals
+    recorded = float(statistics.mode(header.samplerate for header in headers))
+    return dataclasses.replace(
+        domain, signals=dataclasses.replace(domain.signals, recorded=recorded)
+    )

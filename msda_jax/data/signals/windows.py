@@ -26,6 +26,7 @@ class Signals:
         stretch: [n] which of them a window lies in.
         start: [n] the seconds from its stretch's start.
         seconds: A window's length. With None, each is a whole stretch.
+        recorded: For sound, the commonest rate of its files, which may be above the stretches'.
     """
 
     stretches: Any
@@ -34,7 +35,11 @@ class Signals:
     stretch: np.ndarray
     start: np.ndarray
     seconds: float | None = None
-    sound: bool = False
+    recorded: float | None = None
+
+    @property
+    def sound(self) -> bool:
+        return self.recorded is not None
 
     def subset(self, rows: np.ndarray) -> "Signals":
         return dataclasses.replace(self, stretch=self.stretch[rows], start=self.start[rows])
@@ -48,7 +53,7 @@ class Signals:
         """Returns each window's count of samples at a `rate`."""
         if self.seconds and rate:
             return np.full(len(self.stretch), round(self.seconds * rate))
-        counts = [len(self.stretches[i]) * _ratio(self.rates[i], rate) for i in self.stretch]
+        counts = [len(self.stretches[i]) * ratio_of(self.rates[i], rate) for i in self.stretch]
         return np.ceil(np.array(counts, float)).astype(int)
 
     def blocks(self, rate: float | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -83,19 +88,19 @@ def _let_go(stretches: Any) -> None:
 
 
 def whole_signals(
-    stretches: Any, rates: Sequence[float | None], channels: Sequence[str], sound: bool = False
+    stretches: Any, rates: Sequence[float | None], channels: Sequence[str]
 ) -> Signals:
     rows = np.arange(len(stretches))
-    return Signals(stretches, rates, tuple(channels), rows, np.zeros(len(rows)), sound=sound)
+    return Signals(stretches, rates, tuple(channels), rows, np.zeros(len(rows)))
 
 
-def _ratio(given: float | None, wanted: float | None) -> fractions.Fraction:
+def ratio_of(given: float | None, wanted: float | None) -> fractions.Fraction:
     return fractions.Fraction(wanted / given if given and wanted else 1).limit_denominator(10_000)
 
 
 def resampled(samples: np.ndarray, given: float | None, wanted: float | None) -> np.ndarray:
     """Changes the rate of [time, channels] samples, and filters out what would alias."""
-    if (ratio := _ratio(given, wanted)) == 1:
+    if (ratio := ratio_of(given, wanted)) == 1:
         return samples
     from scipy.signal import resample_poly
 

@@ -47,7 +47,8 @@ def to_onnx(
     used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
     notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
     if front:
-        signal = {"rate": front.rate, "window": reading.options.window}
+        rates = (schema.intake and schema.intake.rates) or [front.rate]
+        signal = {"rate": rates[0], "window": reading.options.window}
         notes |= {name: repr(value) for name, value in signal.items() if value}
         notes["columns"] = json.dumps(front.channels)
     if not classes:

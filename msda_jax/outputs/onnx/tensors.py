@@ -95,7 +95,7 @@ class Namespace:
     def reshape(self, x: Tensor, shape: tuple[int, ...]) -> Tensor:
         return _node("Reshape", x, _integers(*shape))
 
-    def take(self, x: Tensor, places: Any, axis: int) -> Tensor:
+    def take(self, x: Any, places: Any, axis: int) -> Tensor:
         return _node("Gather", x, places, axis=axis)
 
     def take_along_axis(self, x: Tensor, places: Tensor, axis: int) -> Tensor:

@@ -1,5 +1,6 @@
 """The coordinates of the report's plots, which the page draws as SVG."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -79,5 +80,7 @@ def timelines(segments: Sequence[Segment], colour: Mapping[str, str]) -> list[di
             for (left, right), part in zip(pixels, parts, strict=True)
             if right > left
         ]
-        strips.append({"file": parts[0].file, "start": start, "end": end, "bars": bars})
+        strips.append(
+            {"file": os.path.basename(parts[0].file), "start": start, "end": end, "bars": bars}
+        )
     return strips

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from msda_jax.core.arrays import positions
+from msda_jax.core.arrays import group, positions
 from msda_jax.core.config import flatten
 from msda_jax.core.problem import Target
 from msda_jax.core.release import centres
@@ -15,6 +15,7 @@ from msda_jax.evaluate.verdict import HEADLINES
 from msda_jax.model.member import Member
 from msda_jax.model.parts import Predictor
 from msda_jax.model.predictions import Predictions
+from msda_jax.model.segments import Segment, segments_of
 from msda_jax.outputs.report import figures, words
 
 _MAP_ROWS = 1000
@@ -68,7 +69,9 @@ def render(
         shifted=(summary["shift"] or {}).get("columns", [])[:_LISTED_COLUMNS],
         maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
         shares=list(zip(classes, colours, map(counts.__getitem__, classes), strict=True)),
-        timelines=figures.timelines(predictions.segments, dict(zip(classes, colours, strict=True))),
+        timelines=figures.timelines(
+            _coarse_segments(predictions, target), dict(zip(classes, colours, strict=True))
+        ),
         commonest=counts.most_common(3),
         values=_span(predictions, target),
         reach=None if predictions.intervals is None else np.ptp(predictions.intervals[0]) / 2,
@@ -91,6 +94,24 @@ def _embeddings(model: Predictor, sample: Target, p: np.ndarray) -> np.ndarray:
     if p.shape[1] <= 2 and not sample.views:
         return next(model.leaves())[1].embeddings(sample.x)
     return np.log(p + 1e-6) if model.classes else (p - p.mean()) / (p.std() or 1)
+
+
+def _coarse_segments(predictions: Predictions, target: Target) -> list[Segment]:
+    """The report may be shared, so each window shows the commonest class of a run of several."""
+    if not (predictions.windowed and predictions.classes):
+        return []
+    files, starts, ends = (predictions.ids[name] for name in ("file", "start", "end"))
+    labels = predictions.labels.copy()
+    confidence = predictions.confidence
+    shown = np.zeros(len(labels), bool)
+    for rows in group(files.tolist()):
+        count = len(rows) // target.release.least
+        for run in np.array_split(rows, count) if count else ():
+            [(labels[run], _)] = Counter(labels[run].tolist()).most_common(1)
+            confidence[run] = confidence[run].mean()
+            shown[run] = True
+    columns = (column[shown] for column in (files, starts, ends, labels, confidence))
+    return segments_of(*columns) if shown.any() else []
 
 
 def _span(predictions: Predictions, target: Target) -> list[float] | None:
