@@ -1,6 +1,7 @@
 """What the experiments share: flags, data sets, resuming and output."""
 
 import argparse
+import functools
 import hashlib
 import json
 import os
@@ -104,6 +105,30 @@ class Study:
             path.with_suffix(".tmp").write_text(json.dumps(compute(), default=lambda v: v.tolist()))
             path.with_suffix(".tmp").replace(path)
         return pd.DataFrame(json.loads(path.read_text()))
+
+    def scores(
+        self,
+        name: str,
+        works: Sequence[Callable[..., Rows]],
+        paths: list[Path],
+        target: Path,
+        *inputs: Any,
+    ) -> pd.Series:
+        """Returns what each `work(study, paths, target)` gives, side by side. Each is a part."""
+        parts = (
+            self.part(
+                f"{name}-{target.name}-{work.__name__}",
+                functools.partial(work, self, paths, target),
+                *inputs,
+            )
+            for work in works
+        )
+        return pd.concat(parts, axis=1).iloc[0]
+
+    def by_target(self, name: str, rows: dict[tuple[str, str], pd.Series]) -> None:
+        table = pd.DataFrame(rows).T.rename_axis(["set", "target"])
+        self.table(name, "Accuracy", table)
+        self.table("means", "Mean of each set", table.groupby("set").mean())
 
     def sweep(self, name: str, sets: dict[str, list[Domain]], **options: Any) -> pd.DataFrame:
         """Runs `msda_jax.sweep` with every domain as the target. Accuracies are in percent."""

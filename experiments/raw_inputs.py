@@ -54,7 +54,7 @@ def inputs(study: Study, paths: list[Path]) -> list[tuple[np.ndarray, np.ndarray
         tables = map(pd.read_csv, paths)
         return [(embed_texts(list(t.text), DEFAULT_TEXT_MODEL), t.label.to_numpy()) for t in tables]
     domains = list(map(msda_jax.read_domain, paths))
-    kind = rasters.kind_of(domains[0], None)
+    kind = rasters.kind_of(domains[0], msda_jax.ReadOptions())
     raster = rasters.PICTURE if kind == IMAGE else Raster(kind, domains[0].shape)
     return [(rasters.resized(d, raster).x.reshape(-1, *raster.shape), d.y) for d in domains]
 
@@ -80,18 +80,9 @@ def main() -> None:
         paths = sorted(Path(root, name).iterdir())
         targets = [path for path in paths if path.stem in study.args.targets] or paths
         for target in targets[: 1 if study.quick else None]:
-            parts = (
-                study.part(
-                    f"{name}-{target.stem}-{work.__name__}",
-                    functools.partial(work, study, paths, target),
-                    study.args.backbone,
-                )
-                for work in (ours, peer)[: 1 + study.args.peer]
-            )
-            rows[name, target.stem] = pd.concat(parts, axis=1).iloc[0]
-    table = pd.DataFrame(rows).T.rename_axis(["set", "target"])
-    study.table("raw", "Accuracy", table)
-    study.table("means", "Mean of each set", table.groupby("set").mean())
+            works = (ours, peer)[: 1 + study.args.peer]
+            rows[name, target.stem] = study.scores(name, works, paths, target, study.args.backbone)
+    study.by_target("raw", rows)
 
 
 if __name__ == "__main__":

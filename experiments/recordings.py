@@ -4,12 +4,10 @@
 `--peer` needs sktime and numba.
 """
 
-import functools
 import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
@@ -85,18 +83,9 @@ def main() -> None:
     for name in study.args.sets or sorted(folder.name for folder in root.iterdir()):
         paths = sorted(Path(root, name).iterdir())
         for target in paths[: 1 if study.quick else None]:
-            parts = (
-                study.part(
-                    f"{name}-{target.name}-{work.__name__}",
-                    functools.partial(work, study, paths, target),
-                    study.args.window,
-                )
-                for work in (ours, minirocket)[: 1 + study.args.peer]
-            )
-            rows[name, target.name] = pd.concat(parts, axis=1).iloc[0]
-    table = pd.DataFrame(rows).T.rename_axis(["set", "target"])
-    study.table("recordings", "Accuracy", table)
-    study.table("means", "Mean of each set", table.groupby("set").mean())
+            works = (ours, minirocket)[: 1 + study.args.peer]
+            rows[name, target.name] = study.scores(name, works, paths, target, study.args.window)
+    study.by_target("recordings", rows)
 
 
 if __name__ == "__main__":

@@ -157,6 +157,11 @@ class Schema:
         return self.features or tuple(str(i + 1) for i in range(self.width))
 
     @property
+    def used(self) -> list[int]:
+        """Where the columns stand that are encoded at all."""
+        return [j for j, column in enumerate(self.kinds) if column.width]
+
+    @property
     def starts(self) -> np.ndarray:
         """Where each column's numbers start in an encoded row, and then that row's length."""
         return np.cumsum([0, *(column.width for column in self.kinds)])

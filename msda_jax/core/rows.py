@@ -1,7 +1,9 @@
 """Rows of any rank, in memory or on disk."""
 
+import contextlib
 import dataclasses
 import math
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -43,3 +45,10 @@ class Deferred:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self.build(), dtype)
+
+
+def let_go(x: Any) -> None:
+    """Frees the pages of an array that is mapped from a file. They count as memory until then."""
+    with contextlib.suppress(AttributeError):
+        if x.mode == "r":
+            x._mmap.madvise(mmap.MADV_DONTNEED)

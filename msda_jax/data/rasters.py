@@ -1,18 +1,18 @@
 """Pictures and signals in arrays: telling which they are, and bringing them to one shape."""
 
-import contextlib
 import dataclasses
 import io
 import math
-import mmap
 
 import numpy as np
 
 from msda_jax.core.arrays import sample_rows
 from msda_jax.core.columns import IMAGE, SIGNAL, TABLE, Raster
 from msda_jax.core.errors import InputError
+from msda_jax.core.rows import let_go
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
+from msda_jax.data.options import ReadOptions
 
 PICTURE = Raster(IMAGE, (32, 32, 3))
 _LARGEST_PICTURE = 64  # Larger ones are photos, of which a pretrained backbone sees far more.
@@ -20,9 +20,11 @@ _BLOCK_CELLS = 2**21
 _USUAL_SPANS = ((0.0, 1.0), (-1.0, 1.0), (0.0, 16.0), (0.0, 255.0), (0.0, 4095.0), (0.0, 65535.0))
 
 
-def kind_of(domain: Domain, asked: str | None) -> str:
+def kind_of(domain: Domain, options: ReadOptions) -> str:
     shape = domain.shape
-    return asked or (
+    if domain.signals or (options.channels and shape):
+        return SIGNAL
+    return options.input or (
         TABLE if not shape else SIGNAL if len(shape) == 2 and shape[0] != shape[1] else IMAGE
     )
 
@@ -70,8 +72,7 @@ def colouring(channels: int) -> np.ndarray:
 def _rows(domain: Domain, kind: str, rows: np.ndarray) -> np.ndarray:
     shape, channels_first = layout(own_shape(domain), kind, domain.origin)
     x = np.asarray(domain.x[rows], np.float32).reshape(-1, *shape)
-    with contextlib.suppress(AttributeError):  # A file's pages count as memory until let go.
-        domain.x._mmap.madvise(mmap.MADV_DONTNEED if domain.x.mode == "r" else mmap.MADV_NORMAL)
+    let_go(domain.x)
     x = np.moveaxis(x, 1, 3) if channels_first else x
     return x if kind == SIGNAL else x @ colouring(x.shape[3])
 
@@ -138,8 +139,10 @@ def resized(
     )
 
 
-def are_photos(domain: Domain, asked: str | None) -> bool:
-    return kind_of(domain, asked) == IMAGE and sorted(domain.shape or (0, 0))[-2] > _LARGEST_PICTURE
+def are_photos(domain: Domain, options: ReadOptions) -> bool:
+    return (
+        kind_of(domain, options) == IMAGE and sorted(domain.shape or (0, 0))[-2] > _LARGEST_PICTURE
+    )
 
 
 def as_images(domain: Domain) -> Images:

@@ -74,9 +74,13 @@ class Predictions:
         return self.probabilities[np.arange(len(chosen)), chosen]
 
     @property
+    def has_segments(self) -> bool:
+        return self.windowed and bool(self.classes)
+
+    @property
     def segments(self) -> list[Segment]:
         """For windows of recordings, each run of one class."""
-        if not (self.windowed and self.classes):
+        if not self.has_segments:
             return []
         files, starts, ends = (self.ids[name] for name in ("file", "start", "end"))
         return segments_of(files, starts, ends, self.labels, self.confidence)

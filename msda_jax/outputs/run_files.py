@@ -79,7 +79,7 @@ def save_result(
         : len(chosen)
     ]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
-    names = (*RESULT_FILES, *[SEGMENTS] * bool(predictions.windowed and predictions.classes))
+    names = (*RESULT_FILES, *[SEGMENTS] * predictions.has_segments)
     with workspace.store.writing(names) as (model, table, report, results, *segments):
         for path in segments:
             predictions.write_segments(path)

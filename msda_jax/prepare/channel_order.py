@@ -11,7 +11,7 @@ from msda_jax.data.domain import Domain
 from msda_jax.evaluate.metrics import CLEAR
 from msda_jax.evaluate.reliance import linear_share
 from msda_jax.model.reading import Reading
-from msda_jax.prepare.front_ends import scaled_like
+from msda_jax.prepare.front_ends import scaled
 from msda_jax.prepare.signals import features_of, signals_of
 
 _ROWS = 256
@@ -25,24 +25,23 @@ def order_notices(target: Domain, sources: Sequence[Source], reading: Reading) -
     intake = reading.schema.intake
     if not (intake and intake.front and sources) or intake.raster:
         return []
-    signals = signals_of(target, reading.options, intake.front)
+    front = intake.front
+    signals = signals_of(target, reading.options, front)
     count = len(signals.channels)
     if count < 2 or not all(map(str.isdigit, signals.channels)):
         return []
     signals = signals.subset(sample_rows(len(signals.stretch), _ROWS))
-    used = [j for j, column in enumerate(reading.schema.kinds) if column.width]
+    used = reading.schema.used
     samples = [s.subset(sample_rows(len(s.x), _SOURCE_ROWS // len(sources) + 2)) for s in sources]
     # Each column counts by how much it tells of the label, or noise would drown the rest.
     telling = np.mean(
         [linear_share(s.x, one_hot(s.y, s.y.max() + 1)) for s in samples], axis=0
     ).clip(0)
-    known = telling * np.vstack([scaled_like(s.x, s.x) for s in samples])
+    known = telling * np.vstack([scaled(s.x) for s in samples])
 
     def distances(order: list[int]) -> np.ndarray:
-        assert intake
-        assert intake.front
-        x = features_of(signals, order, intake.front, None)[0][:, used]
-        z = telling * scaled_like(x, x)
+        x = features_of(signals, order, front, None)[0][:, used]
+        z = telling * scaled(x)
         return np.sum(z * z, axis=1) + np.min(np.sum(known**2, axis=1) - 2 * z @ known.T, axis=1)
 
     turns = range(count if count <= _MOST_TURNED else 1)

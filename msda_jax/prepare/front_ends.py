@@ -88,8 +88,8 @@ def _best_kinds(
 
     def score(kinds: Sequence[str]) -> float:
         x = list(map(np.hstack, zip(*(columns[kind] for kind in kinds), strict=True)))
-        shared = [scaled_like(rows, np.vstack(x)) for rows in x]
-        own = [scaled_like(rows, rows) for rows in x]
+        shared = np.split(scaled(np.vstack(x)), np.cumsum(list(map(len, x)))[:-1])
+        own = list(map(scaled, x))
         return max(_left_out_points(shared, answers), _left_out_points(own, answers))
 
     alone = {kind: score([kind]) for kind in tried}
@@ -116,11 +116,9 @@ def _answers(labels: Sequence[np.ndarray]) -> list[np.ndarray]:
     return np.split(answers, np.cumsum(list(map(len, labels)))[:-1])
 
 
-def scaled_like(x: np.ndarray, like: np.ndarray) -> np.ndarray:
-    known = np.ma.masked_invalid(like.astype(float))
-    return np.arcsinh(
-        ((np.ma.masked_invalid(x) - known.mean(axis=0)) / known.std(axis=0)).filled(0)
-    )
+def scaled(x: np.ndarray) -> np.ndarray:
+    known = np.ma.masked_invalid(x.astype(float))
+    return np.arcsinh(((known - known.mean(axis=0)) / known.std(axis=0)).filled(0))
 
 
 def _left_out_points(x: Sequence[np.ndarray], answers: Sequence[np.ndarray]) -> float:

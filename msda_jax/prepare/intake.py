@@ -39,7 +39,7 @@ def take_in_sources(
     signal_settings: Any = None,
 ) -> tuple[dict[str, Any], Intake | None, list[Notice]]:
     tables = {name: apart_and_labelled(e) for name, e in entries.items() if isinstance(e, Domain)}
-    if tables and all(_are_photos(domain, options) for domain in tables.values()):
+    if tables and all(are_photos(domain, options) for domain in tables.values()):
         return {**entries, **{name: as_images(domain) for name, domain in tables.items()}}, None, []
     intake, notices = _chosen(entries, tables, options, targets, signal_settings)
     taken = dict(entries)
@@ -57,18 +57,6 @@ def take_in_sources(
             taken[name] = resized(domain, intake.raster, rows, intake.span)
         notices += [Cause.SAMPLED_ROWS(source=name, count=most)] * (most < len(domain.x))
     return taken, intake, notices
-
-
-def _kind(domain: Domain, options: ReadOptions) -> str:
-    return (
-        SIGNAL
-        if domain.signals or (options.channels and domain.shape)
-        else kind_of(domain, options.input)
-    )
-
-
-def _are_photos(domain: Domain, options: ReadOptions) -> bool:
-    return are_photos(domain, _kind(domain, options))
 
 
 def common_intake(intakes: Collection[Intake | None]) -> Intake | None:
@@ -94,7 +82,7 @@ def _chosen(
 ) -> tuple[Intake | None, list[Notice]]:
     if agreed := {e.schema.intake for e in entries.values() if isinstance(e, Bundle)}:
         return common_intake(agreed), []
-    if len(kinds := {_kind(d, options) for d in tables.values()}) > 1:
+    if len(kinds := {kind_of(d, options) for d in tables.values()}) > 1:
         raise InputError(
             f"The sources are a mix of {' and '.join(sorted(kinds))} input. Pass --input."
         )

@@ -102,7 +102,7 @@ def predict(args: Namespace) -> None:
         args.data, options_of(args), progress=True, coverage=args.coverage, **_operating(args)
     )
     if segments:
-        if not predictions.segments:
+        if not predictions.has_segments:
             raise InputError("--segments needs classes, and recordings that are cut by --window.")
         with segments.opened() as path:
             predictions.write_segments(path)

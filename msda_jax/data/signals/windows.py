@@ -1,15 +1,14 @@
 """Evenly sampled stretches, and the windows in them."""
 
-import contextlib
 import dataclasses
 import fractions
-import mmap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from msda_jax.core.arrays import group
+from msda_jax.core.rows import let_go
 
 _BLOCK_CELLS = 2**19
 _LEAST_PADDED = 64
@@ -76,15 +75,8 @@ class Signals:
                     first = round(self.start[row] * (rate or 0))
                     samples = held[i][first : first + lengths[row]]
                     window[:, : len(samples)] = samples.T
-                _let_go(self.stretches)
+                let_go(self.stretches)
                 yield rows, block
-
-
-def _let_go(stretches: Any) -> None:
-    """A file's pages count as memory until they are let go."""
-    with contextlib.suppress(AttributeError):
-        if stretches.mode == "r":
-            stretches._mmap.madvise(mmap.MADV_DONTNEED)
 
 
 def whole_signals(

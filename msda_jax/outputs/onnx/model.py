@@ -44,7 +44,8 @@ def to_onnx(
     else:
         x = encoded_rows(graph, schema, reading.imputer)
     p = Flow(filled(x, reading.imputer)).through(model)
-    used = [name for name, column in zip(schema.names, schema.kinds, strict=True) if column.width]
+    names = schema.names
+    used = [names[j] for j in schema.used]
     notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
     if front:
         rates = (schema.intake and schema.intake.rates) or [front.rate]

@@ -29,9 +29,7 @@ def signal_rows(graph: Graph, schema: Schema, channels_first: bool) -> Value:
         if (ratio := ratio_of(given, wanted)) != 1:
             samples = _resampled(samples, ratio.numerator, ratio.denominator)
     rows, _ = features(samples, intake.front, intake.raster)
-    return rows.value.columns(
-        [j for j, column in enumerate(schema.kinds) if column.width]
-    ).rounded()
+    return rows.value.columns(schema.used).rounded()
 
 
 def _resampled(x: Tensor, up: int, down: int) -> Tensor:

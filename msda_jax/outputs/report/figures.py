@@ -66,7 +66,7 @@ def embedding_map(z: np.ndarray, shades: Sequence[str]) -> list[tuple[float, flo
 
 
 def timelines(segments: Sequence[Segment], colour: Mapping[str, str]) -> list[dict[str, Any]]:
-    """Returns a strip for each of the first files, with its segments in percent of its length."""
+    """Returns a strip for each of the first files, with its segments in pixels."""
     strips = []
     for rows in group([segment.file for segment in segments])[:_MOST_STRIPS]:
         parts = [segments[i] for i in rows]

@@ -98,7 +98,7 @@ def _embeddings(model: Predictor, sample: Target, p: np.ndarray) -> np.ndarray:
 
 def _coarse_segments(predictions: Predictions, target: Target) -> list[Segment]:
     """The report may be shared, so each window shows the commonest class of a run of several."""
-    if not (predictions.windowed and predictions.classes):
+    if not predictions.has_segments:
         return []
     files, starts, ends = (predictions.ids[name] for name in ("file", "start", "end"))
     labels = predictions.labels.copy()
