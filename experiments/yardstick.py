@@ -1,4 +1,4 @@
-"""Runs `auto` on a corpus of natural and spoilt tasks, and prints one table.
+"""Runs `auto` on a corpus of natural and spoilt tasks and later batches, and prints one table.
 
 Results are kept in --out under --version, and the table has every version there. To add another
 release, run this with that release first on PYTHONPATH and with --no-keep.
@@ -16,8 +16,9 @@ from typing import Any
 import pandas as pd
 
 from corpus.bundles import as_bundles
+from corpus.later import later_task, run_later
 from corpus.scores import reference_score, scored, table
-from corpus.sets import data_sets
+from corpus.sets import DataSet, data_sets
 from corpus.tasks import NATURAL, Task, run, score_of, tasks_of
 
 
@@ -28,7 +29,9 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--sets", nargs="+", metavar="NAME", help="default: all")
     flags.add_argument("--version", default="current", help="this run's name in the table")
     flags.add_argument("--held-out", action="store_true", help="add the third that is not tuned on")
-    flags.add_argument("--natural", action="store_true", help="leave out the spoilt tasks")
+    only = flags.add_mutually_exclusive_group()
+    only.add_argument("--natural", action="store_true", help="only the natural tasks")
+    only.add_argument("--later", action="store_true", help="only the later batches")
     flags.add_argument("--moments", action="store_true", help="adapt from bundles with moments")
     flags.add_argument("--epsilon", type=float, help="adapt from private bundles")
     flags.add_argument("--no-keep", action="store_true", help="keep no candidate's predictions")
@@ -78,7 +81,7 @@ def replayed(task: Task, path: Path, without: list[str]) -> dict[str, Any]:
 
 
 def task_rows(task: Task, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    file, data = f"{task.name}.json", task.data
+    file = f"{task.name}.json"
     reference = cached(args.out / "references" / file, lambda: reference_score(task))
     versions = args.out / "versions"
     runs = {path.parent.name: json.loads(path.read_text()) for path in versions.glob(f"*/{file}")}
@@ -90,9 +93,23 @@ def task_rows(task: Task, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     for version, found in sorted(runs.items()):
         if "refusal" in found:
             sys.exit(f"{version} refused {task.name}: {found['refusal']}")
-        facts = {"name": task.name, "kind": task.kind, "version": version}
-        facts |= {"task": data.task, "family": data.family, "held_out": data.held_out}
-        yield facts | scored(found, reference, data.task == "regression")
+        yield row_of(task, version, found, reference)
+
+
+def later_rows(data: DataSet, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    task, batches = later_task(data)
+    versions = args.out / "versions"
+    cached(versions / args.version / f"{task.name}.json", lambda: run_later(task, batches))
+    for path in sorted(versions.glob(f"*/{task.name}.json")):
+        for batch, found in zip(batches, json.loads(path.read_text()), strict=True):
+            yield row_of(batch, path.parent.name, found, found["reference"])
+
+
+def row_of(task: Task, version: str, found: dict[str, Any], reference: float) -> dict[str, Any]:
+    data = task.data
+    facts = {"name": task.name, "kind": task.kind, "version": version}
+    facts |= {"task": data.task, "family": data.family, "held_out": data.held_out}
+    return facts | scored(found, reference, data.task == "regression")
 
 
 def main() -> None:
@@ -104,7 +121,10 @@ def main() -> None:
         flags.error("no such data set, or it is held out")
     sets = [s for s in sets if s.task == "classification" or not args.epsilon]
     tasks = (t for data in sets for t in tasks_of(data) if t.kind == NATURAL or not args.natural)
-    rows = pd.DataFrame([row for task in tasks for row in task_rows(task, args)])
+    found = [row for task in (() if args.later else tasks) for row in task_rows(task, args)]
+    if not (args.natural or args.replay or args.moments or args.epsilon):
+        found += [row for data in sets for row in later_rows(data, args)]
+    rows = pd.DataFrame(found)
     rows.to_csv(args.out / "tasks.csv", index=False)
     print(table(rows).reset_index().to_markdown(index=False, floatfmt=".2f"))
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from corpus.tasks import NATURAL, Task, score_of
+from corpus.tasks import LATER, NATURAL, Task, score_of
 
 _HARM, _MISLEADING = 2, 10  # Points below the pooled linear model, and below the range.
 _MISS_COST = 10  # Which makes the interval score proper for an 80% range.
@@ -33,7 +33,10 @@ def scored(run: Mapping[str, Any], reference: float, regression: bool) -> dict[s
 
     truth, lead = points(run["score"]), points(run["score"]) - points(reference)
     found = {"accuracy": truth, "lead": lead, "harm": lead < -_HARM}
-    found["recall miss"] = np.nan if run.get("recall miss") is None else run["recall miss"]
+    found |= {
+        name: np.nan if run.get(name) is None else run[name] for name in ("recall miss", "flagged")
+    }
+    found["withheld"] = run["value"] is None
     if run["value"] is None:  # It counts as the range 0 to 100, with its middle as the value.
         return found | _WITHHELD | ({} if regression else {"error": abs(truth - 50)})
     low, high = sorted([points(run["low"]), points(run["high"])])
@@ -48,19 +51,23 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
     """Returns the means of each version's scores, for each group of tasks that all of them ran."""
     rows = rows[rows.groupby("name").version.transform("size") == rows.version.nunique()]
     natural = rows.kind == NATURAL
+    later = rows.kind.str.startswith(LATER)
+    spoilt = ~natural & ~later
     groups = {
         "natural": natural,
         "natural, tuning": natural & ~rows.held_out,
         "natural, held out": natural & rows.held_out,
         "natural, suite": natural & (rows.family == "suite"),
         "natural, field": natural & (rows.family == "field"),
-        "spoilt": ~natural,
-        "spoilt, held out": ~natural & rows.held_out,
+        "spoilt": spoilt,
+        "spoilt, held out": spoilt & rows.held_out,
+        **{kind: rows.kind == kind for kind in rows.kind[later].unique()},
     }
     every = pd.concat([rows[chosen].assign(tasks=name) for name, chosen in groups.items()])
-    every[["harm", "misleading"]] = 100 * every[["harm", "misleading"]].astype(float)
+    shares = ["harm", "misleading", "withheld", "flagged"]
+    every[shares] = 100 * every[shares].astype(float)
     grouped = every.sort_values("task", kind="stable").groupby(
         ["task", "tasks", "version"], sort=False
     )
-    scores = ["accuracy", "lead", "harm", "error", "interval score", "misleading", "recall miss"]
+    scores = ["accuracy", "lead", "error", "interval score", "recall miss", *shares]
     return grouped[scores].mean().assign(count=grouped.size())

@@ -15,6 +15,7 @@ from corpus.sets import DataSet, Tables, seed_of
 from corpus.spoilers import SPOILERS, STRATUM
 
 NATURAL = "natural"
+LATER = "later"
 _SPOILT_TASKS = 3  # For each data set.
 _MOST_SPOILT_COLUMNS = 1000  # Wider sets would take most of the time.
 _LEAST_TARGET_ROWS = 12
@@ -88,10 +89,10 @@ def score_of(task: Task, predicted: np.ndarray) -> float:
     if task.data.task == "regression":
         errors = predicted.astype(float) - task.target.label.to_numpy()
         return float(np.sqrt(np.mean(errors**2)))
-    return float(_are_right(task, predicted).mean())
+    return float(are_right(task, predicted).mean())
 
 
-def _are_right(task: Task, predicted: np.ndarray) -> np.ndarray:
+def are_right(task: Task, predicted: np.ndarray) -> np.ndarray:
     truth = task.target.label.to_numpy()
     if truth.dtype.kind in "iuf":
         return predicted.astype(float) == truth
@@ -104,7 +105,7 @@ def _recall_miss(task: Task, result: Any, target: Any) -> float | None:
     if len(result.model.classes) != 2 or not positive:
         return None
     flagged = result.model.predict(target, recall=_RECALL).labels == positive
-    sought = _are_right(task, np.full(len(flagged), positive))
+    sought = are_right(task, np.full(len(flagged), positive))
     return abs(flagged[sought].mean() - _RECALL) if sought.any() else None
 
 
@@ -121,6 +122,7 @@ def run(task: Task, given: Callable[[Task], Any] = arguments_of, **options: Any)
         "score": score_of(task, result.predictions.labels),
         **{name: estimate.get(name) for name in ("value", "low", "high")},
         "recall miss": miss,
+        "flagged": result.summary.get("unknown_share"),
         "verdict": result.summary["verdict"]["outcome"],
         "warnings": result.summary.get("warning_kinds", []),
         "seconds": time.perf_counter() - start,

@@ -4,33 +4,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
+from msda_jax.api.request import Request, carry_out
 from msda_jax.core.config import ConfigLike, whole_number
 from msda_jax.core.events import Callback
 from msda_jax.core.paths import PathLike
-from msda_jax.core.problem import Discrepancy
-from msda_jax.data.domain import Domain
+from msda_jax.core.problem import Discrepancy, Given
 from msda_jax.data.label_sheets import read_labels
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, read_views
-from msda_jax.evaluate.cautions import source_shares
-from msda_jax.evaluate.subgroups import levels_of
-from msda_jax.files.writing import SEGMENTS
 from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
 from msda_jax.model.decision import DEFAULT_COVERAGE, DecisionOptions
-from msda_jax.outputs.finishing import class_to_detect
-from msda_jax.outputs.network_trial import against_network, network_may_gain
-from msda_jax.outputs.result import Result, conclude
-from msda_jax.outputs.run_files import RESULT_FILES, save_result, take_run
-from msda_jax.outputs.running import run_method
-from msda_jax.prepare.front_ends import with_encoder_input
+from msda_jax.outputs.result import Result
+from msda_jax.outputs.run_sources import RunSources, paths_in
+from msda_jax.prepare.absences import class_names
 from msda_jax.prepare.inputs import Sources, read_sources, take_target
 from msda_jax.prepare.layout import expected_schema
-from msda_jax.prepare.setup import Setup, set_up, with_validation
-from msda_jax.prepare.sources import prepare
+from msda_jax.prepare.setup import Setup
 from msda_jax.storage import run_folder
 from msda_jax.storage.workspaces import claim_of, open_workspace
 
@@ -72,6 +63,8 @@ def adapt(
     time_column: str | None = None,
     rate: float | None = None,
     channels: str | None = None,
+    unknown: Any = None,
+    classes: Sequence[Any] | None = None,
 ) -> Result:
     """Adapts labelled sources to a target.
 
@@ -109,12 +102,14 @@ def adapt(
         text_column: Columns of free text to use.
         window: The seconds in each window, into which recordings are then cut. It is as in
             `ReadOptions`; so are `step`, `time_column`, `rate` and `channels`.
+        unknown: The answer for rows of no known class. By default they get the likeliest class.
+        classes: Those that the target can hold, if the sources have more.
     """
     run = get_method(method)
     others = tuple(map(get_method, candidates))
     config = config_for([run, *others], config)
     seed = whole_number("seed", seed)
-    decision = DecisionOptions(coverage, positive, recall, cost, prevalence)
+    decision = DecisionOptions(coverage, positive, recall, cost, prevalence, unknown)
     subgroups = (subgroup,) if isinstance(subgroup, str) else tuple(subgroup)
     named: dict[str, Any] = {
         "domain_column": domain_column,
@@ -137,33 +132,27 @@ def adapt(
     claim = claim_of(out, overwrite, sources, target, validation, target_labels)
     target = take_target(entries, target, options)
     views = read_views(target, list(entries), options, expected_schema(entries))
+    request = Request(
+        RunSources(entries, paths_in(sources)),
+        run,
+        config,
+        seed,
+        options,
+        decision,
+        task,
+        None if classes is None else class_names(classes),
+        subgroups,
+        all_probabilities,
+        validation,
+        others,
+        **users_parts,
+    )
+
+    def labels_for(setup: Setup, keys_before: Any) -> Given | None:
+        if target_labels is None:
+            return None
+        known = setup.problem.classes
+        return read_labels(target_labels, setup.rows.domain, known, options, keys_before)
+
     with open_workspace(claim, config, progress, callback) as workspace:
-
-        def setup_for(intake_config: ConfigDict) -> Setup:
-            targets = list(views.values())
-            prepared = prepare(entries, targets, options, intake_config, seed, workspace, task)
-            bare = set_up(
-                prepared, views, config, seed, workspace, candidates=others, **users_parts
-            )
-            return with_validation(bare, validation, bare.problem.classes, workspace)
-
-        setup = setup_for(with_encoder_input(config, encoder))
-        classes = setup.problem.classes
-        domain = setup.rows.domain
-        given = None
-        shares = source_shares(setup.problem, classes)
-        class_to_detect(classes, shares, decision)  # A slip is found before training.
-        for name in subgroups:
-            levels_of(domain, name)
-        keys_before = take_run(
-            workspace, [setup], (*RESULT_FILES, *[SEGMENTS] * bool(options.window))
-        )
-        if target_labels is not None:
-            given = read_labels(target_labels, domain, classes, options, keys_before)
-        (outcome,) = run_method(run, [setup], workspace)
-        if network_may_gain(setup, outcome):
-            setup, outcome = against_network(run, setup, outcome, setup_for, workspace)
-        tables = {name: e for name, e in entries.items() if isinstance(e, Domain)}
-        result = conclude(run.name, setup, outcome, given, decision, subgroups, tables)
-        save_result(result, setup.problem.target, workspace, all_probabilities)
-    return result
+        return carry_out(request, views, workspace, labels_for)

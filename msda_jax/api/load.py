@@ -48,5 +48,4 @@ def _try_out(model: Model) -> None:
         raise ValueError("its outputs have the wrong shape")
     if not np.isfinite(predictions.probabilities if model.classes else predictions.labels).all():
         raise ValueError("it predicts no number")
-    if model.profile:
-        model.profile.notices(x, reading.schema.encoded_names)
+    model.judged(rows)

@@ -111,12 +111,18 @@ class Cause(enum.Enum):
         "answers differ. The labels of rows {rows} would decide: see msda suggest."
     )
     OUT_OF_RANGE = "In {columns}, the target lies outside all that the sources show."
-    NEWLY_MISSING = "{columns}: far more cells are empty than in the target that the model knows."
+    NEWLY_MISSING = (
+        "{columns}: far more cells are empty, or far out, than in the target that the model knows."
+    )
     NEW_CATEGORIES = "{columns}: many rows have a category that the model does not know."
     UNIT = "{column} is {factor:g} times every source's. Check its unit."
     DRIFT = (
         "These rows have drifted from the target that the model was adapted to, most in {columns}. "
-        "The estimate may not hold. Check their units, or adapt again."
+        "Check their units. If the data has really changed, msda update adapts the run to it."
+    )
+    COSTLY_DRIFT = (
+        "These rows have drifted a little, most in {columns}. That may cost up to {cost:.0%}, for "
+        "which the range allows. msda update adapts the run to them."
     )
 
     UNLEARNABLE = "{source} cannot predict its own held-out rows. Check its labels."
@@ -143,8 +149,10 @@ class Cause(enum.Enum):
     )
     UNCOVERED = (
         "{share:.0%} of the target rows lie in groups that fit no source's classes. They may be of "
-        "a class that no source covers, or of one that has shifted far."
+        "a class that no source covers, or of one that has shifted far. msda suggest picks a row "
+        "of each group to label."
     )
+    NEW_CLASSES = "The labels add {classes}, which no source has."
     FAR_TARGET = (
         "The target lies {ratio:.1f} times as far from the sources as they do from each other, so "
         "the rehearsal may not hold for it."

@@ -98,6 +98,13 @@ def located(spec: object) -> str:
     return os.path.realpath(Path(path).expanduser())
 
 
+def absolute(spec: str) -> str:
+    """Returns an input's name from any folder. A link is not followed, since it names a source."""
+    if spec.startswith(TFDS_PREFIX) or is_remote(spec):
+        return spec
+    return os.path.abspath(os.path.expanduser(spec))
+
+
 def _plain(path: str) -> str:
     return posixpath.normpath(path).lstrip("/")
 

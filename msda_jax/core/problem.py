@@ -162,7 +162,7 @@ class Target:
     on. `missing` marks the cells that were filled, in a sample of its rows. Any statistic of its
     rows that a model stores must pass the gate `release`. `groups` numbers each row's group, and
     `weights` says how many rows it counts for in the scores. Windows of recordings have their
-    `times`, as a source's do.
+    `times`, as a source's do. `picked` says which rows of a larger target these are.
     """
 
     name: str
@@ -174,6 +174,12 @@ class Target:
     groups: np.ndarray | None = None
     weights: np.ndarray | None = None
     times: np.ndarray | None = None
+    picked: np.ndarray | None = None
+
+    @property
+    def places(self) -> np.ndarray:
+        """Each row's place in the whole target."""
+        return np.arange(len(self.x)) if self.picked is None else self.picked
 
     @property
     def units(self) -> np.ndarray:
@@ -219,6 +225,12 @@ class Target:
         released = dataclasses.replace(self, x=gated(self.x), views=views, weights=weights)
         vars(released)["_digests"] = self._digests  # The gate's result follows from those.
         return released
+
+    def subset(self, rows: np.ndarray) -> "Target":
+        names = ("x", "groups", "weights", "times")
+        parts = {n: array[rows] for n in names if (array := getattr(self, n)) is not None}
+        views = {source: x[rows] for source, x in self.views.items()}
+        return dataclasses.replace(self, **parts, views=views, picked=self.places[rows])
 
     def sample(self, limit: int) -> "Target":
         """Returns at most `limit` rows, the same ones each time."""
@@ -291,10 +303,18 @@ class Problem:
 
 
 class Given(NamedTuple):
-    """The target rows that the user labelled, and their class indices or values."""
+    """The target rows that the user labelled, and their class indices or values.
+
+    The `new` classes are those that no source has. They are counted after the others.
+    """
 
     rows: np.ndarray
     truth: np.ndarray
+    new: tuple[str, ...] = ()
+
+    def labels(self, classes: Sequence[str]) -> list[Any]:
+        names = (*classes, *self.new)
+        return [names[i] for i in self.truth] if names else self.truth.tolist()
 
 
 def truth_of(source: Source, classes: Sequence[str]) -> np.ndarray:

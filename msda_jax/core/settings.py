@@ -136,6 +136,11 @@ SETTINGS: dict[str, Setting] = {
     "auto.temperature": Setting(0.02, "The blend's softness", above=0),
     "auto.smoothing": Setting(1.5, "The weight of a row's neighbours, against its own of 1"),
     "auto.transport_rows": Setting(20_000, "The largest target for a method that needs rows"),
+    "unknown.presence": Setting(
+        "estimated",
+        "Whether the target holds classes that no source has. Certain always marks some rows",
+        choices=("estimated", "certain", "none"),
+    ),
     "signals.front_end": Setting(
         "best",
         "What windows and clips become. Best is what does best with each source left out",

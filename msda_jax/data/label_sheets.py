@@ -1,5 +1,6 @@
 """Reads the sheet of target labels that `msda suggest` wrote and someone filled in."""
 
+import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import pyarrow as pa
 from msda_jax.core.arrays import group
 from msda_jax.core.columns import level_key, plain_name
 from msda_jax.core.errors import InputError, readable
-from msda_jax.core.labels import MISSING, class_indices, label_name, label_values, some
+from msda_jax.core.labels import MISSING, class_indices, folded, label_name, label_values
 from msda_jax.core.paths import fetched
 from msda_jax.core.problem import Given
 from msda_jax.data.domain import Domain
@@ -22,6 +23,7 @@ from msda_jax.data.tables.sheets import WORKBOOKS, Plan, Sheet, text_sheet, work
 from msda_jax.data.tables.text import read_text
 
 MOST_LABELS = 5000
+_ALIKE = 0.84
 
 
 def read_labels(
@@ -68,12 +70,13 @@ def read_labels(
 
     columns = {name: [_unescaped(cells[i]) for i in kept] for name, cells in columns.items()}
     rows = _rows(columns, target, place, None if isinstance(labels, Mapping) else keys_before)
-    truth = _truth(columns["label"], classes, options, mark, place)
+    new = _new_classes(columns["label"], classes, place) if classes else ()
+    truth = _truth(columns["label"], (*classes, *new), options, mark, place)
     first: dict[int, int] = {}
     for i, row in enumerate(rows):
         if truth[first.setdefault(row, i)] != truth[i]:
             raise InputError(f"{place(i)}: the target's row {row + 1} has another label above.")
-    return Given(np.array(sorted(first)), truth[[first[row] for row in sorted(first)]])
+    return Given(np.array(sorted(first)), truth[[first[row] for row in sorted(first)]], new)
 
 
 def _columns(
@@ -155,6 +158,41 @@ def _rows(
     return found
 
 
+def _indices(cells: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    truth = class_indices(map(label_name, cells), classes)
+    keys = {level_key(name): i for i, name in enumerate(classes)}  # A spreadsheet writes TRUE.
+    return np.array(
+        [keys.get(level_key(c), -1) if t < 0 else t for c, t in zip(cells, truth, strict=True)]
+    )
+
+
+def _new_classes(
+    cells: list[str], classes: Sequence[str], place: Callable[..., str]
+) -> tuple[str, ...]:
+    """A label that no source has is a new class, unless it looks like a slip."""
+    new: list[str] = []
+    for i in np.flatnonzero(_indices(cells, classes) < 0).tolist():
+        name = label_name(cells[i])
+        if _indices([name], new)[0] >= 0:
+            continue
+        for known in (*classes, *new):
+            if _is_slip(folded(name), folded(known)):
+                raise InputError(
+                    f"{place(i)}: the label {cells[i]!r} is none of the classes, but is close to "
+                    f"{known!r}. Correct it or, for a new class, choose a name that differs more."
+                )
+        new.append(name)
+    return tuple(new)
+
+
+def _is_slip(name: str, known: str) -> bool:
+    """Names such as type 3 and type 4 differ on purpose."""
+    if re.findall(r"\d+", name) != re.findall(r"\d+", known):
+        return False
+    alike = difflib.SequenceMatcher(None, name, known).ratio() > _ALIKE
+    return alike or sorted(name) == sorted(known) or known.startswith(name)
+
+
 def _truth(
     cells: list[str],
     classes: Sequence[str],
@@ -163,18 +201,10 @@ def _truth(
     place: Callable[..., str],
 ) -> np.ndarray:
     if classes:
-        truth = class_indices(map(label_name, cells), classes)
-        keys = {level_key(name): i for i, name in enumerate(classes)}  # A spreadsheet writes TRUE.
-        truth = np.array(
-            [keys.get(level_key(c), -1) if t < 0 else t for c, t in zip(cells, truth, strict=True)]
-        )
-        bad = truth < 0
-        fault = f"is none of the classes {some(classes)}"
-    else:
-        x, kinds, _ = typed_matrix([pa.chunked_array([cells])], (), place, options.decimal, mark)
-        truth = label_values(np.array(cells, object)) if kinds else x[:, 0].astype(float)
-        bad = ~np.isfinite(truth)
-        fault = "is not a number"
-    if bad.any():
-        raise InputError(f"{place(int(bad.argmax()))}: the label {cells[bad.argmax()]!r} {fault}.")
+        return _indices(cells, classes)
+    x, kinds, _ = typed_matrix([pa.chunked_array([cells])], (), place, options.decimal, mark)
+    truth = label_values(np.array(cells, object)) if kinds else x[:, 0].astype(float)
+    if (bad := ~np.isfinite(truth)).any():
+        first = int(bad.argmax())
+        raise InputError(f"{place(first)}: the label {cells[first]!r} is not a number.")
     return truth

@@ -63,7 +63,10 @@ class Layout:
 
 @dataclasses.dataclass
 class Workspace:
-    """What a method needs to run its phases: a store, a device layout and progress bars."""
+    """What a method needs to run its phases: a store, a device layout and progress bars.
+
+    `hurried` leaves out the slow candidates that the user did not ask for.
+    """
 
     store: Store = dataclasses.field(default_factory=NoStore)
     layout: Layout = dataclasses.field(default_factory=Layout)
@@ -71,6 +74,7 @@ class Workspace:
     show_progress: bool = False
     callback: Callback | None = None
     matmul: str = "float32"
+    hurried: bool = False
     results: dict[Slot, Any] = dataclasses.field(default_factory=dict)
     computed: list[Slot] = dataclasses.field(default_factory=list)
 

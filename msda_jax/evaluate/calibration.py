@@ -107,7 +107,7 @@ def fit_calibration(
         point = point.asking(options.recall, options.cost, options.prevalence)
     p = p[by_weight(target.weights, len(p))]
     weights = class_weights(metric, point.adjusted(p) if point else p)
-    decision = Decision(cutoffs, options.coverage, weights, point)
+    decision = Decision(cutoffs, options.coverage, weights, point, options.unknown)
     return Calibration(tuple(parts), decision, estimator, persistence)
 
 

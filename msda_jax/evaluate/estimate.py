@@ -82,6 +82,12 @@ class Estimator:
                 expected[name] = Estimate(name, value, low, high, self.basis)
         return expected
 
+    def at_risk(self, cost: float, values: bool) -> "Estimator":
+        """Lets the range reach so much further on its worse side."""
+        offset = self.offset + (1 if values else -1) * _EXPECTED_SHORTFALL * cost
+        downside = (self.downside or 0) + (1 - _EXPECTED_SHORTFALL) * cost
+        return dataclasses.replace(self, offset=offset, downside=downside)
+
     def centre(self, p: np.ndarray) -> float:
         if p.shape[1] == 1:
             size = 1.0 if self.levels is None else np.interp(p[:, 0], *self.levels).mean()
@@ -223,3 +229,24 @@ def narrowed(
         downside=None,
         withheld=prior.withheld if count < _ENOUGH_LABELS else None,
     )
+
+
+def with_unknown(
+    estimates: dict[str, Estimate], share: float, answered: bool
+) -> dict[str, Estimate]:
+    """Extends estimates for the known rows to a `share` more that look unknown.
+
+    Those are wrong unless they are `answered` as such. Some are known after all, and some were
+    missed.
+    """
+    extended = dict(estimates)
+    for name in estimates.keys() & {"accuracy", "constant_accuracy"}:
+        known = estimates[name]
+        low, value, high = (0.7, 0.9, 1.0) if answered and name == "accuracy" else (0, 0, 0.3)
+        extended[name] = dataclasses.replace(
+            known,
+            value=(1 - share) * known.value + share * value,
+            low=max(1 - 1.15 * share, 0) * known.low + share * low,
+            high=(1 - share) * known.high + share * high,
+        )
+    return extended

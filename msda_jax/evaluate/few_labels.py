@@ -7,8 +7,8 @@ import numpy as np
 
 from msda_jax.core.arrays import group, sample_rows
 from msda_jax.core.problem import Given, Target
-from msda_jax.core.release import centres
 from msda_jax.evaluate.graph import graph_of
+from msda_jax.evaluate.landmarks import landmarks_of
 from msda_jax.evaluate.rehearsal import Rehearsal
 from msda_jax.model.correction import (
     ALIKE,
@@ -18,38 +18,13 @@ from msda_jax.model.correction import (
     doubt,
     dual_correction,
 )
-from msda_jax.model.learners import nystrom_whitening, similarities
 
-_MOST_CENTRES = 400
 _POOL_ROWS = 700
 _MOST_SUGGESTED = 100
 _AUDIT = 4
 _STRATA = (0.15, 0.5)  # Quantiles of confidence. Most suggested rows lie below the first.
 _LOCALITY_GAIN = 3.0
 _LOG_ODDS_TO_OVERRULE = 2.0
-
-
-class _Process:
-    """A Gaussian process on the model's errors. Nearness is measured through the target's centres,
-    so that what it learns can be stored without the labelled rows.
-    """
-
-    def __init__(self, target: Target) -> None:
-        graph = graph_of(target)
-        self.target = target
-        self.scaler = graph.neighbourhood.scaler
-        self.basis = graph.basis
-        z = graph.projected[:, : self.basis.shape[1]]
-        self.gamma = 1 / (float(z.var(axis=0).sum()) or 1.0)
-        self.centres = centres(z, target.release.groups(z, _MOST_CENTRES))
-        self.whitening = nystrom_whitening(self.centres, self.gamma)
-
-    def features(self, rows: np.ndarray, at_centres: bool = False) -> np.ndarray:
-        z = self.scaler(self.target.x, rows) @ self.basis
-        near = similarities(z, self.centres, self.gamma)
-        if at_centres and len(self.centres):
-            near = similarities(self.centres[near.argmax(axis=1)], self.centres, self.gamma)
-        return near @ self.whitening
 
 
 def _covariance(near: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,17 +61,20 @@ class _Fit(NamedTuple):
 def fit_correction(
     target: Target, p: np.ndarray, given: Given, locality: float = 1.0
 ) -> tuple[Correction, np.ndarray]:
-    """Also returns each labelled row's prediction by the model without its group's labels.
+    """Fits a Gaussian process to the model's errors.
+
+    Also returns each labelled row's prediction by the model without its group's labels.
 
     Args:
         locality: How far neighbours shared their errors in the folds. Where errors are luck, a
             label says nothing of its neighbours, and moving those would only spoil the ranking.
     """
-    process = _Process(target)
+    landmarks = landmarks_of(target)
+    x = target.x[given.rows]
     predicted = p[given.rows].astype(float)
     wanted = np.eye(p.shape[1])[given.truth] if p.shape[1] > 1 else given.truth[:, None]
     # A label acts from its row's centre. Its distances from all centres would fix the row.
-    features = process.features(given.rows, at_centres=True)
+    features = landmarks.features(x, at_centres=True)
 
     def fitted(local: float) -> _Fit:
         covariance, noise = _covariance(local * features @ features.T, predicted)
@@ -108,16 +86,16 @@ def fit_correction(
     whole = fitted(1.0)
     _, local, inverse = whole if whole.evidence - usual.evidence > _LOG_ODDS_TO_OVERRULE else usual
     dual = inverse @ (wanted - predicted)
-    reach, _ = _covariance(local * process.features(given.rows) @ features.T, predicted)
+    reach, _ = _covariance(local * landmarks.features(x) @ features.T, predicted)
     changes = np.empty_like(dual)
     for same in group(target.units[given.rows].tolist()):
         theirs = inverse[:, same] @ np.linalg.solve(inverse[np.ix_(same, same)], dual[same])
         changes[same] = reach[same] @ (dual - theirs)
     held_out = corrected(predicted, changes)
     part = dual_correction(
-        process.scaler, process.basis, process.gamma, process.centres, predicted, dual
+        landmarks.scaler, landmarks.basis, landmarks.gamma, landmarks.centres, predicted, dual
     )
-    weights = local * process.whitening @ features.T @ part.weights
+    weights = local * landmarks.whitening @ features.T @ part.weights
     return dataclasses.replace(part, weights=weights), held_out
 
 
@@ -134,7 +112,7 @@ def suggested_rows(target: Target, p: np.ndarray, labelled: np.ndarray) -> list[
     free = np.flatnonzero(~np.isin(target.units, target.units[labelled]))
     known = labelled[sample_rows(len(labelled), _POOL_ROWS)]
     pool = np.r_[known, free[sample_rows(len(free), _POOL_ROWS)]].astype(int)
-    features = _Process(target).features(pool)
+    features = landmarks_of(target).features(target.x[pool])
     covariance, noise = _covariance(features @ features.T, p[pool].astype(float))
     covariance = covariance.astype("f")
     need = (1.001 - p[pool].max(axis=1) if p.shape[1] > 1 else np.ones(len(pool))).astype("f")

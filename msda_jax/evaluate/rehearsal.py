@@ -79,6 +79,17 @@ class Rehearsal:
         """Each fold's predictions by the kind of model that was kept, and its labels."""
         return [(f.adapted if self.adapts else f.unadapted, f.truth) for f in self.folds]
 
+    def widened(self, count: int) -> "Rehearsal":
+        """Appends so many classes, which no fold has."""
+        more = ((0, 0), (0, count))
+        folds = tuple(
+            dataclasses.replace(
+                f, unadapted=np.pad(f.unadapted, more), adapted=np.pad(f.adapted, more)
+            )
+            for f in self.folds
+        )
+        return dataclasses.replace(self, folds=folds)
+
     @property
     def forgone(self) -> float:
         """What adapting gained in the folds, if the target was found not to need it."""

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msda_jax.core.arrays import positions, widened
+from msda_jax.core.arrays import widened
 from msda_jax.core.labels import MISSING, class_indices, label_values
 from msda_jax.core.problem import CLASSIFICATION, REGRESSION, Target
 from msda_jax.evaluate.detection import is_rare
 from msda_jax.evaluate.metrics import as_decided, measure, metric_for
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.model.ensemble import networks_in
+from msda_jax.model.novelty import FLAGGED
 from msda_jax.model.outliers import label_codes
 from msda_jax.model.parts import Outputs, Predictor, predicted_together
 from msda_jax.model.predictions import Predictions
@@ -61,7 +62,7 @@ def known_labels(predictions: Predictions, labels: np.ndarray | None) -> Truth:
 
 
 def batch_scores(predictions: Predictions, labels: np.ndarray | None) -> dict[str, Any] | None:
-    """A row of a class that no source has counts as wrong."""
+    """A row of a class that no source has counts as wrong, unless it is answered as unknown."""
     if labels is None or not len((known := known_labels(predictions, labels)).rows):
         return None
     rows = known.rows
@@ -84,11 +85,12 @@ def batch_scores(predictions: Predictions, labels: np.ndarray | None) -> dict[st
     p = predictions.probabilities[rows]
     named = truth >= 0
     count = len(predictions.classes)
-    chosen = positions(predictions.labels[rows], predictions.classes)
+    chosen = predictions.choices[rows]
     confidence = predictions.confidence[rows]
     correct = chosen == truth
     confusion = np.zeros((count, count), int)
-    np.add.at(confusion, (truth[named], chosen[named]), 1)
+    among_known = named & (chosen >= 0)
+    np.add.at(confusion, (truth[among_known], chosen[among_known]), 1)
     bins = (confidence * _CONFIDENCE_BINS).astype(int).clip(max=_CONFIDENCE_BINS - 1)
     scores |= {
         "accuracy": mean(correct),
@@ -109,12 +111,16 @@ def batch_scores(predictions: Predictions, labels: np.ndarray | None) -> dict[st
             for b in np.unique(bins).tolist()
         ],
     }
+    if predictions.novelty is not None and 0 < named.mean() < 1:
+        flagged = predictions.novelty[rows] > FLAGGED
+        right, found = mean(correct & ~flagged, named), mean(flagged, ~named)
+        scores["h_score"] = 2 * right * found / (right + found + 1e-30)
     if predictions.positive is not None:
         positive = predictions.classes.index(predictions.positive)
         scores["recall"] = mean(correct, truth == positive)
         scores["precision"] = mean(correct, chosen == positive)
     if predictions.sets is not None:
-        covered = predictions.sets[rows, truth] & named
+        covered = np.where(named, predictions.sets[rows, truth], correct)
         scores["coverage"] = mean(covered)
         scores["class_coverage"] = {
             predictions.classes[c]: mean(covered, truth == c) for c in np.unique(truth[named])
@@ -151,7 +157,7 @@ def run_scores(
         return truth.score(by, outputs[model], model.classes, metric)
 
     def unadapted(by: str) -> float:
-        same = outcome.model is outcome.unadapted and not corrected
+        same = outcome.model is outcome.unadapted and not (corrected or predictions.unknown)
         scored = scores.get(by.replace("-", "_")) if same else None
         return score(outcome.unadapted, by) if scored is None else scored
 
@@ -175,6 +181,8 @@ def class_facts(predictions: Predictions) -> dict[str, Any]:
         "predicted_shares": {
             name: counts[name] / len(predictions.labels) for name in predictions.classes
         },
+        "unknown_share": predictions.unknown_share,
+        "unknown": predictions.unknown,
         "positive": positive,
         "threshold": predictions.threshold,
         "positive_share": risk,

@@ -160,11 +160,7 @@ def subgroup_facts(
 def _level_facts(
     model: Any, rows: Encoded, members: np.ndarray, p: np.ndarray, labels: np.ndarray | None
 ) -> dict[str, Any]:
-    target = rows.target
-    weights = None if target.weights is None else target.weights[members]
-    part = dataclasses.replace(
-        target, x=target.x[members], groups=target.units[members], weights=weights
-    )
+    part = rows.target.subset(members)
     predicted = model.decided(Encoded(part, rows.domain.subset(members)), p, model.decision)
     facts = class_facts(predicted)
     scores = batch_scores(predicted, labels)

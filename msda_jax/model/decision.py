@@ -3,12 +3,15 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from msda_jax.core.arrays import by_weight
 from msda_jax.core.config import check_coverage, check_operating_point
+from msda_jax.core.errors import InputError
+from msda_jax.core.labels import class_indices, label_name
 from msda_jax.core.problem import Target
 from msda_jax.core.records import stored
 
@@ -25,10 +28,14 @@ class DecisionOptions:
     recall: float | None = None
     cost: float | None = None
     prevalence: float | None = None
+    unknown: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "coverage", check_coverage(self.coverage))
         check_operating_point(self.recall, self.cost, self.prevalence)
+        for field in ("positive", "unknown"):
+            if (name := getattr(self, field)) is not None:
+                object.__setattr__(self, field, label_name(name))
 
     @property
     def needs_a_class(self) -> bool:
@@ -106,20 +113,22 @@ def operating_point(p: np.ndarray, positive: int, target: Target) -> OperatingPo
     return OperatingPoint(positive, np.array([run.mean() for run in groups]))
 
 
-@stored("Decision", "cutoffs coverage", optional="weights point")
+@stored("Decision", "cutoffs coverage", optional="weights point unknown")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Decision:
     """Picks the class whose probability, times its entry in `weights`, is highest.
 
     If the operating `point` has a threshold, that decides for or against its class first.
     `cutoffs` holds the nonconformity score's quantiles at evenly spaced levels, with a column for
-    each class or one for all. Under shift, the `coverage` is an estimate.
+    each class or one for all. Under shift, the `coverage` is an estimate. If `unknown` is given, it
+    is the answer for a row that looks to be of no known class.
     """
 
     cutoffs: np.ndarray | None = None
     coverage: float = DEFAULT_COVERAGE
     weights: np.ndarray | None = None
     point: OperatingPoint | None = None
+    unknown: str | None = None
 
     def choices(self, p: np.ndarray) -> np.ndarray:
         """`p` has been adjusted to any prevalence."""
@@ -143,3 +152,13 @@ class Decision:
         if self.cutoffs is None:
             return None
         return self.cutoffs[math.ceil(self.coverage * (len(self.cutoffs) - 1) - 1e-9)]
+
+
+def unknown_answer(name: Any, classes: Sequence[str]) -> str | None:
+    if name is None:
+        return None
+    if not classes:
+        raise InputError("--unknown needs classes.")
+    if not (answer := label_name(name)) or class_indices([answer], classes)[0] >= 0:
+        raise InputError(f"--unknown needs a name that no class has, not {name!r}.")
+    return answer

@@ -11,6 +11,7 @@ from msda_jax.core.arrays import positions
 from msda_jax.core.paths import located
 from msda_jax.files.guard import Output
 from msda_jax.files.writing import write_csv
+from msda_jax.model.novelty import FLAGGED
 from msda_jax.model.segments import Segment, segments_of
 
 _MOST_LISTED_CLASSES = 50
@@ -47,6 +48,9 @@ class Predictions:
         threshold: The probability of `positive` from which a row is flagged, if one is set.
         origin: The file that they came from.
         windowed: Whether they are windows of recordings, with `file`, `start` and `end` in `ids`.
+        novelty: [n] the probability that each row is of none of the classes. `probabilities` are
+            for the case that it is of one.
+        unknown: The label of the rows whose novelty is over a half, if one was asked for.
     """
 
     labels: np.ndarray
@@ -66,12 +70,27 @@ class Predictions:
     threshold: float | None = None
     origin: str = ""
     windowed: bool = False
+    novelty: np.ndarray | None = None
+    unknown: str | None = None
+
+    @property
+    def unknown_share(self) -> float | None:
+        """The share of the rows that look to be of no known class."""
+        if self.novelty is None:
+            return None
+        return float(np.average(self.novelty > FLAGGED, weights=self.weights))
+
+    @property
+    def choices(self) -> np.ndarray:
+        """Each label's index in `classes`, or -1 for `unknown`."""
+        return positions(self.labels.tolist(), (self.unknown or "", *self.classes)) - 1
 
     @property
     def confidence(self) -> np.ndarray:
         """The probability of each predicted class."""
-        chosen = positions(self.labels.tolist(), self.classes)
-        return self.probabilities[np.arange(len(chosen)), chosen]
+        chosen = self.choices
+        p = self.probabilities[np.arange(len(chosen)), chosen]
+        return p if self.novelty is None else np.where(chosen < 0, self.novelty.astype(p.dtype), p)
 
     @property
     def has_segments(self) -> bool:
@@ -111,13 +130,17 @@ class Predictions:
             rounded = self.probabilities.astype(float).round(6).T
             ours |= {f"p_{name}": p for name, p in zip(self.classes, rounded, strict=True)}
         if self.sets is not None:
-            marks = {ord(mark): f"\\{mark}" for mark in "|\\" if "|" in "".join(self.classes)}
-            names = np.array([name.translate(marks) for name in self.classes], object)
-            ours["set"] = np.array(["|".join(names[row]) for row in self.sets], object)
+            answers = (*self.classes, self.unknown or "")
+            marks = {ord(mark): f"\\{mark}" for mark in "|\\" if "|" in "".join(answers)}
+            names = np.array([name.translate(marks) for name in answers], object)
+            sets = np.c_[self.sets, self.choices < 0]
+            ours["set"] = np.array(["|".join(names[row]) for row in sets], object)
         if self.intervals is not None:
             ours["lower"], ours["upper"] = self.intervals.T
         if self.rows is not None:
             ours["row"] = self.rows
+        if self.novelty is not None:
+            ours["novelty"] = self.novelty.round(6)
         columns = {
             f"input_{name}" if name in ours else name: v for name, v in self.ids.items()
         } | ours

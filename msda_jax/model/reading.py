@@ -63,8 +63,9 @@ class Reading:
             x, typical, release, np.inf if domain.backbone else self.reach
         )
         notices += outlier_notices(domain, schema, x, imputer, slots)
-        missing = np.isnan(x[sample_rows(len(x), SAMPLE_ROWS)])
-        damage = _damage(schema, x)
+        sample = x[sample_rows(len(x), SAMPLE_ROWS)]
+        missing = np.isnan(sample)
+        damage = _damage(schema, sample, imputer.missing(sample))
         target = Target(
             domain.name,
             imputer(x),
@@ -84,7 +85,8 @@ class Reading:
 class Encoded:
     """The unlabelled `target`, kept apart from the `domain` that holds its labels and ids.
 
-    `damage` has the share of each column that is empty, and that is of an unknown category.
+    `damage` has the share of each column that is empty or far out, and that is of an unknown
+    category.
     """
 
     target: Target
@@ -95,12 +97,11 @@ class Encoded:
     damage: tuple[np.ndarray, np.ndarray] = (np.zeros(0), np.zeros(0))
 
 
-def _damage(schema: Schema, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    x = x[sample_rows(len(x), SAMPLE_ROWS)]
+def _damage(schema: Schema, x: np.ndarray, lost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     starts = schema.starts
     missing, unknown = np.zeros((2, schema.width))
     used = np.flatnonzero(np.diff(starts))
-    missing[used] = np.isnan(x[:, starts[used]]).mean(axis=0)
+    missing[used] = lost[:, starts[used]].mean(axis=0)
     for j, column in enumerate(schema.columns or ()):
         if column.levels and not column.ticked:
             unknown[j] = np.mean(x[:, starts[j] : starts[j + 1]].sum(axis=1) == 0)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from msda_jax.core.arrays import namespace, real_rows
+from msda_jax.core.arrays import namespace
 from msda_jax.ops.lapack import one_by_one
 
 TRIES = 10
@@ -18,17 +18,6 @@ class Solvers(NamedTuple):
 
     eigenvectors: Callable[[Any, int], Any]
     k_means: Callable[[Any, int], Any]
-
-
-def on_sphere(x: Any, mask: Any = None) -> Any:
-    """Maps [n, d] rows one-to-one onto a sphere, where short rows are not everyone's neighbours."""
-    xp = namespace(x)
-    real = real_rows(mask)
-    x = xp.where(real, x - x.mean(axis=0, where=real), 0)
-    height = 0.5 * xp.sqrt((x * x).sum(axis=1, keepdims=True).mean(where=real))
-    heights = xp.full((len(x), 1), xp.where(height > 0, height, 1), x.dtype)
-    lifted = xp.hstack([x, heights])
-    return lifted / xp.linalg.norm(lifted, axis=1, keepdims=True)
 
 
 def spectral_labels(points: Any, mask: Any, count: int, neighbours: int, solvers: Solvers) -> Any:

@@ -56,3 +56,14 @@ def on_known_columns(target: Scaling, source: Scaling) -> Scaling:
     """Blanks the columns that were constant at the source, of which its model learnt nothing."""
     known = source.factor > 0
     return target._replace(factor=target.factor * known, offset=target.offset * known)
+
+
+def on_sphere(x: Any, mask: Any = None) -> Any:
+    """Maps [n, d] rows one-to-one onto a sphere, where short rows are not everyone's neighbours."""
+    xp = namespace(x)
+    real = real_rows(mask)
+    x = xp.where(real, x - x.mean(axis=0, where=real), 0)
+    height = 0.5 * xp.sqrt((x * x).sum(axis=1, keepdims=True).mean(where=real))
+    heights = xp.full((len(x), 1), xp.where(height > 0, height, 1), x.dtype)
+    lifted = xp.hstack([x, heights])
+    return lifted / xp.linalg.norm(lifted, axis=1, keepdims=True)

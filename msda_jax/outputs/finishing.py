@@ -1,5 +1,6 @@
 """Turns a method's outcome into a calibrated model with a decision."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,14 +13,14 @@ from msda_jax.core.problem import Given, Problem, Target
 from msda_jax.evaluate.calibration import Evidence, fit_calibration
 from msda_jax.evaluate.cautions import source_shares
 from msda_jax.evaluate.detection import positive_class
-from msda_jax.evaluate.drift import fit_profile
 from msda_jax.evaluate.explanations import average_row, has_columns
 from msda_jax.evaluate.metrics import metric_for
 from msda_jax.evaluate.outcome import Outcome
-from msda_jax.model.decision import DecisionOptions
+from msda_jax.model.decision import DecisionOptions, unknown_answer
 from msda_jax.model.ensemble import networks_in
 from msda_jax.model.parts import Predictor, applied, followed
 from msda_jax.model.predictions import Predictions
+from msda_jax.outputs.later_batches import profile_for
 from msda_jax.outputs.model import Model, check_prevalence_is_of, checked_outputs
 from msda_jax.prepare.setup import Setup
 
@@ -40,6 +41,11 @@ def finish(
 ) -> Finished:
     problem = setup.problem
     rows = setup.rows
+    unknown = setup.unknown if outcome.model.classes else None
+    if unknown and given:
+        unknown = unknown.without_named(given)
+    answer = unknown_answer(options.unknown, outcome.model.classes)
+    options = dataclasses.replace(options, unknown=answer)
     p = checked_outputs(outcome.model, rows)
     positive, notes = _positive_for(problem, outcome.model.classes, p, options)
     metric = metric_for(problem.task, problem.config.auto.metric) if problem.sources else ""
@@ -60,9 +66,10 @@ def finish(
         notes,
         calibration.decision,
         calibration.estimator,
-        fit_profile(problem.target, *rows.damage),
+        profile_for(outcome.model, setup.reading.schema, problem.target, rows),
         average_row(problem.target) if has_columns(setup.reading) else None,
         calibration.persistence,
+        unknown.novelty if unknown else None,
     )
     p = model.smoothed(applied(calibration.parts, p, rows.target), rows)
     return Finished(model, model.decided(rows, p, model.decision), p)
@@ -85,6 +92,8 @@ def _positive_for(
 ) -> tuple[int | None, dict[str, Any]]:
     """Returns the class to detect, and a note for the model if that was only guessed."""
     shares = source_shares(problem, classes)
+    if shares is not None and not shares.all():  # A class that only the target has is not rare.
+        shares = None
     positive = class_to_detect(classes, p.mean(axis=0) if shares is None else shares, options)
     if positive is None or options.positive is not None:
         return positive, {}

@@ -20,8 +20,7 @@ def write_sheet(run: Path, count: int, out: Path) -> int:
     """Returns how many rows it holds: the run's suggestions, then the least certain others."""
     if count < 1:
         raise InputError("--count must be at least 1.")
-    if not run_folder.is_run(run) or not (run / RESULTS).exists():
-        raise InputError(f"{run}: not a finished msda run.")
+    run_folder.check_finished(run)
     with readable(run), (run / "predictions.csv").open(newline="", encoding="utf-8") as file:
         summary = json.loads((run / RESULTS).read_bytes())
         (header, *rows) = csv.reader(file)

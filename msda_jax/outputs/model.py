@@ -1,6 +1,7 @@
 """The finished model: predicts on new data, and is saved as one file."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -9,22 +10,24 @@ from msda_jax.core.arrays import by_weight, group, positions
 from msda_jax.core.config import check_coverage, check_operating_point
 from msda_jax.core.errors import InputError
 from msda_jax.core.labels import natural_order
-from msda_jax.core.notices import Notice, warn
+from msda_jax.core.notices import warn
 from msda_jax.core.paths import PathLike, names_a_part
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.views import Data, check_columns_found, is_path, read_views
 from msda_jax.engine.phases import Workspace
 from msda_jax.evaluate.drift import Profile
-from msda_jax.evaluate.estimate import Estimator
+from msda_jax.evaluate.estimate import Estimator, with_unknown
 from msda_jax.evaluate.explanations import Explanation, explanation
 from msda_jax.evaluate.scores import batch_scores
 from msda_jax.files.guard import Output
-from msda_jax.model.decision import Decision
+from msda_jax.model.decision import Decision, unknown_answer
 from msda_jax.model.ensemble import Ensemble, as_ensemble, networks_in
+from msda_jax.model.novelty import FLAGGED, Novelty
 from msda_jax.model.parts import Outputs, Pipeline, Predictor, predicted_together
 from msda_jax.model.persistence import Persistence
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
+from msda_jax.outputs.later_batches import Judgement, judged
 from msda_jax.prepare.rows import encode_views
 from msda_jax.storage import container
 
@@ -44,6 +47,7 @@ class Model:
     profile: Profile | None = None
     baseline: np.ndarray | None = None
     persistence: Persistence | None = None
+    novelty: Novelty | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -70,15 +74,20 @@ class Model:
         recall: float | None = None,
         cost: float | None = None,
         prevalence: float | None = None,
+        unknown: Any = None,
     ) -> Predictions:
         """Predicts for a path, a `Domain`, an array, a DataFrame or a single row.
 
-        If the rows are unlike the target, it warns and withholds the estimate. The last four
-        arguments replace the run's own.
+        Drift from the target widens the estimate's range. Beyond anything seen, it is withheld. The
+        last five arguments replace the run's own.
         """
         decision = self.decision
         if coverage is not None:
             decision = dataclasses.replace(decision, coverage=check_coverage(coverage))
+        if (answer := unknown_answer(unknown, self.classes)) is not None:
+            if self.novelty is None:
+                raise InputError("This model cannot tell unknown rows. Adapt again.")
+            decision = dataclasses.replace(decision, unknown=answer)
         check_operating_point(recall, cost, prevalence)
         if (recall, cost, prevalence) != (None,) * 3:
             if decision.point is None:
@@ -90,14 +99,14 @@ class Model:
                 decision, point=decision.point.asking(recall, cost, prevalence)
             )
         rows = self._rows(data, options, progress)
-        notices = self._unlike_target(rows)
-        warn([*rows.domain.notes, *rows.notices, *notices])
         p = self.smoothed(checked_outputs(self.predictor, rows), rows)
-        predictions = self.decided(rows, p, decision)
+        risk, notices = self.judged(rows)
+        warn([*rows.domain.notes, *rows.notices, *notices])
+        predictions = self.decided(rows, p, decision, risk if math.isfinite(risk) else 0)
         predictions = dataclasses.replace(
             predictions, scores=batch_scores(predictions, rows.domain.y)
         )
-        if notices:
+        if math.isinf(risk):
             cause = f"these rows are unlike the model's target. {notices[0]}"
         elif self.persistence and rows.target.times is None:
             cause = "it is for windows that are smoothed over time, and these have no order."
@@ -108,15 +117,10 @@ class Model:
     def smoothed(self, p: np.ndarray, rows: Encoded) -> np.ndarray:
         return self.persistence(p, rows.target.times) if self.persistence else p
 
-    def _unlike_target(self, rows: Encoded) -> list[Notice]:
-        schema = self.reading.schema
-        x = rows.target.x
-        if not self.profile or schema.encoded_width != x.shape[1]:
-            return []
-        damage = (
-            self.profile.damage(*rows.damage, len(x), schema.names) if len(rows.damage[0]) else []
-        )
-        return damage or self.profile.notices(x, schema.encoded_names)
+    def judged(self, rows: Encoded) -> Judgement:
+        if self.profile is None:
+            return Judgement()
+        return judged(self.profile, self.predictor, self.reading.schema, self.estimator, rows)
 
     def embeddings(self, data: Data) -> dict[str, np.ndarray]:
         """Returns the rows' embeddings in each learner.
@@ -161,7 +165,10 @@ class Model:
             estimator, detection=estimator.detection.at_prevalence(point.prevalence)
         )
 
-    def decided(self, rows: Encoded, p: np.ndarray, decision: Decision) -> Predictions:
+    def decided(
+        self, rows: Encoded, p: np.ndarray, decision: Decision, risk: float = 0
+    ) -> Predictions:
+        """`risk` is what drift may cost."""
         # Sets cover each class, so no change in a class's share moves them.
         point = decision.point
         estimator = self.estimator_at(decision)
@@ -170,11 +177,16 @@ class Model:
         p = point.adjusted(p) if point else p
         choices = decision.choices(p)
         counted = by_weight(target.weights, len(p))
-        estimates = (
-            estimator.estimates(p[counted], choices[counted], target.units[counted])
-            if estimator
-            else {}
-        )
+        novelty = self.novelty.of(target) if self.novelty else None
+        flagged: np.ndarray = np.zeros(len(p), bool) if novelty is None else novelty > FLAGGED
+        estimates = {}
+        if estimator:
+            share = float(flagged[counted].mean())
+            counted = counted[~flagged[counted] | (share == 1)]
+            share = self.novelty.scored_share(share) if self.novelty else 0
+            at_risk = estimator.at_risk(risk, not self.classes)
+            estimates = at_risk.estimates(p[counted], choices[counted], target.units[counted])
+            estimates = with_unknown(estimates, share, decision.unknown is not None)
         known: dict[str, Any] = {
             "ids": rows.domain.ids,
             "estimate": next(iter(estimates.values()), None),
@@ -189,6 +201,9 @@ class Model:
         if not self.classes:
             return Predictions(p[:, 0], p[:, :0], (), intervals=decision.intervals(p), **known)
         labels = np.array(self.predictor.classes, object)[choices]
+        if decision.unknown is not None:
+            labels[flagged] = decision.unknown
+        known |= {"novelty": novelty, "unknown": decision.unknown}
         order = positions(self.classes, self.predictor.classes)
         if estimator and estimator.detection:
             known["positive"] = self.predictor.classes[estimator.detection.positive]

@@ -45,6 +45,9 @@ def conclude(
     tables: Mapping[str, Domain] | None = None,
 ) -> Result:
     """Given the sources' `tables`, it also says how the target's columns differ from theirs."""
+    if given and given.new:
+        assert setup.unknown
+        outcome = setup.unknown.with_new_classes(outcome, given)
     finished = finish(setup, outcome, given, options)
     summary, notices = summarise_run(
         method, setup, outcome, finished, given, subgroups, tables or {}

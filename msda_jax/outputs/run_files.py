@@ -4,12 +4,12 @@ import os
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from msda_jax.core.columns import plain_name
 from msda_jax.core.fingerprints import fingerprint
-from msda_jax.core.problem import Target
 from msda_jax.core.processes import is_writer
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
@@ -35,14 +35,14 @@ def take_run(
     targets = [setup.rows.domain for setup in setups]
     first = targets[0]
     label = setups[0].reading.options.label_column or "label"
-    content = _content(setups[0].given) if len(setups) == 1 else None
+    content = target_content(setups[0].given) if len(setups) == 1 else None
     keys = np.concatenate([row_keys(target) for target in targets])
     classes = sorted({name for setup in setups for name in setup.problem.classes})
     run.take_for(Job(first.name, keys, content, plain_name(label), classes), files)
     return before
 
 
-def _content(target: Domain | Images) -> str:
+def target_content(target: Domain | Images) -> str:
     """Hashes a target as it was given, whichever columns or features are then taken from it."""
     if isinstance(target, Images):
         return fingerprint([zlib.crc32(target.read(i)) for i in range(len(target.paths))])
@@ -59,9 +59,10 @@ RESULT_FILES = (MODEL, PREDICTIONS, "report.html", RESULTS)
 
 def save_result(
     result: Result,
-    target: Target,
+    setup: Setup,
     workspace: Workspace,
     all_probabilities: bool = False,
+    recipe: Any = None,
 ) -> None:
     summary = result.summary
     predictions = result.predictions
@@ -72,15 +73,18 @@ def save_result(
     from msda_jax.outputs.report.page import render  # Runs in memory need no templates.
 
     p = predictions.probabilities if predictions.classes else predictions.labels[:, None]
-    chosen = suggested_rows(target, p, np.array(summary["target_labels"], int) - 1)
+    target = setup.problem.target
+    labelled = np.array(summary["target_labels"], int) - 1
+    chosen = suggested_rows(target, p, labelled)
+    unknown = setup.unknown.representatives(labelled) if setup.unknown else []
     deciding = (summary["rehearsal"] or {}).get("deciding_rows", [])
-    wanted = dict.fromkeys([*deciding, *(row + 1 for row in chosen)])
+    wanted = dict.fromkeys([*deciding, *(row + 1 for row in (*unknown, *chosen))])
     summary["suggested_rows"] = [row for row in wanted if row not in summary["target_labels"]][
         : len(chosen)
     ]
     page = render(summary, predictions, target, result.unadapted.ensemble, result.model.ensemble)
     names = (*RESULT_FILES, *[SEGMENTS] * predictions.has_segments)
-    with workspace.store.writing(names) as (model, table, report, results, *segments):
+    with workspace.store.writing(names, recipe) as (model, table, report, results, *segments):
         for path in segments:
             predictions.write_segments(path)
         container.write(model, "model", vars(result.model))

@@ -30,11 +30,9 @@ def run_notices(
     notices += map(as_notice, outcome.warnings)
     classes = predictions.classes
     if classes:
-        thresholded = predictions.threshold is not None
-        labels = predictions.labels
-        notices += target_cautions(
-            problem, classes, labels, outcome.unadapted, rehearsal, thresholded
-        )
+        notices += target_cautions(problem, predictions, setup.prepared.between)
+    if new := [name for name in classes if problem.sources and name not in problem.classes]:
+        notices.append(Cause.NEW_CLASSES(classes=new))
     if rehearsal and rehearsal.distance > FAR and rehearsal.rows == "pooled":
         notices += out_of_range(problem, setup.reading.schema.encoded_names)
     for name, facts in sources.items():

@@ -14,7 +14,7 @@ from msda_jax.prepare.setup import Setup
 
 def run_method(method: Method, setups: Sequence[Setup], workspace: Workspace) -> list[Outcome]:
     """Runs a method, and keeps from its outcomes what would give rows away."""
-    outcomes = method([setup.problem for setup in setups], workspace)
+    outcomes = method([setup.known_problem for setup in setups], workspace)
     for i, setup in enumerate(setups):
         problem = setup.problem
         outcome = outcomes[i]

@@ -64,7 +64,7 @@ def summarise_run(
         "weights": {name: float(weight) for name, weight in outcome.weights.items()},
         **{name: scores and scores.pop(name, None) for name in _HEADLINE_SCORES},
         "columns": _columns(setup.reading.schema, rows, setup.prepared),
-        "verdict": dataclasses.asdict(verdict_of(problem, outcome, given)),
+        "verdict": dataclasses.asdict(verdict_of(setup.known_problem, outcome, given)),
         **_estimates(predictions),
         **class_facts(predictions),
         **_operating_facts(model, rows, predictions, p),
@@ -144,7 +144,7 @@ def _sources(problem: Problem, outcome: Outcome) -> dict[str, dict[str, Any]]:
         sources.setdefault(source.name, {}).setdefault("rows", int(source.counts.sum()))
     # Remote sites are known only by their models.
     known: Sequence[Any] = problem.sources or networks_in(outcome.unadapted)
-    classes = sorted(outcome.model.classes, key=natural_order)
+    classes = sorted(outcome.unadapted.classes, key=natural_order)
     for domain in known:
         sources[domain.name]["missing_classes"] = [c for c in classes if c not in domain.classes]
     return sources

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,19 @@ from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rasters import PICTURE, are_photos, as_images, kind_of, resized
 from msda_jax.prepare.front_ends import choose_intake
-from msda_jax.prepare.signals import apart_and_labelled, through_front_end
+from msda_jax.prepare.signals import apart_and_labelled, share_between_labels, through_front_end
 from msda_jax.sites.site import Bundle
 
 _SOURCE_CELLS = 2**26  # Of all sources' pictures or signals. Training draws about as many.
+
+
+class Taken(NamedTuple):
+    """Sources that have become columns, and how. `between` is as in `Novelty`."""
+
+    entries: dict[str, Any]
+    intake: Intake | None
+    notices: list[Notice]
+    between: float = 0.0
 
 
 def take_in_sources(
@@ -37,10 +46,12 @@ def take_in_sources(
     options: ReadOptions,
     targets: Sequence[Any] = (),
     signal_settings: Any = None,
-) -> tuple[dict[str, Any], Intake | None, list[Notice]]:
+) -> Taken:
     tables = {name: apart_and_labelled(e) for name, e in entries.items() if isinstance(e, Domain)}
     if tables and all(are_photos(domain, options) for domain in tables.values()):
-        return {**entries, **{name: as_images(domain) for name, domain in tables.items()}}, None, []
+        return Taken(
+            {**entries, **{name: as_images(domain) for name, domain in tables.items()}}, None, []
+        )
     intake, notices = _chosen(entries, tables, options, targets, signal_settings)
     taken = dict(entries)
     for name, domain in tables.items() if intake else ():
@@ -56,7 +67,7 @@ def take_in_sources(
         else:
             taken[name] = resized(domain, intake.raster, rows, intake.span)
         notices += [Cause.SAMPLED_ROWS(source=name, count=most)] * (most < len(domain.x))
-    return taken, intake, notices
+    return Taken(taken, intake, notices, share_between_labels(entries.values()))
 
 
 def common_intake(intakes: Collection[Intake | None]) -> Intake | None:

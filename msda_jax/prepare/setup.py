@@ -26,6 +26,7 @@ from msda_jax.evaluate.outcome import Outcome
 from msda_jax.evaluate.overlap import copied_rows
 from msda_jax.evaluate.reliance import unreliable_columns
 from msda_jax.evaluate.scores import run_scores
+from msda_jax.evaluate.unknown.fitting import Unknown
 from msda_jax.model.parts import Outputs
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.reading import Encoded, Reading
@@ -34,6 +35,7 @@ from msda_jax.prepare.rows import encode_views, following_target
 from msda_jax.prepare.signals import as_for_signals
 from msda_jax.prepare.sources import Prepared
 from msda_jax.prepare.tasks import as_source, labelled_rows
+from msda_jax.prepare.unknown_rows import find_unknown
 from msda_jax.sites.moments import drawn_source
 from msda_jax.sites.private.reading import stand_ins
 from msda_jax.sites.private.statistics import PrivateSite
@@ -54,6 +56,13 @@ class Setup:
     given: Domain | Images
     notices: Sequence[Notice] = ()
     seen: np.ndarray | None = None
+    unknown: Unknown | None = None
+
+    @property
+    def known_problem(self) -> Problem:
+        """What a method is given: rows of no known class must not pull the adaptation."""
+        target = self.unknown.known_target if self.unknown else self.problem.target
+        return dataclasses.replace(self.problem, target=target)
 
     @property
     def withheld(self) -> str | None:
@@ -133,9 +142,9 @@ def set_up(
     first = next(iter(views.values()))
     if isinstance(first, Domain):
         notices += order_notices(first, problem.raw_sources, reading)
-    return Setup(
-        problem, rows, _as_for_target(reading, rows, first), prepared, first, notices, seen
-    )
+    reading = _as_for_target(reading, rows, first)
+    unknown = find_unknown(problem, prepared.between)
+    return Setup(problem, rows, reading, prepared, first, notices, seen, unknown)
 
 
 def _with_stand_ins(sources: Sequence[Any], target: Target, seed: int) -> list[Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import statistics
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,15 @@ def signals_of(domain: Domain, options: ReadOptions, front: FrontEnd | None = No
 
 def _is_mono(front: FrontEnd | None) -> bool:
     return front is not None and len(front.channels) == 1
+
+
+def share_between_labels(sources: Iterable[Any]) -> float:
+    """Returns the share of recordings' windows that have no one label throughout."""
+    recorded = [s for s in sources if isinstance(s, Domain) and s.signals and s.y is not None]
+    shares = [
+        np.mean(s.y == MISSING) for s in recorded if s.signals and s.signals.times is not None
+    ]
+    return float(np.mean(shares or [0]))
 
 
 def apart_and_labelled(domain: Domain) -> Domain:

@@ -24,7 +24,7 @@ from msda_jax.model.encoding import encoded, slots_of
 from msda_jax.model.reading import Reading
 from msda_jax.prepare.extractors import Entry, choose_extractors
 from msda_jax.prepare.gaps import Filled, fill_absent_columns, filled_rows, pooled_reach, unfilled
-from msda_jax.prepare.intake import take_in_sources
+from msda_jax.prepare.intake import Taken, take_in_sources
 from msda_jax.prepare.layout import (
     agreed_schema,
     check_entries,
@@ -50,6 +50,7 @@ class Prepared:
     Attributes:
         filled: For each column with gaps, how many of the sources' cells were filled.
         unlabelled: For each source with rows that have no label, how many were left out.
+        between: In recordings, the share of the sources' windows that have no label.
     """
 
     sources: tuple[Source | Site, ...]
@@ -57,6 +58,7 @@ class Prepared:
     notices: list[Notice] = dataclasses.field(default_factory=list)
     filled: Counter[str] = dataclasses.field(default_factory=Counter)
     unlabelled: dict[str, int] = dataclasses.field(default_factory=dict)
+    between: float = 0.0
 
     def without(self, name: str) -> "Prepared":
         """Leaves out a source that is to be the target, and its say in what others lack."""
@@ -82,13 +84,18 @@ def prepare(
     task: str | None = None,
     *,
     leaving: bool = False,
+    taken: Taken | None = None,
 ) -> Prepared:
     """Embeds images, and aligns columns and classes. `targets` have a say in the columns' order.
 
     Sources that are `leaving` their site lose their rare values before anything is filled.
+    `taken` has the sources as columns, if they are at hand so.
     """
-    check_entries(entries, targets, options)
-    entries, intake, taken = take_in_sources(entries, options, targets, config.signals)
+    if taken is None:
+        check_entries(entries, targets, options)
+        taken = take_in_sources(entries, options, targets, config.signals)
+    entries = taken.entries
+    intake = taken.intake
     targets = [] if intake else targets
     extractors = choose_extractors(entries, targets, options, config, seed, workspace)
     given = {
@@ -101,7 +108,7 @@ def prepare(
     unlabelled = {n: len(whole[n].x) - len(d.x) for n, d in tables.items() if d is not whole[n]}
     least = config.gmm.min_rows
     tables, spelling, notices = _with_task(task, tables, bundles, list(given), leaving * least)
-    notices += taken
+    notices += taken.notices
     notices += [note for domain in tables.values() for note in domain.notes]
     notices += [Cause.UNLABELLED_ROWS(source=name, count=n) for name, n in unlabelled.items()]
 
@@ -136,7 +143,7 @@ def prepare(
     typical = None if apart else fill_absent_columns(ordered, schema.encoded_width)
     schema = dataclasses.replace(schema, intake=intake)
     reading = Reading(schema, extractors, options, typical=typical, reach=reach)
-    return Prepared(ordered, reading, notices, filled, unlabelled)
+    return Prepared(ordered, reading, notices, filled, unlabelled, taken.between)
 
 
 def _with_task(

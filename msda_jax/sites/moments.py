@@ -1,12 +1,13 @@
 """A source's class Gaussians in the input space, from which stand-in rows can be drawn."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from msda_jax.core.arrays import group, one_hot
 from msda_jax.core.fingerprints import key_for
-from msda_jax.core.problem import Source, Summarised
+from msda_jax.core.problem import Problem, Source, Summarised
 from msda_jax.core.records import stored
 from msda_jax.core.release import Release
 from msda_jax.model.scaling import Scaler, fit_scaler, label_scale
@@ -157,3 +158,15 @@ def drawn_source(
     x[:, slice(None) if moments.slots is None else moments.slots] = unscaled
     values = label[0] + label[1] * z[:, -1] if label else None
     return Source(source.name, x, y, source.classes, values, release=Release(1))
+
+
+def rows_to_pool(source: Any, problem: Problem) -> Source:
+    """Returns a source's rows if it has any and may share them, or else rows that are drawn."""
+    if isinstance(source, Source) and (problem.config.auto.pooling or source.private):
+        return source
+    fill = problem.target.x.mean(axis=0)
+    if not isinstance(source, Source):
+        return drawn_source(source, source.moments, fill, problem.seed)
+    moments = fit_moments(released_by_class(source.own))
+    moments = dataclasses.replace(moments, slots=source.columns)
+    return drawn_source(source.own, moments, fill, problem.seed)

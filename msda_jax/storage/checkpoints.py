@@ -28,6 +28,7 @@ class Checkpoints:
         self.root = run.resolve() / "checkpoints"
         self.upload = upload
         self.cautions: set[Cause] = set()
+        self.earlier: Checkpoints | None = None  # A run from which to copy phases.
 
     def folder(self, source: str | None) -> Path:
         if source is None:
@@ -40,10 +41,23 @@ class Checkpoints:
         return self.folder(slot.source) / f"{slot.phase}-{slot.fingerprint}"
 
     def load(self, slot: Slot) -> Any | None:
-        result = self._read(self.path(slot)) if is_writer() else None
+        result = None
+        if is_writer():
+            self._take_over(slot)
+            result = self._read(self.path(slot))
         if host_count() == 1:
             return result
         return container.unpack(from_writer(container.pack("phase", result)), self.root).contents
+
+    def _take_over(self, slot: Slot) -> None:
+        """A phase keeps its version, and so any caution that goes with that."""
+        path = self.path(slot)
+        if self.earlier and not path.is_dir() and (found := self.earlier.path(slot)).is_dir():
+            fresh = path.with_name(f"{path.name}.new")
+            with writing(path):
+                shutil.rmtree(fresh, ignore_errors=True)
+                shutil.copytree(found, fresh, copy_function=shutil.copyfile)
+                fresh.rename(path)
 
     def _read(self, path: Path) -> Any | None:
         if not path.is_dir():

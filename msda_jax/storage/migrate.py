@@ -19,6 +19,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause
 from msda_jax.core.records import rebuilt
 from msda_jax.data.options import ReadOptions
+from msda_jax.evaluate.drift import Profile, Stretches
 from msda_jax.files.guard import digest_of
 from msda_jax.files.writing import MODEL, PREDICTIONS, RESULTS, RUN_FILES
 from msda_jax.model.correction import Correction, dual_correction
@@ -61,6 +62,13 @@ def _with_caution(notes: Mapping[str, Any], rows_held: int = 0) -> dict[str, Any
 
 def opened(kind: str, version: int, outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     """Returns the contents of a model, a bundle or a phase of any version."""
+    contents = _joined(kind, version, outline, arrays)
+    if kind == "model" and (profile := contents["profile"]) and not profile.stretches:
+        contents["profile"] = _as_if_shuffled(profile)
+    return contents
+
+
+def _joined(kind: str, version: int, outline: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if version == VERSION:
         contents = trees.join(outline, arrays)
         marked = kind == "model" and contents["notes"].pop("ungated", False)
@@ -183,3 +191,16 @@ def _with_files(run: Path, fields: dict[str, Any]) -> dict[str, Any]:
         if all(re.fullmatch("confidence|p_.*|set|lower|upper", name) for name in last):
             files[PREDICTIONS] = digests
     return fields
+
+
+def _as_if_shuffled(profile: Profile) -> Profile:
+    """Gives a profile the stretches that independent, Gaussian rows would have."""
+    scaler = profile.scaler
+    lengths = 2.0 ** np.arange(profile.rows.bit_length())
+    sizes = np.hypot(scaler.centre, 0.8 / (scaler.factor + 1e-30))
+    each = 1.3 * np.sqrt(1 / lengths + 1 / profile.rows)[:, None, None] + np.array(
+        [[0], [0.4], [0]]
+    )
+    variation = np.where(profile.spread > 0, each, np.inf)
+    stretches = Stretches(lengths, np.zeros(variation.shape[1:]), variation, sizes)
+    return dataclasses.replace(profile, stretches=stretches)

@@ -32,6 +32,7 @@ from msda_jax.storage.checkpoints import Checkpoints
 from msda_jax.storage.migrate import VERSION, check_version
 
 ROW_KEYS = "checkpoints/rows.npy"
+RECIPE = "checkpoints/recipe.json"
 
 
 def is_run(path: Path) -> bool:
@@ -43,6 +44,11 @@ def is_run(path: Path) -> bool:
         return False
     check_version(version, path)
     return ours
+
+
+def check_finished(path: Path) -> None:
+    if not is_run(path) or not (path / RESULTS).exists():
+        raise InputError(f"{path}: not a finished msda run.")
 
 
 def check_whole(run: Path) -> None:
@@ -168,14 +174,18 @@ class RunFolder(Checkpoints):
             self.refuse(f"{lost} line(s) of {table} that this command would not write again")
 
     @contextlib.contextmanager
-    def writing(self, names: Sequence[str]) -> Iterator[list[Path]]:
-        """Yields the paths at which to write result files, which then replace the old together."""
+    def writing(self, names: Sequence[str], recipe: Any = None) -> Iterator[list[Path]]:
+        """Yields the paths at which to write result files, which then replace the old together.
+
+        The `recipe` names paths and rows, so it is kept among the checkpoints.
+        """
         self.check_files(names)
         marker = self.marker
 
         def record(fresh: list[Path]) -> None:
             # Both are listed, so that a kill between two renames leaves no stranger's file.
             _keep(fresh[-1], self._keys)
+            write_json(fresh[-2], recipe)
             for name, path in zip(names, fresh, strict=False):
                 there = [digest_of(self.run / name)] if (self.run / name).exists() else []
                 ours = [digest for digest in there if digest in marker["files"].get(name, ())]
@@ -183,8 +193,10 @@ class RunFolder(Checkpoints):
             marker.pop("target_name", None)
             write_json(self.run / MARKER, marker | self._facts | {"version": VERSION})
 
-        with replacing_all([self.run / name for name in (*names, ROW_KEYS)], record) as paths:
-            yield paths[:-1]
+        with replacing_all(
+            [self.run / name for name in (*names, RECIPE, ROW_KEYS)], record
+        ) as paths:
+            yield paths[:-2]
 
 
 def _keep(place: Path, keys: np.ndarray) -> None:

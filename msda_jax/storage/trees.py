@@ -13,6 +13,7 @@ from msda_jax.evaluate.estimate import Estimator
 from msda_jax.model.correction import Correction
 from msda_jax.model.decision import Decision
 from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.novelty import Novelty
 from msda_jax.model.parts import Part
 from msda_jax.model.reading import Reading
 from msda_jax.model.refinement import Refinement
@@ -22,7 +23,7 @@ from msda_jax.sites.site import Site
 # Importing a record is what declares its stored form.
 RECORDS = (
     *(Correction, Decision, Ensemble, Estimator, Notice, Profile, Reading, Refinement, Site),
-    *(Residuals, Smoother),
+    *(Novelty, Residuals, Smoother),
 )
 
 Builder = Callable[[str, Mapping[str, Any]], Any]

@@ -179,6 +179,7 @@ def test_labels_mend_the_model_however_the_sheet_was_saved(sheet, msda, tmp_path
         "p_owl",
         "set",
         "row",
+        "novelty",
     ]
     assert results["accuracy"] > 0.7
     assert results["scores"]["labelled_rows"] == 90 - 18
@@ -193,7 +194,7 @@ def test_labels_mend_the_model_however_the_sheet_was_saved(sheet, msda, tmp_path
     ("text", "message"),
     [
         ("row,label\n3,\n", "no label is filled"),
-        ("row,label\n3,cow\n", "row 2: the label 'cow' is none"),
+        ("row,label\n3,cta\n", "row 2: the label 'cta'"),
         ("row,label\n0,cat\n", "from 1 to 90"),
         ("row,label\n3,cat\n3,dog\n", "another label"),
         ("row,key,label\n3,7,cat\n", "made for other rows"),

@@ -53,7 +53,7 @@ def test_each_write_fails_in_turn(code, msda, tmp_path, monkeypatch):
         assert os.strerror(code) in errors.splitlines()[-1]
         assert contents(run) == before
         assert not list(run.glob("*tmp*"))
-    assert turn == 8
+    assert turn == 9
     monkeypatch.undo()
     assert msda(*words, "--seed", 4)[0] == 0
     assert toy.results(run)["seed"] == 4

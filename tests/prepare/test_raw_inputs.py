@@ -123,7 +123,7 @@ def test_large_arrays_stay_on_disk_and_are_sampled(tmp_path, monkeypatch):
     )
     domain = msda_jax.read_domain(tmp_path / "big.npz")
 
-    entries, _, (notice,) = intake.take_in_sources({"big": domain}, msda_jax.ReadOptions())
+    entries, _, (notice,), _ = intake.take_in_sources({"big": domain}, msda_jax.ReadOptions())
 
     assert (isinstance(domain.x, np.memmap), notice.kind) == (True, "sampled_rows")
     np.testing.assert_allclose(

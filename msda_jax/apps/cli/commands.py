@@ -41,7 +41,7 @@ def _output(args: Namespace, suffix: str, *inputs: str) -> Output:
 
 
 def _operating(args: Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("recall", "cost", "prevalence")}
+    return {name: getattr(args, name) for name in ("recall", "cost", "prevalence", "unknown")}
 
 
 def demo(args: Namespace) -> None:
@@ -83,9 +83,24 @@ def adapt(args: Namespace) -> None:
         all_probabilities=args.probabilities,
         positive=args.positive,
         subgroup=args.subgroup,
+        classes=args.classes,
         **_operating(args),
         options=options_of(args),
         task=args.task,
+        progress=True,
+    )
+    if is_writer():
+        print(text.run_summary(result.summary, args.out, result.notices))
+
+
+def update(args: Namespace) -> None:
+    result = msda_jax.update(
+        args.run,
+        args.data,
+        args.out,
+        source=args.source,
+        target_labels=args.target_labels,
+        overwrite=args.overwrite,
         progress=True,
     )
     if is_writer():
@@ -162,9 +177,11 @@ def convert(args: Namespace) -> None:
     from msda_jax.outputs.onnx.model import to_onnx
 
     model = load_model(args.run)
+    if (novel := args.novelty or model.decision.unknown) and model.novelty is None:
+        raise InputError(f"{args.run}: this model has no novelty.")
     with out.opened() as path:
         parts = model.predictor, model.reading, model.classes, model.decision
-        write_bytes(path, to_onnx(*parts, args.sets))
+        write_bytes(path, to_onnx(*parts, args.sets, model.novelty if novel else None))
     print(f"Wrote {args.out}")
 
 

@@ -80,7 +80,8 @@ def _decision(coverage: str) -> tuple[Flag, ...]:
         _flag("--prevalence", "SHARE", "move the probabilities to that class's known rate"),
     )
     probabilities = _switch("--probabilities", "write them even above 50 classes")
-    return *(flag.but(type=float) for flag in numbers), probabilities
+    unknown = _flag("--unknown", "NAME", "the answer for rows of no known class")
+    return *(flag.but(type=float) for flag in numbers), unknown, probabilities
 
 
 _RUN = _input("run")
@@ -92,6 +93,7 @@ _ANY_SOURCES = _SOURCES.but(
 _TARGET = _input("--target", "PATH", required=True)
 _TABLES = (_SOURCES, _TARGET.but(help="a path, or a domain's name"))
 _VALIDATION = _input("--validation", "FILE", help="labelled target rows")
+_TARGET_LABELS = _input("--target-labels", "SHEET", help="a filled sheet from msda suggest")
 _OUT_RUN = _out("RUN", "a new folder, or a run to resume")
 _METHOD = _flag("--method", help=_DEFAULT, choices=METHOD_NAMES, default=DEFAULT_METHOD)
 _METHODS = _listed("--method", "", f"default: {DEFAULT_METHOD}", choices=METHOD_NAMES)
@@ -196,7 +198,8 @@ COMMANDS = {
             _OUT_RUN,
             _METHOD,
             _VALIDATION.but(help="labelled target rows, for cmda-ot and auto"),
-            _input("--target-labels", "SHEET", help="a filled sheet from msda suggest"),
+            _TARGET_LABELS,
+            _listed("--classes", "NAME", "those that the target can hold (default: all)"),
             *_decision(coverage="0.9"),
             _flag("--positive", "CLASS", "the class to detect (default: the rarer of two)"),
             _repeated("--subgroup", "NAME", "score each level of this column; repeatable"),
@@ -215,6 +218,20 @@ COMMANDS = {
             _OVERWRITE,
         ),
         _READING,
+    ),
+    "update": Command(
+        "adapt a finished run to a new batch, a new source or new labels",
+        (
+            _RUN,
+            _flag("data", "DATA", "the new batch, or the run's target again"),
+            _out("NEW_RUN", "a new folder, or an update to resume"),
+            _SOURCES.but(
+                required=False, default=[], help="one more, or one that has moved or changed"
+            ),
+            _TARGET_LABELS,
+            _OVERWRITE,
+        ),
+        (_HOSTS,),
     ),
     "explain": Command(
         "write each column's contribution to each row's prediction",
@@ -256,6 +273,7 @@ COMMANDS = {
             _RUN,
             _flag("--to", choices=("onnx",), default="onnx"),
             _switch("--sets", "add each row's set of classes, or its interval"),
+            _switch("--novelty", "add each row's novelty; a run with --unknown always has it"),
             _out("FILE.onnx"),
             _OVERWRITE,
         ),

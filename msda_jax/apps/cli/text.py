@@ -26,6 +26,7 @@ from msda_jax.outputs.report.words import (
     shown,
     subgroup_table,
     typical,
+    update_lines,
 )
 from msda_jax.sites.private.statistics import PrivateSite
 from msda_jax.storage import container, run_folder
@@ -57,6 +58,9 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
     )
     if "estimate" in summary:
         lines += expectation_lines(summary)
+    if update := summary.get("update"):
+        first, *details = update_lines(update)
+        lines += [first, *(f"  {line}" for line in details)]
     if given := summary.get("target_labels"):
         lines.append(
             f"Target labels: {len(given)} trained the model, and are left out of its scores"
@@ -74,6 +78,8 @@ def run_summary(summary: Mapping[str, Any], out: str | Path, notices: Sequence[N
                 f"Balanced accuracy {scores['balanced_accuracy']:.1%}{auc}, calibration error "
                 f"{scores['calibration_error']:.1%}, sets cover {scores['coverage']:.1%}"
             )
+        if (h_score := scores.get("h_score")) is not None:
+            lines.append(f"H-score, over known and unknown rows: {h_score:.1%}")
     if summary.get("rmse") is not None:
         lines.append(
             f"RMSE: {summary['rmse']:.4g} (without adaptation: {summary['unadapted_rmse']:.4g})"

@@ -97,7 +97,7 @@ def serve(
             Cause.SITE_ABSENT(source=name) for name in link.nodes if name not in clients
         )
         result = conclude("cmda-ot", setup, outcome)
-        save_result(result, setup.problem.target, workspace)
+        save_result(result, setup, workspace)
         link.ask(LAST_QUESTION, {name: {} for name in link.online()}, _FAREWELL_SECONDS)
     return result
 

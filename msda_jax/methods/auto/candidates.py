@@ -25,6 +25,13 @@ from msda_jax.model.ensemble import Ensemble
 from msda_jax.model.parts import Predictor, followed
 
 _LEARNERS = ("linear", "kernel", "trees")
+_SPACES = {"plain": "same", "shared": "same", "centred": "offset", "own": "offset"}
+LEARNERS = [
+    (space, name)
+    for space in _SPACES
+    for name in _LEARNERS
+    if name == "linear" or space in ("shared", "own")
+]
 _METHOD_SECONDS = 30  # Mostly for compiling. A network for raw inputs takes twice that.
 
 
@@ -60,13 +67,8 @@ def _label_shift(fold: Fold) -> Fitted | None:
 
 
 def _pooled() -> Iterator[Candidate]:
-    for space, assumes in (
-        ("plain", "same"),
-        ("shared", "same"),
-        ("centred", "offset"),
-        ("own", "offset"),
-    ):
-        names = _LEARNERS if space in ("shared", "own") else _LEARNERS[:1]
+    for space, assumes in _SPACES.items():
+        names = [name for its_space, name in LEARNERS if its_space == space]
         fits: dict[str, Any] = {name: functools.partial(_learner, space, name) for name in names}
         fits |= {"mean": functools.partial(_mean, space)} if names[1:] else {}
         for name, fit in fits.items():

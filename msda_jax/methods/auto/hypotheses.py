@@ -92,5 +92,5 @@ class Hypotheses:
             if (differ := self.labels[first] != self.labels[second]).mean() > 2 * MATERIAL:
                 target = self.fold.problem.target
                 rows = target.release.picks(len(target.x), SAMPLE_ROWS)[differ]
-                return tuple(rows[sample_rows(len(rows), _DECIDING_ROWS)].tolist())
+                return tuple(target.places[rows[sample_rows(len(rows), _DECIDING_ROWS)]].tolist())
         return ()

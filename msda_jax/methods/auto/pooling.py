@@ -82,6 +82,7 @@ class TrainingSet:
         self.pooled_sources = pooled_sources
         self.among = among
         self.effort = effort
+        self.learners: dict[str, Part | None] = {}
         self._used = [
             s.outside(hidden) & (i in among) for i, s in enumerate(pooled_sources.sources)
         ]
@@ -103,18 +104,25 @@ class TrainingSet:
         y = np.concatenate([part.y for part in pooled.labelled])
         return Labelled(z, y[used], np.concatenate([part.weight for part in pooled.labelled])[used])
 
-    def predictor(self, kind: str, name: str, scaler: Scaler) -> Pipeline | None:
-        """Fits a learner, for the domain that `scaler` brings into the space."""
+    def learner(self, kind: str, name: str) -> Part | None:
+        if (key := f"{kind} {name}") not in self.learners:
+            self.learners[key] = self._fitted(kind, name)
+        return self.learners[key]
+
+    def _fitted(self, kind: str, name: str) -> Part | None:
         pooled = self.pooled_sources
-        classes = len(self.pooled_sources.classes)
-        learner: Part | None
+        classes = len(pooled.classes)
         if name == "linear":
-            learner = fit_linear([self._whole(kind)], classes, self.effort)
-        elif name == "trees":
+            return fit_linear([self._whole(kind)], classes, self.effort)
+        if name == "trees":
             rows = self._rows(pooled.parts[kind])
-            learner = fit_forest(rows, classes, self.effort, pooled.seed, pooled.release)
-        else:
-            learner = pooled.kernels[kind].without(self._rows(pooled.parts[kind], used=False))
+            return fit_forest(rows, classes, self.effort, pooled.seed, pooled.release)
+        return pooled.kernels[kind].without(self._rows(pooled.parts[kind], used=False))
+
+    def predictor(self, kind: str, name: str, scaler: Scaler) -> Pipeline | None:
+        """Returns a learner, for the domain that `scaler` brings into the space."""
+        pooled = self.pooled_sources
+        learner = self.learner(kind, name)
         narrowing = () if name == "linear" else pooled.spaces[kind].projection
         parts = tuple(filter(None, (scaler, *narrowing, learner, pooled.label)))
         return Pipeline(f"pooled/{kind}", pooled.classes, parts) if learner else None

@@ -1,6 +1,7 @@
 """Leave-one-domain-out validation: each source plays the target, with its labels hidden."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +16,13 @@ from msda_jax.core.problem import Problem, Source, Target, truth_of
 from msda_jax.engine.phases import Slot, Workspace
 from msda_jax.evaluate.metrics import metric_for, points
 from msda_jax.evaluate.overlap import kin, merged
-from msda_jax.methods.auto.candidates import POOLED, affords
+from msda_jax.methods.auto.candidates import LEARNERS, POOLED, affords
 from msda_jax.methods.auto.fold import Fitted, Fold
 from msda_jax.methods.auto.learners import Effort
 from msda_jax.methods.auto.pooling import POOLED_ROWS, PooledSources, TrainingSet
 from msda_jax.methods.auto.resemblance import with_missing_cells
 from msda_jax.methods.auto.screening import screen_sources
-from msda_jax.sites.moments import drawn_source, fit_moments, released_by_class
+from msda_jax.sites.moments import rows_to_pool
 
 LEAST_FOLDS = 2
 _FOLD_ROWS = 1500
@@ -64,13 +65,15 @@ def families(problem: Problem) -> list[list[Any]]:
 
 
 def rehearse(problem: Problem, workspace: Workspace) -> Folds:
-    """Enters the pooled candidates as one phase. Its checkpoint holds no source's rows."""
+    """Enters the pooled candidates in two phases, whose checkpoints hold no source's rows."""
     settings = problem.config.auto
     target = problem.target
     related = families(problem)
     members = {family[0].name: [source.name for source in family] for family in related}
     sources = [
-        with_missing_cells(_rows_of(merged(family, problem.classes), problem), target, problem.seed)
+        with_missing_cells(
+            rows_to_pool(merged(family, problem.classes), problem), target, problem.seed
+        )
         for family in related
     ]
     cast = {source.name: _cast(source, sources, problem) for source in sources}
@@ -78,16 +81,22 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
         [settings[key] for key in ("folds", "trees", "budget", "smoothing")],
         [c.name for c in POOLED],
     )
-    inputs = ([source.digest for source in sources], target.digest(""), target.absent)
-    slot = Slot(None, "rehearsal", fingerprint(inputs, chosen, problem.seed))
-    kept = workspace.once(slot, lambda: _score_folds(problem, sources, cast, workspace))
+    # The folds, and the learners, serve any target that lacks the same columns.
+    inputs = ([source.digest for source in sources], target.absent, vars(target.release))
+    on_sources = Slot(None, "folds", fingerprint(inputs, chosen, problem.seed))
+    on_target = Slot(None, "rehearsal", fingerprint(on_sources.fingerprint, target.digest("")))
+    pooled_sources = functools.cache(lambda: PooledSources(sources, problem))
+    kept = workspace.once(
+        on_sources, lambda: _score_folds(problem, pooled_sources(), cast, workspace)
+    )
+    entered = workspace.once(on_target, lambda: _enter_target(problem, pooled_sources(), kept))
     left_out = [name for first in kept["left_out"] for name in members[first]]
     sound = tuple(s for s in problem.sources if s.name not in left_out)
 
     real = Fold(dataclasses.replace(problem, sources=sound), problem.classes)
-    real.fitted = {name: Fitted(model) for name, model in kept["models"].items()}
-    real.p = dict(kept["real"][0])
-    real.residuals = kept["real"][1]
+    real.fitted = {name: Fitted(model) for name, model in entered["models"].items()}
+    real.p = dict(entered["p"])
+    real.residuals = entered["residuals"]
     folds = []
     for name, (p, residuals) in kept["folds"].items():
         played, truth, keys, hidden = cast[name]
@@ -100,17 +109,6 @@ def rehearse(problem: Problem, workspace: Workspace) -> Folds:
     pooled = settings.pooling and any(not s.private for s in problem.raw_sources)
     rows = "pooled" if pooled else "sampled"
     return Folds(real, folds, left_out, [*shared, *kept["notices"]], kept["seconds"], rows)
-
-
-def _rows_of(source: Any, problem: Problem) -> Source:
-    if isinstance(source, Source) and (problem.config.auto.pooling or source.private):
-        return source
-    fill = problem.target.x.mean(axis=0)
-    if not isinstance(source, Source):
-        return drawn_source(source, source.moments, fill, problem.seed)
-    moments = fit_moments(released_by_class(source.own))
-    moments = dataclasses.replace(moments, slots=source.columns)
-    return drawn_source(source.own, moments, fill, problem.seed)
 
 
 def _without_groups(source: Any, groups: Any) -> Any:
@@ -142,26 +140,44 @@ def _cast(source: Source, sources: Sequence[Source], problem: Problem) -> _Role:
     return _Role(target, truth[rows], None if source.keys is None else source.keys[rows], hidden)
 
 
+def _played(problem: Problem, target: Target, training: TrainingSet) -> Fold:
+    fold = Fold(dataclasses.replace(problem, target=target), problem.classes)
+    fold.training = training
+    fold.residuals = training.residuals(fold.sample)
+    fold.enter(POOLED)
+    return fold
+
+
+def _all_sound(
+    problem: Problem, pooled_sources: PooledSources, left_out: Sequence[str]
+) -> TrainingSet:
+    sound = [i for i, source in enumerate(pooled_sources.sources) if source.name not in left_out]
+    return TrainingSet(
+        pooled_sources, sound, Effort(POOLED_ROWS, 10_000, problem.config.auto.trees)
+    )
+
+
+def _enter_target(
+    problem: Problem, pooled_sources: PooledSources, kept: Mapping[str, Any]
+) -> dict[str, Any]:
+    training = _all_sound(problem, pooled_sources, kept["left_out"])
+    training.learners = dict(kept["learners"])
+    real = _played(problem, problem.target, training)
+    models = {name: fitted.model for name, fitted in real.fitted.items()}
+    return {"models": models, "p": real.p, "residuals": real.residuals}
+
+
 def _score_folds(
-    problem: Problem, sources: Sequence[Source], cast: Mapping[str, _Role], workspace: Workspace
+    problem: Problem, pooled_sources: PooledSources, cast: Mapping[str, _Role], workspace: Workspace
 ) -> dict[str, Any]:
     start = time.monotonic()
     settings = problem.config.auto
-    pooled_sources = PooledSources(sources, problem)
+    sources = pooled_sources.sources
     left_out, notices = screen_sources(pooled_sources)
-    sound = [i for i, source in enumerate(sources) if source.name not in left_out]
-
-    def played(target: Target, training: TrainingSet) -> Fold:
-        fold = Fold(dataclasses.replace(problem, target=target), problem.classes)
-        fold.training = training
-        fold.residuals = training.residuals(fold.sample)
-        fold.enter(POOLED)
-        return fold
-
-    real = played(
-        problem.target,
-        TrainingSet(pooled_sources, sound, Effort(POOLED_ROWS, 10_000, settings.trees)),
-    )
+    whole = _all_sound(problem, pooled_sources, left_out)
+    for space, name in LEARNERS:
+        whole.learner(space, name)
+    sound = whole.among
     able = [i for i in sound if len(sound) > 1 and len(cast[sources[i].name].truth) > 1]
     order = sorted(able, key=lambda i: fingerprint(problem.seed, sources[i].name))
     # A network plays only two folds, and any others would judge the blend without it.
@@ -176,7 +192,9 @@ def _score_folds(
                 break
             role = cast[sources[i].name]
             others = [j for j in sound if j != i]
-            fold = played(role.target, TrainingSet(pooled_sources, others, light, role.hidden))
+            fold = _played(
+                problem, role.target, TrainingSet(pooled_sources, others, light, role.hidden)
+            )
             folds[role.target.name] = fold.p, fold.residuals
             bar.update()
             if workspace.callback:
@@ -184,8 +202,7 @@ def _score_folds(
                 scores = {name: points(metric, p, role.truth) for name, p in fold.p.items()}
                 workspace.callback(Event("rehearsal", role.target.name, count, scores))
     return {
-        "models": {name: fitted.model for name, fitted in real.fitted.items()},
-        "real": (real.p, real.residuals),
+        "learners": whole.learners,
         "folds": folds,
         "left_out": left_out,
         "notices": notices,

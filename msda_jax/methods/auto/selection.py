@@ -44,10 +44,13 @@ class Selection:
 
     def later_entries(self, workspace: Workspace) -> list[tuple[Fold, Candidate]]:
         """Returns the candidates that need JAX and are worth their time, each with its folds."""
+        methods_join = self._methods_join(workspace.hurried)
+        if self.rehearses and not methods_join:  # Even listing them would import their networks.
+            return []
 
         def joins(candidate: Candidate) -> bool:
             affordable = affords(self.problem, self.folds.seconds, candidate.cost)
-            return not candidate.cost or (affordable and self._methods_join())
+            return not candidate.cost or (affordable and methods_join)
 
         later = list(filter(joins, network_candidates(self.problem, self.rehearses)))
         if not later:
@@ -65,7 +68,7 @@ class Selection:
                 fold.problem = dataclasses.replace(fold.problem, sources=theirs)
         return list(itertools.product(every_fold, later))
 
-    def _methods_join(self) -> bool:
+    def _methods_join(self, hurried: bool) -> bool:
         """Whole methods take most of the time, and assume that the target is an offset site."""
         problem = self.problem
         if problem.target.too_few or (self.rehearses and len(self.folds.folds) < LEAST_FOLDS):
@@ -73,6 +76,8 @@ class Selection:
         customised = problem.encoder is not None or problem.discrepancy is not None
         if customised or problem.candidates or asked_methods(problem) or not self.rehearses:
             return True
+        if hurried:
+            return False
         # Networks find nothing more in rows that were drawn from class means.
         if not problem.classes or all(getattr(s, "private", None) for s in problem.sources):
             return False

@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import silhouette_score
 
 from msda_jax.core.threads import one_thread
-from msda_jax.ops.clustering import TRIES, Solvers, on_sphere, spectral_labels
+from msda_jax.ops.clustering import TRIES, Solvers, spectral_labels
+from msda_jax.ops.scaling import on_sphere
 
 _NEIGHBOUR_CHOICES = (4, 8, 12, 20, 32)
 

@@ -35,12 +35,12 @@ from msda_jax.methods.cmda_ot.stages import (
 from msda_jax.model.forward import forward
 from msda_jax.model.smoothing import DIRECTIONS
 from msda_jax.nn.steps import State
-from msda_jax.ops.clustering import device_solvers, on_sphere, spectral_labels
+from msda_jax.ops.clustering import device_solvers, spectral_labels
 from msda_jax.ops.discriminant import FLOOR, em_discriminant
 from msda_jax.ops.hierarchical import Matching
 from msda_jax.ops.lapack import one_by_one
 from msda_jax.ops.probabilities import probabilities_of, shares
-from msda_jax.ops.scaling import fit_scaling, scaled
+from msda_jax.ops.scaling import fit_scaling, on_sphere, scaled
 from msda_jax.sites.stages import (
     PROBE,
     client_rows,

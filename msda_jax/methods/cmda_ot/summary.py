@@ -5,7 +5,7 @@ import numpy as np
 from msda_jax.core.problem import Target
 from msda_jax.core.release import centres
 from msda_jax.model.scaling import Scaler
-from msda_jax.ops.clustering import on_sphere
+from msda_jax.ops.scaling import on_sphere
 
 _MOST_ROWS = 16384
 _MOST_CENTRES = 2048

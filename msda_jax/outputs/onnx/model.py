@@ -12,6 +12,7 @@ from msda_jax.model import correction, smoothing
 from msda_jax.model.correction import Correction
 from msda_jax.model.decision import Decision
 from msda_jax.model.ensemble import Ensemble
+from msda_jax.model.novelty import NewClasses, Novelty
 from msda_jax.model.parts import Pipeline, Predictor
 from msda_jax.model.reading import Reading
 from msda_jax.model.refinement import Refinement, Temperature
@@ -29,10 +30,11 @@ def to_onnx(
     classes: Sequence[str],
     decision: Decision,
     sets: bool = False,
+    novelty: Novelty | None = None,
 ) -> bytes:
     """The first output has the probabilities of `classes`, in that order, or the predicted value.
 
-    Others follow if the likeliest class is not the decision, and with `sets`.
+    Others follow if the likeliest class is not the decision, with `sets`, and with `novelty`.
     """
     if reading.has_views:
         raise InputError("Each source has its own view of the data, and ONNX takes one table.")
@@ -43,7 +45,8 @@ def to_onnx(
         x = signal_rows(graph, schema, reading.options.channels == "first")
     else:
         x = encoded_rows(graph, schema, reading.imputer)
-    p = Flow(filled(x, reading.imputer)).through(model)
+    flow = Flow(filled(x, reading.imputer))
+    p = flow.through(model)
     names = schema.names
     used = [names[j] for j in schema.used]
     notes = {"classes": json.dumps(classes), "columns": json.dumps(used)}
@@ -57,7 +60,11 @@ def to_onnx(
     if point := decision.point:
         notes["positive"] = model.classes[point.positive]
         notes |= {} if point.threshold is None else {"threshold": repr(point.threshold)}
-    return graph.serialised(class_outputs(p, model.classes, classes, decision, sets), notes)
+    outputs = class_outputs(p, model.classes, classes, decision, sets)
+    if novelty:
+        outputs["novelty"] = flow.through(novelty), DOUBLE, 1
+        notes |= {"unknown": decision.unknown} if decision.unknown else {}
+    return graph.serialised(outputs, notes)
 
 
 @emit.register
@@ -128,3 +135,22 @@ def _corrected(part: Correction, p: Value, flow: Flow) -> Value:
         return p + change
     doubt = ((p * p).row_sums() * -1.0 + (1 + correction.LEAST_DOUBT)).then("Sqrt")
     return (p + change * doubt).then("Max", p * correction.LEAST_KEPT).normalised()
+
+
+@emit.register
+def _novelty(part: Novelty, x: Value, flow: Flow) -> Value:
+    z = flow.through(part.scaler)
+    projected = z @ part.basis
+    alike = emit(part.logits, projected, flow).then("Sigmoid") * float(part.presence)
+    centres = part.logits.landmarks
+    squares = (z * z).row_sums() + np.sum(centres**2, axis=1) - projected @ (2 * centres.T)
+    ratio = (squares.then("ReduceMin", np.array([1], np.int64)) / float(part.reach)).clip(0, 1e9)
+    odds = ratio.then("Pow", Novelty.STEEPNESS)
+    return alike.then("Max", odds / (odds + 1.0))
+
+
+@emit.register
+def _new_classes(part: NewClasses, p: Value, flow: Flow) -> Value:
+    shares = emit(part.shares, flow.through(part.scaler) @ part.basis, flow)
+    new = shares.columns(np.arange(1, len(part.shares.bias)))
+    return (p * shares.columns([0])).then("Concat", new, axis=1)

@@ -84,3 +84,39 @@ def timelines(segments: Sequence[Segment], colour: Mapping[str, str]) -> list[di
             {"file": os.path.basename(parts[0].file), "start": start, "end": end, "bars": bars}
         )
     return strips
+
+
+def history_panels(history: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Returns line plots over a run's batches. A batch that lacks a figure is skipped."""
+    estimates = [batch["estimate"] or {} for batch in history]
+    sources = dict.fromkeys(name for batch in history for name in batch["weights"])
+    series: dict[str, dict[str, list[Any]]] = {
+        "The estimate": {key: [e.get(key) for e in estimates] for key in ("value", "low", "high")},
+        "Shares of the rows": {
+            "changed": [batch["changed"] for batch in history],
+            "unknown": [batch["unknown_share"] for batch in history],
+        },
+        "Source weights": {
+            name: [batch["weights"].get(name) for batch in history] for name in sources
+        },
+    }
+    across = np.linspace(6, 194, len(history))
+    panels = []
+    for title, lines in series.items():
+        if not (known := [v for values in lines.values() for v in values if v is not None]):
+            continue
+        top = max(known) or 1
+        drawn = [
+            (
+                name,
+                colour,
+                [
+                    (round(x), round(95 - 90 * v / top, 1))
+                    for x, v in zip(across, values, strict=True)
+                    if v is not None
+                ],
+            )
+            for (name, values), colour in zip(lines.items(), colours(len(lines)), strict=True)
+        ]
+        panels.append({"title": title, "top": top, "lines": [line for line in drawn if line[2]]})
+    return panels

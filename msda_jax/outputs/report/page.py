@@ -63,6 +63,8 @@ def render(
         operating=words.operating_line(summary),
         subgroups=[words.subgroup_table(summary, name) for name in summary["subgroups"]],
         guarantees=[words.guarantee_line(*entry) for entry in summary["privacy"].items()],
+        changes=words.update_lines(summary["update"]) if "update" in summary else [],
+        history=figures.history_panels(summary.get("update", {}).get("history", [])),
         steps=words.next_steps(summary),
         curves=figures.loss_panels(summary["curves"]),
         columns=words.column_lines(summary["columns"]),
@@ -70,7 +72,8 @@ def render(
         maps={"Before": drawn(before)} | ({} if after is before else {"After": drawn(after)}),
         shares=list(zip(classes, colours, map(counts.__getitem__, classes), strict=True)),
         timelines=figures.timelines(
-            _coarse_segments(predictions, target), dict(zip(classes, colours, strict=True))
+            _coarse_segments(predictions, target),
+            dict(zip((predictions.unknown or "", *classes), ("#000", *colours), strict=True)),
         ),
         commonest=counts.most_common(3),
         values=_span(predictions, target),

@@ -49,6 +49,7 @@ def expectation_lines(facts: Mapping[str, Any]) -> list[str]:
     lines = [f"Predicted: {', '.join(f'{share:.0%} {name}' for name, share in shares)}"] * bool(
         shares
     )
+    lines += filter(None, [unknown_line(facts)])
     if not (estimate := facts["estimate"]):
         return [*lines, f"No estimate: {facts.get('withheld') or 'there was no rehearsal.'}"]
     others = facts.get("estimates", {})
@@ -61,6 +62,37 @@ def expectation_lines(facts: Mapping[str, Any]) -> list[str]:
     detected = [f"Expected for {facts.get('positive')!r}: {', '.join(parts)}."] * bool(parts)
     lines += filter(None, [operating_line(facts)])
     return [*lines, *detected, overall] if facts.get("rare") else [*lines, overall, *detected]
+
+
+def unknown_line(facts: Mapping[str, Any]) -> str | None:
+    if (share := facts.get("unknown_share")) is None:
+        return None
+    line = f"Of no known class: {share:.1%} of the rows"
+    if answer := facts.get("unknown"):
+        return f"{line}, answered as {answer!r}."
+    return f"{line}." + " To answer them so, pass --unknown NAME." * (share >= 0.01)
+
+
+def update_lines(update: Mapping[str, Any]) -> list[str]:
+    """Sets the earlier model, on the same batch, beside the new one."""
+    *_, earlier, now = update["history"]
+    before = update["before"]
+    lines = [f"Update: {update['changed']:.1%} of the answers differ from the earlier model's"]
+    shares = [facts["unknown_share"] for facts in (before, now)]
+    if None not in shares:
+        lines.append("Of no known class: from {:.1%} to {:.1%}".format(*shares))
+    estimates = (span(e) if (e := facts["estimate"]) else "none" for facts in (before, now))
+    lines.append("Estimate: from {} to {}".format(*estimates))
+    old, new = earlier["weights"], now["weights"]
+    moves = {name: new.get(name, 0) - old.get(name, 0) for name in old | new}
+    moved = [
+        name for name in sorted(moves, key=lambda n: -abs(moves[n])) if abs(moves[name]) >= 0.005
+    ]
+    weights = [
+        f"{name} from {old.get(name, 0):.2f} to {new.get(name, 0):.2f}" for name in moved[:4]
+    ]
+    more = f", and {len(moved) - 4} more" * (len(moved) > 4)
+    return [*lines, f"Weights: {', '.join(weights) or 'as before'}{more}"]
 
 
 def operating_line(facts: Mapping[str, Any]) -> str | None:

@@ -46,7 +46,7 @@ FOUND_IN = {
     "core/problem.py:released:weights:2": TARGET,
     "evaluate/conformal.py:fit_cutoffs:blurred": SOURCE,
     "evaluate/conformal.py:fit_cutoffs:blurred:2": TARGET,
-    "evaluate/few_labels.py:__init__:groups": TARGET,
+    "evaluate/landmarks.py:__init__:groups": TARGET,
     "evaluate/graph.py:basis:rank": WIDE,
     "evaluate/shift.py:_summary:censored": SOURCE,
     "evaluate/shift.py:_summary:quantiles": SOURCE,
@@ -80,6 +80,9 @@ UNSEEN = {
     "model/scaling.py:fit_scaler:picks",
     "sites/moments.py:fit_moments:picks",
     "sites/moments.py:fit_moments:sample",
+    "prepare/unknown_rows.py:find_unknown:picks",
+    "evaluate/unknown/fitting.py:novelty:quantiles",
+    "evaluate/drift.py:fit_profile:rank",
     # Their results are sent to sites or used on the way, and are in no file.
     "methods/cmda_ot/summary.py:summary_of:groups",
     "model/outliers.py:outlier_limits:quantiles",
