@@ -11,6 +11,7 @@ nav:
   - recordings.md
   - methods.md
   - trust.md
+  - deployment.md
   - decisions.md
   - configuration.md
   - extending.md
