@@ -161,11 +161,10 @@ def test_a_slip_is_no_new_class(label):
         adapt((0, 1, 2), blobs("t", 9, range(3)), target_labels={1: label})
 
 
-@pytest.mark.parametrize("moments", [False, True])
-def test_bundles_find_a_far_class_too(moments, tmp_path):
+def test_bundles_with_moments_find_a_far_class_too(tmp_path):
     paths = [tmp_path / f"{source.name}.msda" for source in sources()]
     for source, path in zip(sources(), paths, strict=True):
-        msda_jax.export(source, path, moments=moments)
+        msda_jax.export(source, path, moments=True)
     target = blobs("t", 9, range(3))
     new = np.arange(300) % 3 == 0
     x = target.x + 8 * new[:, None] * np.eye(10)[-1]

@@ -16,8 +16,8 @@ def by_remoteness(scenes: Sequence[Scene], walk: Links) -> Cut:
     A class lies further out than the other rows, unlike a second site; and it lies on one side of
     them with a valley between, unlike noise or a heavy tail. The narrower of the two gaps counts.
     """
-    each, neighbours = zip(*map(_residuals, scenes), strict=True)
-    residuals = np.hstack(each) / len(scenes) ** 0.5
+    (scene,) = scenes
+    residuals, labels = _residuals(scene)
     # Averaging over neighbours cancels each row's noise, which in many columns hides any distance.
     distances = np.linalg.norm(diffused(walk, residuals, 0.8, 10), axis=1)
     signs = distances - otsu_cut(distances)
@@ -26,8 +26,7 @@ def by_remoteness(scenes: Sequence[Scene], walk: Links) -> Cut:
     axis = residuals[far].mean(axis=0) - residuals[~far].mean(axis=0)
     axis /= np.linalg.norm(axis) + 1e-9
     gap = min(_gap(distances, far, 0.25), _gap(residuals @ axis, far, 0.1))
-    y = np.concatenate([scene.y for scene in scenes])
-    labels = np.hstack(neighbours)
+    y = scene.y
     claimed = np.bincount(labels[~far].ravel(), minlength=y.max() + 1) / labels.shape[1]
     return Cut(signs, max(gap, 0), doubts_of(far, claimed, y, walk))
 

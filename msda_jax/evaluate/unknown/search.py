@@ -73,7 +73,7 @@ class Space:
     def __init__(self, rows: Sequence[np.ndarray], labels: Sequence[np.ndarray], own: bool) -> None:
         self.labels = labels
         self.classes = np.unique(np.concatenate(labels))
-        shared = narrowed(rows)
+        shared = _narrowed(rows)
         standardised = [(z - z.mean(axis=0)) / (z.std(axis=0) + 0.1) for z in shared]
         self.views = [shared, standardised] if own else [shared]
         self.walk = functools.cache(lambda i: random_walk(shared[i], len(self.classes)))
@@ -134,13 +134,6 @@ def search_rows(sources: Sequence[Labelled], target: np.ndarray, real: bool = Tr
     return bare if bare.presence > min(remote.presence, _SURE) or remote.presence < 0.5 else remote
 
 
-def search_embeddings(scenes: Sequence[Scene]) -> Finding:
-    """For sources that are known only through their encoders. Each gives a scene."""
-    classes = max(scene.y.max() for scene in scenes) + 1
-    walk = random_walk(np.hstack([scene.domain for scene in scenes]), classes)
-    return REMOTENESS.finding(by_remoteness(scenes, walk), REMOTENESS.unrehearsed)
-
-
 def _without_codes(target: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     """An extreme that many rows share here, and few in the sources, stands for missing."""
     for end in (target.min(axis=0), target.max(axis=0)):
@@ -149,7 +142,7 @@ def _without_codes(target: np.ndarray, pooled: np.ndarray) -> np.ndarray:
     return target
 
 
-def narrowed(domains: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _narrowed(domains: Sequence[np.ndarray]) -> list[np.ndarray]:
     from sklearn.utils.extmath import randomized_svd
 
     z = np.vstack(domains, dtype="f")
