@@ -13,7 +13,7 @@ import pandas as pd
 
 import msda_jax
 from common import Rows, Study, parser
-from msda_jax.core.columns import DEFAULT_TEXT_MODEL, IMAGE, Raster
+from msda_jax.core.columns import DEFAULT_BACKBONE, DEFAULT_TEXT_MODEL, IMAGE, Raster
 from msda_jax.data import rasters
 from msda_jax.methods.pooled_network import METHOD
 from msda_jax.prepare.front_ends import with_network
@@ -71,7 +71,7 @@ def peer(study: Study, paths: list[Path], target: Path) -> Rows:
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--backbone", default="timm/resnet18.a1_in1k", help="default: %(default)s")
+    flags.add_argument("--backbone", default=DEFAULT_BACKBONE, help="default: %(default)s")
     flags.add_argument("--peer", action="store_true", help="also run Deep CORAL, in PyTorch")
     flags.add_argument("--targets", nargs="+", default=(), help="a set with none of them runs all")
     study, rows = Study(flags), {}

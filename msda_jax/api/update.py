@@ -1,5 +1,6 @@
 """Adapts a finished run to a new batch."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -70,6 +71,9 @@ def update(
         users_parts["validation"] = recipe["validation"]
     model = load_model(earlier.folder, encoder=encoder)
     options = model.reading.options
+    # The default backbone may have changed since.
+    if len(backbones := {own.backbone for own in model.reading.extractors.values()}) == 1:
+        options = dataclasses.replace(options, backbone=backbones.pop())
     named = [earlier.summary["method"], *recipe["candidates"]]
     method, *candidates = (get_method({m.name: m for m in methods}.get(n, n)) for n in named)
     method.check_uses(**users_parts)

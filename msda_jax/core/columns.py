@@ -14,7 +14,7 @@ from msda_jax.core.labels import folded, label_name
 from msda_jax.core.records import stored
 
 IMAGE_SIZE = 224
-DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
+DEFAULT_BACKBONE = "facebook/dinov2-small"
 
 
 NUMBER = "number"
@@ -199,7 +199,7 @@ class Forms:
 
 
 class Framing(NamedTuple):
-    """A backbone's way to resize an image before its centre is cropped."""
+    """A backbone's way to resize an image before its centre is cropped. Zero squashes it whole."""
 
     shorter: int = 256
     interpolation: str = "bicubic"

@@ -64,7 +64,7 @@ def test_a_configs_command_runs(config, msda, tmp_path, monkeypatch):
         if word != "--target":
             make_domain(Path(word), rng)
     settings = SMALL | {"finetune.steps": 2 * ("smuda" in words)}
-    backbone = [] if "vlcs" in config.name else ["--backbone", fixtures.BACKBONES / "basic"]
-    status, _, errors = msda(*words, *backbone, *(f"--set={k}={v}" for k, v in settings.items()))
+    words = [fixtures.BACKBONES / "basic" if "timm/" in word else word for word in words]
+    status, _, errors = msda(*words, *(f"--set={k}={v}" for k, v in settings.items()))
     assert status == 0, errors
     assert toy.results(words[-1])["accuracy"] > 0.8

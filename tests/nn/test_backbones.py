@@ -32,13 +32,13 @@ def assert_matches_record(name, backbone, folder):
     np.testing.assert_allclose(found[:128], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["basic", "bottleneck", "dino"])
+@pytest.mark.parametrize("name", ["basic", "bottleneck", "dino", "gated", "vit"])
 def test_small_backbones_match_timm_and_transformers(name, tmp_path):
     assert_matches_record(name, fixtures.BACKBONES / name, tmp_path)
 
 
 @pytest.mark.usefixtures("real_data")
-@pytest.mark.parametrize("name", record.PRETRAINED)
+@pytest.mark.parametrize("name", [*record.PRETRAINED, record.VIT])
 def test_pretrained_backbones_match_timm_and_transformers(name, tmp_path):
     try:
         assert_matches_record(name, name, tmp_path)
@@ -72,6 +72,15 @@ def test_embed_adapt_and_predict_on_images(msda, photos, tmp_path):
     )
     assert (status, progress) == (0, "")  # All came from the cache.
     assert np.load(tmp_path / "t.npz")["x"].shape == (18, 16)
+
+
+def test_a_run_keeps_its_backbone_when_the_default_changes(msda, photos, tmp_path, monkeypatch):
+    default = "msda_jax.prepare.extractors.DEFAULT_BACKBONE"
+    monkeypatch.setattr(default, str(TINY))
+    msda("adapt", *photos, "--set", "auto.methods=[]", "--out", tmp_path / "run")
+    monkeypatch.setattr(default, str(fixtures.BACKBONES / "dino"))
+    updated = msda_jax.update(tmp_path / "run", tmp_path / "t", tmp_path / "new")
+    assert {own.backbone for own in updated.model.reading.extractors.values()} == {str(TINY)}
 
 
 def test_fine_tuning_gives_each_source_a_backbone_of_its_own(msda, photos, tmp_path):

@@ -120,6 +120,8 @@ def decode(data: bytes, origin: str, framing: Framing | None = None) -> np.ndarr
         image = image if image.mode == "RGB" else image.convert("RGB")
         if framing is None:
             image = image.resize((_RESIZE, _RESIZE), Image.Resampling.BILINEAR)
+        elif not framing.shorter:
+            image = image.resize((IMAGE_SIZE,) * 2, Image.Resampling[framing.interpolation.upper()])
         else:
             short = min(image.size)
             image = ImageOps.crop(

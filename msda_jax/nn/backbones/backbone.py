@@ -17,13 +17,15 @@ from jax import Array
 
 from msda_jax.core.columns import IMAGE_SIZE, Extractor, Framing
 from msda_jax.core.errors import InputError
-from msda_jax.nn.backbones import dinov2, resnet
+from msda_jax.nn.backbones import resnet, vit
 from msda_jax.nn.sharding import gathered, spread
 
 _FILES = ("config.json", "model.safetensors")
 _PROCESSOR = "preprocessor_config.json"
 _MEAN = (0.485, 0.456, 0.406)
 _SPREAD = (0.229, 0.224, 0.225)  # ImageNet's.
+_VIT_COLOURS = ((0.5,) * 3,) * 2
+_WHOLE = Framing(0, "bilinear")
 _COLOURS = "input/colours"
 _LATE_STAGE = 3  # From here on the kernels outweigh an image, so a batch shares them.
 
@@ -85,15 +87,16 @@ def _preparation(name: str) -> tuple[Framing, Any]:
     if declared := config.get("pretrained_cfg"):
         framing = Framing(int(IMAGE_SIZE / min(declared["crop_pct"], 1)), declared["interpolation"])
         return framing, (declared["mean"], declared["std"])
+    plain_vit = config.get("model_type") == "vit"
     if "model_type" not in config or (Path(name).is_dir() and not Path(name, _PROCESSOR).exists()):
-        return Framing(), (_MEAN, _SPREAD)
+        return (_WHOLE, _VIT_COLOURS) if plain_vit else (Framing(), (_MEAN, _SPREAD))
     declared = json.loads(model_file(name, _PROCESSOR).read_bytes())
+    colours = (declared["image_mean"], declared["image_std"])
+    interpolation = "bilinear" if declared.get("resample", 2) == 2 else "bicubic"
+    if plain_vit:
+        return _WHOLE._replace(interpolation=interpolation), colours
     shorter = IMAGE_SIZE * declared["size"]["shortest_edge"] // declared["crop_size"]["height"]
-    interpolation = "bilinear" if declared["resample"] == 2 else "bicubic"
-    return Framing(max(shorter, IMAGE_SIZE), interpolation), (
-        declared["image_mean"],
-        declared["image_std"],
-    )
+    return Framing(max(shorter, IMAGE_SIZE), interpolation), colours
 
 
 @functools.lru_cache(maxsize=2)
@@ -101,13 +104,13 @@ def _pretrained(name: str) -> Backbone:
     try:
         config = json.loads(model_file(name, _FILES[0]).read_bytes())
         is_resnet = re.fullmatch(r"(wide_)?resnet\d+(_2)?", config.get("architecture", ""))
-        if not is_resnet and config.get("model_type") != "dinov2":
-            raise InputError(f"{name}: only timm's plain ResNets and DINOv2 are supported.")
+        if not is_resnet and config.get("model_type") not in vit.MODEL_TYPES:
+            raise InputError(f"{name}: only timm's plain ResNets, DINOv2 and ViT are supported.")
         tensors = safetensors.numpy.load_file(model_file(name, _FILES[1]))
         if is_resnet:
             module, weights = resnet.convert(tensors)
         else:
-            module, weights = dinov2.convert(tensors, config["num_attention_heads"], IMAGE_SIZE)
+            module, weights = vit.convert(name, tensors, config, IMAGE_SIZE)
     except (KeyError, json.JSONDecodeError, safetensors.SafetensorError) as error:
         raise InputError(
             f"{name}: its weights are damaged or of another model ({error})."
