@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -30,7 +31,10 @@ PARTS = {
     "sliced": ("ott", 4, lambda t: t.ratio.min()),
     "transport": ("ot", 100, lambda t: t.ratio.min()),
     "step": ("torch", 3, lambda t: t.ms.filter(like="PyTorch").min() / t.ms["ours, tensorfloat32"]),
+    "sinkhorn": ("ott", 3, lambda t: t.ratio[t.solver == "dense OTT"].iloc[-1]),
+    "targets": ("msda_jax", 3, lambda t: t.ratio.min()),
 }
+MORE_FLAGS = {"targets": ["--methods", "smuda", "--targets", "8"]}  # So as to end in time.
 
 
 def domains() -> tuple[Any, np.ndarray]:
@@ -57,6 +61,16 @@ def differences() -> pd.DataFrame:
         )
         return (msda_jax.barycentric_map(solved.plan, target) ** 2).sum()
 
+    def many(x: Any) -> Any:
+        return jnp.vstack([x + i / 10 for i in range(12)])
+
+    def in_blocks(x: Any) -> Any:
+        options = {"num_classes": CLASSES, "epsilon": 8.0, "eta": 16.0, "block": 64}
+        return msda_jax.class_regularized_map(x, y, target, **options)
+
+    def adapted(x: Any) -> Any:
+        return msda_jax.smuda(key, sources, x, num_classes=CLASSES, config="quick").probabilities
+
     checks = {
         "SWD's gradient": (1e-3, jax.grad(lambda x: msda_jax.sliced_wasserstein(key, x, target))),
         "Sinkhorn's plan": (1e-3, lambda x: msda_jax.sinkhorn(x, target).plan),
@@ -64,6 +78,13 @@ def differences() -> pd.DataFrame:
             1e-2,
             jax.grad(lambda x: msda_jax.sinkhorn_divergence(x, target).value),
         ),
+        "the streamed divergence's gradient": (
+            1e-2,
+            jax.grad(lambda x: msda_jax.sinkhorn_divergence(many(x), many(target)).value),
+        ),
+        "the streamed map": (1e-2, lambda x: msda_jax.sinkhorn_map(many(x), target).points),
+        "class transport in blocks": (1e-2, lambda x: in_blocks(x).points),
+        "SMUDA on many targets": (5e-2, lambda x: jax.vmap(adapted)(jnp.stack([x, target]))),
         "class transport's gradient": (1e-2, jax.grad(moved)),
         "GMM samples": (
             1e-3,
@@ -107,6 +128,7 @@ def main() -> None:
         rows[name] = {"peer": peer, "GPU target": target, "least ratio": "peer not installed"}
         if importlib.util.find_spec(peer):
             command = [sys.executable, script, *sys.argv[1:], "--data", "", "--out", out]
+            command += MORE_FLAGS.get(name, [])
             try:
                 subprocess.run(command, check=True, timeout=max(end - time.monotonic(), 0))
                 rows[name]["least ratio"] = round(

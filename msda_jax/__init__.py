@@ -42,13 +42,15 @@ _EXPORTS = {
     "model.member": ("Member", "linear_member"),
     "model.predictions": ("Predictions", "Estimate"),
     "nn.steps": ("supervised_step", "descent_step", "Step", "State", "Info"),
+    "ops.class_map": ("class_regularized_map",),
     "ops.class_ot": ("class_regularized_ot",),
     "ops.combine": ("fedavg",),
+    "ops.divergence": ("sinkhorn_divergence", "warm_divergence"),
     "ops.gmm": ("fit_gmm", "sample_gmm"),
-    "ops.sinkhorn": ("sinkhorn", "sinkhorn_divergence", "barycentric_map"),
+    "ops.sinkhorn": ("sinkhorn", "sinkhorn_map", "barycentric_map"),
     "ops.sliced": ("sliced_wasserstein",),
     "outputs.model": ("Model",),
-    "outputs.result": ("Result",),
+    "outputs.result": ("Result", "Results"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msda_jax.api.many_targets import adapt_each, several
 from msda_jax.api.request import Request, carry_out
 from msda_jax.core.config import ConfigLike, whole_number
+from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
 from msda_jax.core.paths import PathLike
 from msda_jax.core.problem import Discrepancy, Given
@@ -16,7 +18,6 @@ from msda_jax.methods import DEFAULT_METHOD
 from msda_jax.methods.protocol import Method
 from msda_jax.methods.registry import config_for, get_method
 from msda_jax.model.decision import DEFAULT_COVERAGE, DecisionOptions
-from msda_jax.outputs.result import Result
 from msda_jax.outputs.run_sources import RunSources, paths_in
 from msda_jax.prepare.absences import class_names
 from msda_jax.prepare.inputs import Sources, read_sources, take_target
@@ -65,13 +66,14 @@ def adapt(
     channels: str | None = None,
     unknown: Any = None,
     classes: Sequence[Any] | None = None,
-) -> Result:
-    """Adapts labelled sources to a target.
+) -> Any:
+    """Adapts labelled sources to a target, and returns a `Result`; for several, `Results`.
 
     Args:
         sources: Paths of data or bundles, `Domain`s, or pandas, Polars or Arrow tables; or a dict
             from name to (x, y).
         target: A path, a `Domain`, an array or a DataFrame. Its labels are used only for scoring.
+            Several come as a dict by name, or as a list of any of those but arrays.
         method: One of auto, smuda, cmda-ot, decision and source-only; or a `Method`.
         config: A preset's name, a file, a dict, or what `load_config` returned.
         seed: Decides all that is random.
@@ -126,12 +128,18 @@ def adapt(
     options = ReadOptions(encoding=encoding, input=input, **named).over(options or ReadOptions())
     users_parts = {"encoder": encoder, "discrepancy": discrepancy}
     run.check_uses(validation=validation, candidates=others or None, **users_parts)
-    if out is not None:
+    targets = several(target)
+    if targets is not None and (validation is not None or target_labels is not None):
+        raise InputError("Labelled rows belong to one target. Pass them to msda update on its run.")
+    if out is not None and targets is None:
         run_folder.check_usable(Path(out))
     entries = read_sources(sources, options, encoder)
-    claim = claim_of(out, overwrite, sources, target, validation, target_labels)
-    target = take_target(entries, target, options)
-    views = read_views(target, list(entries), options, expected_schema(entries))
+    if targets is None:
+        claim = claim_of(out, overwrite, sources, target, validation, target_labels)
+        target = take_target(entries, target, options)
+    else:
+        claim = claim_of(out, overwrite, sources, *targets.values())
+        targets = {name: take_target(entries, data, options) for name, data in targets.items()}
     request = Request(
         RunSources(entries, paths_in(sources)),
         run,
@@ -147,6 +155,9 @@ def adapt(
         others,
         **users_parts,
     )
+    if targets is not None:
+        return adapt_each(request, targets, claim, progress, callback)
+    views = read_views(target, list(entries), options, expected_schema(entries))
 
     def labels_for(setup: Setup, keys_before: Any) -> Given | None:
         if target_labels is None:

@@ -29,7 +29,7 @@ from msda_jax.prepare.front_ends import with_encoder_input
 from msda_jax.prepare.intake import Taken, take_in_sources
 from msda_jax.prepare.layout import check_entries
 from msda_jax.prepare.setup import Setup, set_up, with_validation
-from msda_jax.prepare.sources import prepare
+from msda_jax.prepare.sources import Prepared, prepare
 from msda_jax.storage.run_folder import RunFolder
 
 
@@ -79,21 +79,22 @@ def carry_out(
     workspace: Workspace,
     labels_for: Callable[[Setup, Any], Given | None],
     more_facts: Callable[[Result], dict[str, Any]] = lambda _: {},
+    ready: tuple[Taken, Setup] | None = None,
 ) -> Result:
     """Adapts to the target in `views`, and writes the run if the workspace has a folder.
 
     Args:
         labels_for: Reads any target labels, given the keys of the rows that the folder held before.
         more_facts: Returns more entries for results.json.
+        ready: The sources and the target, if they are set up already.
     """
     method = request.method
     decision = request.decision
 
     def setup_for(intake_config: ConfigDict) -> Setup:
-        return _set_up(request, views, _taken(request, views, intake_config), workspace)
+        return _from_start(request, views, workspace, intake_config)[1]
 
-    taken = _taken(request, views, with_encoder_input(request.config, request.encoder))
-    setup = _set_up(request, views, taken, workspace)
+    taken, setup = ready or _from_start(request, views, workspace)
     classes = setup.problem.classes
     # Slips are found before training.
     class_to_detect(classes, source_shares(setup.problem, classes), decision)
@@ -111,34 +112,44 @@ def carry_out(
     result.summary.update(more_facts(result))
     recipe = None
     if isinstance(workspace.store, RunFolder):
-        used = taken._replace(
-            intake=setup.prepared.reading.schema.intake
-        )  # The network may have won.
+        # The network may have won.
+        used = taken._replace(intake=setup.prepared.reading.schema.intake)
         recipe = request.recipe(setup, given) | {"sources": request.sources.record(used, workspace)}
     save_result(result, setup, workspace, request.all_probabilities, recipe)
     return result
 
 
-def _taken(request: Request, views: Views, config: ConfigDict) -> Taken:
-    if request.sources.taken:
-        return request.sources.taken
-    targets = list(views.values())
-    check_entries(request.sources.entries, targets, request.options)
-    return take_in_sources(request.sources.entries, request.options, targets, config.signals)
+def _from_start(
+    request: Request, views: Views, workspace: Workspace, intake_config: ConfigDict | None = None
+) -> tuple[Taken, Setup]:
+    taken, prepared = prepared_for(request, list(views.values()), workspace, intake_config)
+    return taken, setup_of(request, prepared, views, workspace)
 
 
-def _set_up(request: Request, views: Views, taken: Taken, workspace: Workspace) -> Setup:
+def prepared_for(
+    request: Request,
+    targets: Sequence[Any],
+    workspace: Workspace,
+    intake_config: ConfigDict | None = None,
+) -> tuple[Taken, Prepared]:
+    options = request.options
     config = request.config
-    seed = request.seed
-    targets = list(views.values())
+    if (taken := request.sources.taken) is None:
+        signals = (intake_config or with_encoder_input(config, request.encoder)).signals
+        check_entries(request.sources.entries, targets, options)
+        taken = take_in_sources(request.sources.entries, options, targets, signals)
     prepared = prepare(
-        taken.entries, targets, request.options, config, seed, workspace, request.task, taken=taken
+        taken.entries, targets, options, config, request.seed, workspace, request.task, taken=taken
     )
+    return taken, with_only(prepared, request.classes)
+
+
+def setup_of(request: Request, prepared: Prepared, views: Views, workspace: Workspace) -> Setup:
     bare = set_up(
-        with_only(prepared, request.classes),
+        prepared,
         views,
-        config,
-        seed,
+        request.config,
+        request.seed,
         workspace,
         candidates=request.candidates,
         encoder=request.encoder,

@@ -1,6 +1,5 @@
 """Many adaptations at once: methods, seeds, a grid of settings, and each domain as the target."""
 
-import dataclasses
 import itertools
 import json
 import warnings
@@ -13,6 +12,7 @@ from msda_jax.core.arrays import group
 from msda_jax.core.config import ConfigLike, whole_number
 from msda_jax.core.errors import InputError
 from msda_jax.core.events import Callback
+from msda_jax.core.losses import named_losses
 from msda_jax.core.paths import PathLike
 from msda_jax.core.problem import Discrepancy
 from msda_jax.core.processes import alone, host_count, host_index, is_writer
@@ -26,7 +26,6 @@ from msda_jax.methods.registry import config_for, get_method
 from msda_jax.outputs.studies import opened, rows_of
 from msda_jax.outputs.sweep_rows import DISCREPANCY, Row, settings_row
 from msda_jax.prepare.inputs import Sources, with_columns
-from msda_jax.prepare.setup import Setup
 from msda_jax.storage import container
 from msda_jax.storage.workspaces import claim_of
 
@@ -45,7 +44,7 @@ def sweep(
     options: ReadOptions | None = None,
     progress: bool = False,
     encoder: Any = None,
-    discrepancy: Discrepancy | None = None,
+    discrepancy: Any = None,
     callback: Callback | None = None,
     task: str | None = None,
     domain_column: str | None = None,
@@ -61,6 +60,7 @@ def sweep(
         target: None takes each source in turn as the target of the others. Each `Domain` in a
             list is a target in turn, for the sources that have other names.
         grid: A dict from key to values, whose product is run; or a list of dicts of overrides.
+        discrepancy: One function; or several to run in turn, as `compare` takes them.
     """
     runs = list(map(get_method, [methods] if isinstance(methods, str | Method) else methods))
     runs = list({run.name: run for run in runs}.values())
@@ -74,6 +74,14 @@ def sweep(
         grid = [dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())]
     points = [{}] if grid is None else grid
     keys = list(dict.fromkeys(key for point in points for key in point))
+    owns: list[Discrepancy | None] = [None if DISCREPANCY in p else discrepancy for p in points]
+    if discrepancy is not None and not callable(discrepancy):
+        if DISCREPANCY in keys:
+            raise InputError(f"Name the discrepancies once: not in the grid's {DISCREPANCY} too.")
+        each = list(itertools.product(points, named_losses(discrepancy).items()))
+        points = [{**point, **({} if own else {DISCREPANCY: name})} for point, (name, own) in each]
+        owns = [own for _, (_, own) in each]
+        keys.append(DISCREPANCY)
     configs = [config_for(runs, base, point) for point in points]
     if not (runs and configs and len(seeds)):
         raise InputError("A sweep needs at least one method, seed and setting.")
@@ -84,9 +92,8 @@ def sweep(
         and k != "compute.matmul"
     ]:
         raise InputError(f"{fixed[0]} cannot vary within a sweep.")
-    if discrepancy and all(DISCREPANCY in point for point in points):
+    if callable(discrepancy) and all(DISCREPANCY in point for point in points):
         warnings.warn("The grid sets every discrepancy, so your function is not run.", stacklevel=2)
-    users_parts = {"encoder": encoder, "discrepancy": discrepancy}
     claim = claim_of(out, overwrite, sources, target)
     with opened(
         sources,
@@ -99,12 +106,10 @@ def sweep(
         task,
         progress,
         callback,
-        **users_parts,
+        encoder=encoder,
     ) as study:
-        product = itertools.product(zip(points, configs, strict=True), seeds, study.targets)
-        cases = [
-            (name, _at(point, setup.under(c, seed))) for (point, c), seed, (name, setup) in product
-        ]
+        product = itertools.product(zip(owns, configs, strict=True), seeds, study.targets)
+        cases = [(name, setup.under(c, seed, own)) for (own, c), seed, (name, setup) in product]
         if study.folder:
             lines = [settings_row(r.name, *case, None) for r in runs for case in cases]
             study.folder.check_covers("sweep.csv", lines)
@@ -123,13 +128,6 @@ def sweep(
             with study.folder.writing(["sweep.csv"]) as (path,):
                 write_csv(path, list(table[0]), cells)
     return table
-
-
-def _at(point: Mapping[str, Any], setup: Setup) -> Setup:
-    """A point that names a discrepancy runs that one, in place of the user's function."""
-    if DISCREPANCY not in point:
-        return setup
-    return dataclasses.replace(setup, problem=dataclasses.replace(setup.problem, discrepancy=None))
 
 
 def _compare_rows(table: Sequence[Row], keys: Sequence[str]) -> None:

@@ -20,6 +20,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "raw.steps": 80,
         "raw.batch": 32,
         "raw.adapt_steps": 20,
+        "compare.largest_batch": 512,
     },
     "smuda-paper": {
         "scaling": "none",

@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from msda_jax.core.arrays import by_weight, positions
 from msda_jax.core.fingerprints import fingerprint
 from msda_jax.core.release import Release
+from msda_jax.core.rows import EveryRow
 
 SAMPLE_ROWS = 4096  # Enough of a target to judge a model on.
 
@@ -41,6 +42,7 @@ class Source:
         recurrence: The chance that a stranger's row equals one of its own.
         home: The same rows, before they passed the gate together with the other sources'.
         times: [n] each row's place in a recording, in units of a window's length.
+        every: If `x` is only a sample, all the rows. They have not passed the gate.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Source:
     recurrence: float = 0.0
     home: "Source | None" = None
     times: np.ndarray | None = None
+    every: EveryRow | None = None
 
     @functools.cached_property
     def derived(self) -> dict[Hashable, Any]:
@@ -84,6 +87,7 @@ class Source:
     @functools.cached_property
     def digest(self) -> str:
         values = [array for array in (self.values, self.groups, self.weights) if array is not None]
+        values += [self.every.keys, self.every.labels.astype(str)] if self.every else []
         return fingerprint(self.name, self.x, self.y, self.classes, *values, *self.release.digest)
 
     @property
@@ -129,6 +133,8 @@ class Source:
     def subset(self, rows: np.ndarray) -> "Source":
         names = ("x", "y", "values", "keys", "groups", "weights", "times")
         parts = {n: array[rows] for n in names if (array := getattr(self, n)) is not None}
+        if self.every and self.keys is not None:
+            parts["every"] = self.every.without(np.setdiff1d(self.keys, parts["keys"]))
         return dataclasses.replace(self, **parts, home=self.home and self.home.subset(rows))
 
     def sample(self, limit: int) -> "Source":

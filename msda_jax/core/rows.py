@@ -47,6 +47,31 @@ class Deferred:
         return np.asarray(self.build(), dtype)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class EveryRow:
+    """All of a source that is too large to hold. Its rows are read as they are needed.
+
+    Attributes:
+        read: Maps rising `places` to rows.
+        labels: [n] class names, or values.
+        keys: [n] a hash of each row.
+    """
+
+    read: Callable[[np.ndarray], np.ndarray]
+    places: np.ndarray
+    labels: np.ndarray
+    keys: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def subset(self, rows: np.ndarray) -> "EveryRow":
+        return EveryRow(self.read, self.places[rows], self.labels[rows], self.keys[rows])
+
+    def without(self, keys: np.ndarray) -> "EveryRow":
+        return self.subset(~np.isin(self.keys, keys))
+
+
 def let_go(x: Any) -> None:
     """Frees the pages of an array that is mapped from a file. They count as memory until then."""
     with contextlib.suppress(AttributeError):

@@ -157,6 +157,8 @@ SETTINGS: dict[str, Setting] = {
         0.5, "How far a ResNet's batch norms move to each domain's own statistics", at_most=1
     ),
     **_training("finetune", "fine-tuning a backbone on each source", 0, 16, 1e-4),
+    "compare.largest_batch": Setting(131072, "How far msda compare follows a gradient's cost"),
+    "compare.seconds": Setting(60.0, "A gradient that would take longer is only compiled"),
     "compute.matmul": Setting(
         "float32",
         "Of networks and backbones. An accelerator is faster in the last two",

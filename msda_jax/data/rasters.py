@@ -117,8 +117,21 @@ def resized(
     """Returns some rows, or all, in the common shape and flat. `span` is an `Intake`'s."""
     span = span_of(domain, span) if raster.kind == IMAGE and span is not None else None
     rows = np.arange(len(domain.x)) if rows is None else rows
+    bare = dataclasses.replace(
+        domain, x=np.zeros((len(domain.x), 1)), features=None, columns=None, shape=()
+    )
+    return dataclasses.replace(
+        bare if len(rows) == len(bare.x) else bare.subset(rows),
+        x=flat_rows(domain, raster, span, rows),
+    )
+
+
+def flat_rows(
+    domain: Domain, raster: Raster, span: tuple[float, ...] | None, rows: np.ndarray
+) -> np.ndarray:
+    """`span` is the domain's own."""
     pixels = np.empty((len(rows), *raster.shape), np.float32)
-    step = _BLOCK_CELLS * len(rows) // (domain.x.size + pixels.size) + 1
+    step = _BLOCK_CELLS // (math.prod(domain.x.shape[1:]) + math.prod(raster.shape)) + 1
     for start in range(0, len(rows), step):
         x = _rows(domain, raster.kind, rows[start : start + step])
         if x.shape[-1] != raster.shape[-1]:
@@ -131,12 +144,7 @@ def resized(
         if raster.kind == IMAGE:
             x = _levelled((x - span[0]) / (span[1] - span[0])) if span else _stretched(x)
         pixels[start : start + step] = x
-    bare = dataclasses.replace(
-        domain, x=np.zeros((len(domain.x), 1)), features=None, columns=None, shape=()
-    )
-    return dataclasses.replace(
-        bare if len(rows) == len(bare.x) else bare.subset(rows), x=pixels.reshape(len(rows), -1)
-    )
+    return pixels.reshape(len(rows), -1)
 
 
 def are_photos(domain: Domain, options: ReadOptions) -> bool:

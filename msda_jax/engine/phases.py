@@ -1,7 +1,7 @@
 """Phases: units of work that are stored under a fingerprint of all that they depend on."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from tqdm import tqdm
@@ -65,7 +65,8 @@ class Layout:
 class Workspace:
     """What a method needs to run its phases: a store, a device layout and progress bars.
 
-    `hurried` leaves out the slow candidates that the user did not ask for.
+    `hurried` leaves out the slow candidates that the user did not ask for. `at_hand` has
+    results that another workspace has found.
     """
 
     store: Store = dataclasses.field(default_factory=NoStore)
@@ -75,6 +76,7 @@ class Workspace:
     callback: Callback | None = None
     matmul: str = "float32"
     hurried: bool = False
+    at_hand: Mapping[Slot, Any] = dataclasses.field(default_factory=dict)
     results: dict[Slot, Any] = dataclasses.field(default_factory=dict)
     computed: list[Slot] = dataclasses.field(default_factory=list)
 
@@ -102,6 +104,8 @@ class Workspace:
         return self.results[slot]
 
     def find(self, slot: Slot) -> Any | None:
+        if slot not in self.results and slot in self.at_hand:
+            self.results[slot] = self.at_hand[slot]
         if slot not in self.results and (stored := self.store.load(slot)) is not None:
             self.results[slot] = stored
         return self.results.get(slot)

@@ -80,6 +80,18 @@ class Supervised(NetworkRecipe):
         return {**carry, "best": best, "best_score": jnp.maximum(score, carry["best_score"])}
 
 
+@dataclasses.dataclass(frozen=True)
+class InTurn(Supervised):
+    """Takes each step's batch from the scan's worth of rows in `x` and `y`."""
+
+    def rows(self, data: Tree, carry: Tree, key: Array, progress: Array) -> Array:
+        return batch_in_turn(data, progress)
+
+
+def batch_in_turn(data: Tree, progress: Array) -> Array:
+    return (progress * data["settings"]["steps"]).round().astype(int) % len(data["x"])
+
+
 def initial_variables(architecture: Architecture, key: Any) -> Variables:
     if is_traced(key):
         return initialise(architecture, key)

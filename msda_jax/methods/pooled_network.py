@@ -15,12 +15,18 @@ import jax
 import numpy as np
 from jax import Array
 
-from msda_jax.core.arrays import Tree, sample_rows
+from msda_jax.core.arrays import Tree, positions, sample_rows
 from msda_jax.core.fingerprints import fingerprint, key_for
-from msda_jax.core.problem import SAMPLE_ROWS, TASKS, Problem, truth_of
+from msda_jax.core.problem import SAMPLE_ROWS, TASKS, Problem, Source, truth_of
 from msda_jax.engine.loop import SCAN_STEPS, Job, train_phase
 from msda_jax.engine.phases import Slot, Workspace
-from msda_jax.engine.supervised import Supervised, initial_variables, state_of
+from msda_jax.engine.supervised import (
+    InTurn,
+    Supervised,
+    batch_in_turn,
+    initial_variables,
+    state_of,
+)
 from msda_jax.engine.tasks import NetworkRecipe, Task, settings_of, task_data
 from msda_jax.evaluate.outcome import Outcome
 from msda_jax.methods.protocol import Method
@@ -30,20 +36,9 @@ from msda_jax.nn.network import Network, architecture_for, batch_forward, varied
 from msda_jax.nn.steps import State, Step, descent_step, weighted_sum
 from msda_jax.ops import information
 from msda_jax.ops.class_shares import class_shares
+from msda_jax.sites.streams import Epochs
 
 _ADAPTING_RATE = 0.25  # Of the rate of training.
-
-
-@dataclasses.dataclass(frozen=True)
-class _InTurn(Supervised):
-    """Takes each step's batch from the scan's worth of rows in `x` and `y`."""
-
-    def rows(self, data: Tree, carry: Tree, key: Array, progress: Array) -> Array:
-        return _batch_of(data, progress)
-
-
-def _batch_of(data: Tree, progress: Array) -> Array:
-    return (progress * data["settings"]["steps"]).round().astype(int) % SCAN_STEPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +57,7 @@ class _Consistent(NetworkRecipe):
             return weighted_sum(terms, data["settings"]), (carry, terms)
 
         step = descent_step(loss, self.optimizer(data["settings"], progress))
-        return step, (data["x"][_batch_of(data, progress)],)
+        return step, (data["x"][batch_in_turn(data, progress)],)
 
     def optimizer(self, settings: Tree, progress: Array | float) -> Any:
         return super().optimizer({"learning_rate": settings["learning_rate"] * (1 - progress)}, 0)
@@ -88,27 +83,38 @@ def _start(problem: Problem) -> Member:
 def _training(problem: Problem, member: Member) -> Job:
     config = problem.config
     sources = problem.raw_sources
-    truths = [truth_of(source, problem.classes) for source in sources]
-    if member.label:
-        centre, spread = member.label
-        truths = [(y - centre) / spread for y in truths]
+    batch = config.raw.batch
+    key = key_for(problem.seed)
     drawn = [source.weighted(np.arange(len(source.x))) for source in sources]
+    epochs = {i: Epochs(s, s.every, batch, key) for i, s in enumerate(sources) if s.every}
+    steps = max([config.raw.steps, *(len(sources) * own.steps for own in epochs.values())])
+
+    def truth(source: Source, y: np.ndarray) -> np.ndarray:
+        if member.label:
+            return (y - member.label[0]) / member.label[1]
+        return positions(source.classes, problem.classes)[y]
 
     def stream(first: int) -> dict[str, np.ndarray]:
-        rng = np.random.default_rng([*key_for(problem.seed), first])
-        turns = (first + np.arange(SCAN_STEPS)) % len(sources)
-        picks = [(i, rng.choice(drawn[i], config.raw.batch)) for i in turns]
-        return {
-            "x": np.stack([sources[i].x[rows] for i, rows in picks]),
-            "y": np.stack([truths[i][rows] for i, rows in picks]),
-        }
+        rng = np.random.default_rng([*key, first])
+        rounds, turns = np.divmod(first + np.arange(SCAN_STEPS), len(sources))
+        picks = np.array([rng.choice(drawn[i], batch) for i in turns])
+        x = np.stack([sources[i].x[rows] for i, rows in zip(turns, picks, strict=True)])
+        y = np.empty(picks.shape, float if member.label else int)
+        for i in np.unique(turns):
+            source = sources[i]
+            own = turns == i
+            labels = (source.y if source.values is None else source.values)[picks[own]]
+            if i in epochs:
+                x[own], labels = epochs[i].batches(rounds[own][0], own.sum())
+            y[own] = truth(source, labels)
+        return {"x": x, "y": y}
 
-    recipe = _InTurn(Network(member.architecture, 0.0, config.compute.matmul), config.raw.batch)
+    recipe = InTurn(Network(member.architecture, 0.0, config.compute.matmul), config.raw.batch)
     numbers = settings_of(config.source, Supervised.SETTINGS)
-    numbers |= settings_of(config.raw, ("learning_rate", "steps"))
+    numbers |= {"learning_rate": config.raw.learning_rate, "steps": steps}
     known = np.ones(member.architecture.classes, bool)
     data = task_data(key_for(problem.seed, "network"), numbers, known=known)
-    task = Task(recipe, config.raw.steps, state_of(member.variables), data)
+    task = Task(recipe, steps, state_of(member.variables), data)
     return Job(task, None, "network", stream=stream)
 
 

@@ -23,7 +23,8 @@ def is_traced(value: Any) -> bool:
 
 
 def require(name: str, value: Any, rule: Rule) -> None:
-    if value is not None and not is_traced(value) and not rule[0](np.asarray(value, float)):
+    known = not (value is None or is_traced(value)) and getattr(value, "is_fully_addressable", True)
+    if known and not rule[0](np.asarray(value, float)):
         raise InputError(f"{name} must be {rule[1]}.")
 
 

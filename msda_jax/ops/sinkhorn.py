@@ -1,31 +1,27 @@
-"""Entropic optimal transport on ott-jax, made safe for padding and far-off points.
-
-OTT takes seconds to import, so each function imports it when first traced.
-"""
+"""Entropic optimal transport on ott-jax: as a plan, or as a map that needs none."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from msda_jax.ops.guards import POSITIVE, TAU, WEIGHTS, refusing
-from msda_jax.ops.measures import (
-    centred,
-    common_float,
-    dot,
-    marginal_error,
-    squared_distances,
-    weighted_points,
+from msda_jax.ops.guards import refusing
+from msda_jax.ops.measures import centred, common_float, dot, marginal_error, weighted_points
+from msda_jax.ops.transport_problem import (
+    RULES,
+    WEIGHT_FLOOR,
+    TransportProblem,
+    transport_problem,
 )
 
-_WEIGHT_FLOOR = 1e-9  # OTT's gradients through a plan are wrong where a weight is exactly zero.
+STATIC = ("tolerance", "max_iterations", "tau_a", "tau_b")
 _CHECK_EVERY = 10
-_PADDING_COST = 1e3
+_CHECK_TILES_EVERY = 4
 
 
 class Transport(NamedTuple):
@@ -37,83 +33,52 @@ class Transport(NamedTuple):
     iterations: Array
 
 
-class Divergence(NamedTuple):
-    """A Sinkhorn divergence, and whether all three of its transport problems converged."""
+class TransportMap(NamedTuple):
+    """Where each of n points moves, and the potentials of its plan exp((f + g - C) / epsilon).
 
-    value: Array
-    converged: Array
+    Attributes:
+        points: [n, d] as `barycentric_map` gives them.
+        f: [n] in the units of the cost, with the weights' logarithms in them. Padding has -inf.
+        g: [m].
+    """
 
-
-class _Problem(NamedTuple):
-    x: Array
-    y: Array
-    a: Array
-    b: Array
+    points: Array
+    f: Array
+    g: Array
     epsilon: Array
-    mean_gap: Array
-    mean_cost: Array
-    valid: Array
-    cost: Callable[[Array, Array], Array]
+    converged: Array
+    marginal_error: Array
+    iterations: Array
 
 
-def _problem(
-    x: ArrayLike,
-    y: ArrayLike,
-    a: ArrayLike | None,
-    b: ArrayLike | None,
-    epsilon: ArrayLike | None,
-    relative_epsilon: ArrayLike,
-    cost_fn: Any,
-    balanced: bool,
-) -> _Problem:
-    dtype = common_float(x, y, a, b, epsilon)
-    (x, a) = weighted_points(x, a, dtype)
-    (y, b) = weighted_points(y, b, dtype)
-    chex.assert_equal_shape([x, y], dims=1)
-    cost = cost_fn.all_pairs if cost_fn else squared_distances
-    mean_gap = jnp.zeros((), dtype)
-    if cost_fn is None and balanced:
-        # Moving either set leaves such a plan as it is, so each gets its own centre.
-        (x, x_mean) = centred(x, a)
-        (y, y_mean) = centred(y, b)
-        mean_cost = dot(a, jnp.sum(x * x, axis=1)) + dot(b, jnp.sum(y * y, axis=1))
-        mean_gap = jnp.sum((x_mean - y_mean) ** 2)
-    else:
-        origin = 0 if cost_fn else jax.lax.stop_gradient(dot(b, y))
-        # Not every cost is defined at zero, so padding sits on a real point.
-        x, y = (jnp.where(w[:, None] > 0, z, z[w.argmax()]) - origin for z, w in ((x, a), (y, b)))
-        with jax.default_matmul_precision("highest"):
-            mean_cost = jnp.abs(a @ cost(x, y) @ b)
-    if epsilon is None:
-        epsilon = relative_epsilon * jnp.where(mean_cost > 0, mean_cost, 1.0)
-    epsilon = jnp.asarray(epsilon, dtype)
-    valid = (epsilon > 0) & jnp.isfinite(epsilon + mean_cost + mean_gap)
-    a = jnp.maximum(a, _WEIGHT_FLOOR)
-    b = jnp.maximum(b, _WEIGHT_FLOOR)
-    return _Problem(x, y, a, b, epsilon, mean_gap, mean_cost, valid, cost)
+def _solved(p: TransportProblem, geometry: Any, tolerance: float, most: int, every: int) -> Any:
+    from ott.solvers import linear
 
-
-def _scaled_cost(
-    p: _Problem, x: Array, a: Array, y: Array, b: Array, taus: tuple[float, float]
-) -> Array:
-    """A loose marginal would let padding take mass, unless it costs too much."""
-    padding = (taus[0] < 1) * (a[:, None] <= _WEIGHT_FLOOR) + (taus[1] < 1) * (b <= _WEIGHT_FLOOR)
     with jax.default_matmul_precision("highest"):
-        return p.cost(x, y) / p.epsilon + _PADDING_COST * padding
+        return linear.solve(
+            geometry,
+            p.x.weights,
+            p.y.weights,
+            *p.taus,
+            threshold=tolerance,
+            max_iterations=most,
+            inner_iterations=min(every, most),
+        )
 
 
-def _options(tolerance: float, max_iterations: int, tau_a: float, tau_b: float) -> dict[str, Any]:
-    return {
-        "tau_a": tau_a,
-        "tau_b": tau_b,
-        "threshold": tolerance,
-        "max_iterations": max_iterations,
-        "inner_iterations": min(_CHECK_EVERY, max_iterations),
-    }
+def wanted_marginal(weights: Array, potential: Array, tau: float) -> Array:
+    return weights * jnp.exp(potential * (1 - 1 / tau)) if tau < 1 else weights
 
 
-@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS, tau_a=TAU, tau_b=TAU)
-@functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations", "tau_a", "tau_b"))
+def _wanted(p: TransportProblem, solution: Any) -> tuple[Array, Array]:
+    return (
+        wanted_marginal(p.x.weights, solution.f, p.taus[0]),
+        wanted_marginal(p.y.weights, solution.g, p.taus[1]),
+    )
+
+
+@refusing(**RULES)
+@functools.partial(jax.jit, static_argnames=STATIC)
 def sinkhorn(
     x: ArrayLike,
     y: ArrayLike,
@@ -145,28 +110,19 @@ def sinkhorn(
             weight epsilon * tau_a / (1 - tau_a).
         tau_b: The same for the columns.
     """
-    from ott.geometry.geometry import Geometry
-    from ott.solvers import linear
-
-    p = _problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, tau_a == tau_b == 1)
-    geometry = Geometry(_scaled_cost(p, p.x, p.a, p.y, p.b, (tau_a, tau_b)), epsilon=1.0)
-    with jax.default_matmul_precision("highest"):
-        solution: Any = linear.solve(
-            geometry, p.a, p.b, **_options(tolerance, max_iterations, tau_a, tau_b)
-        )
-    plan = jnp.where((p.a[:, None] > _WEIGHT_FLOOR) & (p.b > _WEIGHT_FLOOR), solution.matrix, 0.0)
-    potentials = zip((p.a, p.b), (solution.f, solution.g), (tau_a, tau_b), strict=True)
-    error = marginal_error(
-        plan, *(w * jnp.exp(f * (1 - 1 / tau)) if tau < 1 else w for w, f, tau in potentials)
-    )
+    p = transport_problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, (tau_a, tau_b))
+    solution = _solved(p, p.dense(p.x, p.y), tolerance, max_iterations, _CHECK_EVERY)
+    real = (p.x.weights[:, None] > WEIGHT_FLOOR) & (p.y.weights > WEIGHT_FLOOR)
+    plan = jnp.where(real, solution.matrix, 0.0)
+    error = marginal_error(plan, *_wanted(p, solution))
     # OTT watches one marginal; rounding can spoil the other at a tiny epsilon.
     converged = jnp.asarray(solution.converged) & (error < 2 * tolerance) & p.valid
     return Transport(plan, converged, error, jnp.asarray(solution.n_iters))
 
 
-@refusing(epsilon=POSITIVE, relative_epsilon=POSITIVE, a=WEIGHTS, b=WEIGHTS, tau_a=TAU, tau_b=TAU)
-@functools.partial(jax.jit, static_argnames=("tolerance", "max_iterations", "tau_a", "tau_b"))
-def sinkhorn_divergence(
+@refusing(**RULES)
+@functools.partial(jax.jit, static_argnames=(*STATIC, "mesh"))
+def sinkhorn_map(
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -179,32 +135,34 @@ def sinkhorn_divergence(
     cost_fn: Any = None,
     tau_a: float = 1.0,
     tau_b: float = 1.0,
-) -> Divergence:
-    """Returns OT(x, y) - OT(x, x) / 2 - OT(y, y) / 2. The arguments are those of `sinkhorn`.
+    mesh: Mesh | None = None,
+) -> TransportMap:
+    """Returns the potentials and the barycentric map, in memory that grows with n + m.
 
-    An epsilon thousands of times the mean cost drowns the value in rounding, and is flagged.
+    The arguments are those of `sinkhorn`. The rows are split over the devices of any `mesh`.
     """
-    from ott.geometry.geometry import Geometry
-    from ott.tools import sinkhorn_divergence as ott_divergence
-
-    p = _problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, tau_a == tau_b == 1)
-    x_own = (p.x, p.a)
-    y_own = (p.y, p.b)
-    pairs = [(*x_own, *y_own), (*x_own, *x_own), (*y_own, *y_own)]
+    p = transport_problem(x, y, a, b, epsilon, relative_epsilon, cost_fn, (tau_a, tau_b), mesh)
+    geometry = p.tiled(p.x, p.y)
+    solution = _solved(p, geometry, tolerance, max_iterations, _CHECK_TILES_EVERY)
+    real_x, real_y = (side.weights > WEIGHT_FLOOR for side in (p.x, p.y))
+    f = jnp.where(real_x, solution.f, -jnp.inf)
+    g = jnp.where(real_y, solution.g, -jnp.inf)
     with jax.default_matmul_precision("highest"):
-        value, solution = ott_divergence.sinkhorn_divergence(
-            Geometry,
-            cost_matrix=[_scaled_cost(p, *pair, (tau_a, tau_b)) for pair in pairs],
-            epsilon=1.0,
-            a=p.a,
-            b=p.b,
-            solve_kwargs=_options(tolerance, max_iterations, tau_a, tau_b),
-        )
-    value = jnp.where(p.mean_cost > 0, p.epsilon * jnp.maximum(value, 0), 0) + p.mean_gap
-    rounding = 4 * jnp.finfo(value.dtype).eps * p.epsilon
-    resolved = (rounding <= 1e-3 * (p.mean_cost + p.mean_gap)) | (p.mean_cost == 0)
-    converged = jnp.all(jnp.array(solution.converged)) & jnp.isfinite(value)
-    return Divergence(value, converged & resolved & p.valid)
+        sums = geometry.carried(f, g, jnp.c_[p.y.points, real_y], axis=1)
+        received = geometry.marginal_from_potentials(f, g, axis=0)
+    sent = sums[:, -1:]
+    mean = sums[:, :-1].sum(axis=0) / sent.sum()
+    points = jnp.where(sent > 0, sums[:, :-1] / jnp.where(sent > 0, sent, 1), mean) + p.y.origin
+    rows, columns = _wanted(p, solution)
+    error = jnp.sum(abs(sent[:, 0] - rows), where=real_x)
+    error += jnp.sum(abs(received - columns), where=real_y)
+    converged = jnp.asarray(solution.converged) & (error < 2 * tolerance) & p.valid
+    # Centring took from the cost a term for each row and one for each column.
+    offset = p.x.origin - p.y.origin
+    f = p.epsilon * solution.f + 2 * dot(p.x.points, offset) + p.mean_gap
+    g = p.epsilon * solution.g - 2 * dot(p.y.points, offset)
+    f, g = jnp.where(real_x, f, -jnp.inf), jnp.where(real_y, g, -jnp.inf)
+    return TransportMap(points, f, g, p.epsilon, converged, error, jnp.asarray(solution.n_iters))
 
 
 @jax.jit

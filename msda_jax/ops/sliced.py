@@ -2,21 +2,24 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from msda_jax.ops.guards import WEIGHTS, refusing, require
 from msda_jax.ops.measures import centred, common_float, dot, weighted_points
 from msda_jax.ops.sorting import sort_rows, sorted_rows
+from msda_jax.ops.tiles import AXIS, in_line
 
 
 @refusing(a=WEIGHTS, b=WEIGHTS)
-@functools.partial(jax.jit, static_argnames=("num_projections", "p"))
+@functools.partial(jax.jit, static_argnames=("num_projections", "p", "mesh"))
 def sliced_wasserstein(
     key: Array,
     x: ArrayLike,
@@ -27,6 +30,7 @@ def sliced_wasserstein(
     b: ArrayLike | None = None,
     projections: ArrayLike | None = None,
     p: float = 2,
+    mesh: Mesh | None = None,
 ) -> Array:
     """Returns the sliced p-Wasserstein distance to the power p (SMUDA Eq. 2).
 
@@ -39,6 +43,7 @@ def sliced_wasserstein(
         b: [m] weights of `y`.
         projections: [k, d] unit directions, to use in place of random ones.
         p: The cost's power, at least 1.
+        mesh: Devices to split the directions over. Each holds all the points.
     """
     require("p", p, (lambda v: 1 <= v < np.inf, "a number of at least 1"))
 
@@ -59,19 +64,38 @@ def sliced_wasserstein(
 
     # A shared offset changes nothing but would cost digits in the projections.
     origin = jax.lax.stop_gradient(centred(y, b)[1])
-    x_lines, y_lines = (dot(directions, (points - origin).T) for points in (x, y))
-    if not uniform:
+    sides = (x - origin, y - origin, None if uniform else (a, b))
+    costs = functools.partial(_line_costs, cost)
+    if mesh is None:
+        return costs(directions, sides).mean()
+    split = jax.shard_map(
+        costs,
+        mesh=in_line(mesh),
+        in_specs=(jax.P(AXIS), jax.P()),
+        out_specs=jax.P(AXIS),
+        check_vma=False,
+    )
+    padded = jnp.pad(directions, [(0, -len(directions) % mesh.size), (0, 0)], "edge")
+    return split(padded, sides)[: len(directions)].mean()
+
+
+def _line_costs(cost: Callable[[Array], Array], directions: Array, sides: Any) -> Array:
+    """Returns the cost along each direction. `sides` has x, y, and their weights if they differ."""
+    x, y, weights = sides
+    x_lines, y_lines = (dot(directions, points.T) for points in (x, y))
+    if weights:
+        a, b = weights
         (x_sorted, x_order) = sort_rows(x_lines)
         (y_sorted, y_order) = sort_rows(y_lines)
         return jax.vmap(functools.partial(_weighted_cost, cost))(
             x_sorted, a[x_order], y_sorted, b[y_order]
-        ).mean()
+        )
     x_sorted = sorted_rows(x_lines)
     y_sorted = sorted_rows(y_lines)
     if len(x) == len(y):
-        return jnp.mean(cost(x_sorted - y_sorted))
+        return jnp.mean(cost(x_sorted - y_sorted), axis=1)
     i, j, mass = _uniform_coupling(len(x), len(y))
-    return jnp.sum(mass.astype(dtype) * cost(x_sorted[:, i] - y_sorted[:, j]), axis=1).mean()
+    return jnp.sum(mass.astype(x.dtype) * cost(x_sorted[:, i] - y_sorted[:, j]), axis=1)
 
 
 def _uniform_coupling(n: int, m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """What `adapt` returns."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,27 @@ class Result:
     @property
     def weights(self) -> dict[str, float]:
         return self.summary["weights"]
+
+
+class Results(dict[str, Result]):
+    """Each target's result by its name. `failed` has the error of each that has none."""
+
+    def __init__(self) -> None:
+        self.failed: dict[str, str] = {}
+
+    def ranked(self) -> list[str]:
+        """Returns the names by the worse end of each range. A withheld estimate comes last."""
+
+        def distrust(name: str) -> float:
+            summary = self[name].summary
+            if (estimate := summary["estimate"]) is None:
+                return math.inf
+            return -estimate["low"] if summary["classes"] else estimate["high"]
+
+        return sorted(self, key=distrust)
+
+    def failure_lines(self) -> list[str]:
+        return [f"{name} failed: {error}" for name, error in self.failed.items()]
 
 
 def conclude(

@@ -22,23 +22,29 @@ from msda_jax.core.columns import (
 )
 from msda_jax.core.errors import InputError
 from msda_jax.core.notices import Cause, Notice
+from msda_jax.core.rows import EveryRow
 from msda_jax.data.domain import Domain
 from msda_jax.data.options import ReadOptions
 from msda_jax.data.rasters import PICTURE, are_photos, as_images, kind_of, resized
 from msda_jax.prepare.front_ends import choose_intake
+from msda_jax.prepare.large_arrays import can_stream, every_row, with_every_class
 from msda_jax.prepare.signals import apart_and_labelled, share_between_labels, through_front_end
 from msda_jax.sites.site import Bundle
 
-_SOURCE_CELLS = 2**26  # Of all sources' pictures or signals. Training draws about as many.
+_SOURCE_CELLS = 2**26  # Of all sources' pictures or signals, in memory.
 
 
 class Taken(NamedTuple):
-    """Sources that have become columns, and how. `between` is as in `Novelty`."""
+    """Sources that have become columns, and how. `between` is as in `Novelty`.
+
+    `every` has all the rows of those whose entries are only a sample.
+    """
 
     entries: dict[str, Any]
     intake: Intake | None
     notices: list[Notice]
     between: float = 0.0
+    every: Mapping[str, EveryRow] = {}
 
 
 def take_in_sources(
@@ -54,6 +60,7 @@ def take_in_sources(
         )
     intake, notices = _chosen(entries, tables, options, targets, signal_settings)
     taken = dict(entries)
+    every = {}
     for name, domain in tables.items() if intake else ():
         assert intake
         if not intake.raster:
@@ -61,13 +68,17 @@ def take_in_sources(
             continue
         most = max(_SOURCE_CELLS // (len(tables) * math.prod(intake.raster.shape)), 1000)
         rows = sample_rows(len(domain.x), most)
+        if most < len(domain.x) and can_stream(domain, intake):
+            rows = with_every_class(domain, most)
+            every[name] = every_row(domain, intake)
+        elif most < len(domain.x):
+            notices.append(Cause.SAMPLED_ROWS(source=name, count=most))
         if intake.front:
             sampled = domain.subset(rows) if most < len(domain.x) else domain
             taken[name] = taken_in(sampled, intake, options)
         else:
             taken[name] = resized(domain, intake.raster, rows, intake.span)
-        notices += [Cause.SAMPLED_ROWS(source=name, count=most)] * (most < len(domain.x))
-    return Taken(taken, intake, notices, share_between_labels(entries.values()))
+    return Taken(taken, intake, notices, share_between_labels(entries.values()), every)
 
 
 def common_intake(intakes: Collection[Intake | None]) -> Intake | None:

@@ -13,7 +13,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.labels import MISSING, class_indices
 from msda_jax.core.notices import Cause, Notice
 from msda_jax.core.pooling import released_together, without_small_classes
-from msda_jax.core.problem import Given, Problem, Source, Target
+from msda_jax.core.problem import Discrepancy, Given, Problem, Source, Target
 from msda_jax.core.release import Release
 from msda_jax.data.domain import Domain
 from msda_jax.data.images.sets import Images
@@ -73,8 +73,8 @@ class Setup:
             return "the target's channels seem to be in another order than the sources'."
         return None
 
-    def under(self, config: ConfigDict, seed: int) -> "Setup":
-        problem = dataclasses.replace(self.problem, config=config, seed=seed)
+    def under(self, config: ConfigDict, seed: int, own_loss: Discrepancy | None = None) -> "Setup":
+        problem = dataclasses.replace(self.problem, config=config, seed=seed, discrepancy=own_loss)
         return dataclasses.replace(self, problem=problem)
 
     def unseen_labels(self, given: Given | None = None) -> np.ndarray | None:
@@ -218,6 +218,8 @@ def _without_target_rows(
     overlaps = []
     for source in sources:
         raw = isinstance(source, Source)
+        if raw and source.every and np.isin(source.every.keys, keys).any():
+            source = dataclasses.replace(source, every=source.every.without(keys))
         if not raw or not (shared := copied_rows(source, keys, target.weights)).any():
             kept.append(source)
             continue
@@ -226,9 +228,8 @@ def _without_target_rows(
             kept.append(source.subset(~shared).compacted())
     if overlaps and not (kept and len({name for source in kept for name in source.classes}) != 1):
         notices.append(Cause.TARGET_IS_SOURCE())
-        return list(sources), np.isin(
-            keys, np.concatenate([getattr(s, "keys", []) for s in sources])
-        )
+        held = [getattr(getattr(s, "every", None) or s, "keys", []) for s in sources]
+        return list(sources), np.isin(keys, np.concatenate(held))
     notices += overlaps
     return kept, None
 

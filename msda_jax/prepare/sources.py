@@ -25,6 +25,7 @@ from msda_jax.model.reading import Reading
 from msda_jax.prepare.extractors import Entry, choose_extractors
 from msda_jax.prepare.gaps import Filled, fill_absent_columns, filled_rows, pooled_reach, unfilled
 from msda_jax.prepare.intake import Taken, take_in_sources
+from msda_jax.prepare.large_arrays import with_every_row
 from msda_jax.prepare.layout import (
     agreed_schema,
     check_entries,
@@ -135,7 +136,9 @@ def prepare(
     filled: Counter[str] = Counter()
     for name, table in typed.items():
         clean = filled_rows(table, rows.pop(name), wanted[name], reach, leaving)
-        sources[name] = _as_source(name, table, clean, spelling)
+        source = _as_source(name, table, clean, spelling)
+        every = taken.every.get(name)
+        sources[name] = with_every_row(source, every, spelling) if every else source
         notices += clean.notices
         filled += clean.counts
 

@@ -14,10 +14,10 @@ from msda_jax.core.arrays import bucket, pad_rows, split_groups
 from msda_jax.core.fingerprints import fingerprint, key_for
 from msda_jax.core.problem import Problem, Source
 from msda_jax.engine.compilation import compilation_cache
-from msda_jax.engine.loop import Job, train_phase
+from msda_jax.engine.loop import SCAN_STEPS, Job, train_phase
 from msda_jax.engine.phases import Layout, Slot, Workspace
 from msda_jax.engine.stages import map_lanes
-from msda_jax.engine.supervised import HOLDOUT_ROWS, initial_variables, variables_of
+from msda_jax.engine.supervised import HOLDOUT_ROWS, InTurn, initial_variables, variables_of
 from msda_jax.engine.tasks import Trained
 from msda_jax.evaluate.screening import is_unlearnable
 from msda_jax.model.member import Member
@@ -26,6 +26,7 @@ from msda_jax.nn.network import architecture_for
 from msda_jax.sites.distances import distances_to_gmms, measured_rows
 from msda_jax.sites.site import Site
 from msda_jax.sites.stages import fit_source_gmm, source_task
+from msda_jax.sites.streams import Epochs
 
 _GMM_ROWS = 1024  # Smaller sources are padded to this, and share one program.
 
@@ -165,7 +166,28 @@ def source_job(request: SiteRequest) -> Job:
     z = request.scaler.deferred(source.x, rows)
     known = np.ones(architecture.classes, bool)
     task = source_task(key, architecture, start, z, wanted[rows], known, config, held=held)
-    return Job(task, source.name, "train", request.slot)
+    job = Job(task, source.name, "train", request.slot)
+    if not source.every or request.soft_labels is not None:
+        return job
+    every = source.every.without(np.asarray(source.keys)[held_out])
+    return _streamed(job, request, Epochs(source, every, config.source.batch, key))
+
+
+def _streamed(job: Job, request: SiteRequest, epochs: Epochs) -> Job:
+    """Trains on all of a large source in place of its sample, for an epoch at least."""
+    task = job.task
+    label = _label(request.source)
+    steps = max(task.steps, epochs.steps)
+
+    def stream(first: int) -> dict[str, np.ndarray]:
+        x, y = epochs.batches(first, SCAN_STEPS)
+        z = request.scaler(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+        return {"x": z, "y": (y - label[0]) / label[1] if label else y}
+
+    data = {name: value for name, value in task.data.items() if name not in ("x", "y")}
+    data |= {"counts": {}, "settings": data["settings"] | {"steps": steps}}
+    recipe = InTurn(**vars(task.recipe))
+    return job._replace(task=task._replace(recipe=recipe, steps=steps, data=data), stream=stream)
 
 
 def summarise(lanes: Sequence[tuple[SiteRequest, Member]], layout: Layout) -> list[dict[str, Any]]:

@@ -43,13 +43,13 @@ class Checkpoints:
     def load(self, slot: Slot) -> Any | None:
         result = None
         if is_writer():
-            self._take_over(slot)
+            self.take_over(slot)
             result = self._read(self.path(slot))
         if host_count() == 1:
             return result
         return container.unpack(from_writer(container.pack("phase", result)), self.root).contents
 
-    def _take_over(self, slot: Slot) -> None:
+    def take_over(self, slot: Slot) -> None:
         """A phase keeps its version, and so any caution that goes with that."""
         path = self.path(slot)
         if self.earlier and not path.is_dir() and (found := self.earlier.path(slot)).is_dir():

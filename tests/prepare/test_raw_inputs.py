@@ -115,7 +115,7 @@ def test_resizing_matches_pillow():
     )
 
 
-def test_large_arrays_stay_on_disk_and_are_sampled(tmp_path, monkeypatch):
+def test_large_arrays_stay_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "_MAPPED_CELLS", 0)
     monkeypatch.setattr(intake, "_SOURCE_CELLS", 0)
     np.savez_compressed(
@@ -123,9 +123,9 @@ def test_large_arrays_stay_on_disk_and_are_sampled(tmp_path, monkeypatch):
     )
     domain = msda_jax.read_domain(tmp_path / "big.npz")
 
-    entries, _, (notice,), _ = intake.take_in_sources({"big": domain}, msda_jax.ReadOptions())
+    entries, _, notices, _, every = intake.take_in_sources({"big": domain}, msda_jax.ReadOptions())
 
-    assert (isinstance(domain.x, np.memmap), notice.kind) == (True, "sampled_rows")
+    assert (isinstance(domain.x, np.memmap), notices, len(every["big"])) == (True, [], 1500)
     np.testing.assert_allclose(
         entries["big"].x,
         rasters.resized(whole, rasters.PICTURE).x[entries["big"].y.astype(int)],

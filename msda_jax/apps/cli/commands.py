@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,7 @@ def demo(args: Namespace) -> None:
 def adapt(args: Namespace) -> None:
     result = msda_jax.adapt(
         args.source,
-        args.target,
+        args.target if len(args.target) > 1 else args.target[0],
         method=args.method,
         config=config_of(args),
         seed=args.seed,
@@ -89,8 +90,20 @@ def adapt(args: Namespace) -> None:
         task=args.task,
         progress=True,
     )
-    if is_writer():
+    if not is_writer():
+        return
+    if len(args.target) == 1:
         print(text.run_summary(result.summary, args.out, result.notices))
+        return
+    from msda_jax.outputs.report.ranking import ranking_table
+
+    print("\n".join(text.table(ranking_table(result))))
+    for name, own in result.items():
+        for notice in own.summary["warnings"]:
+            print(f"Warning: {name}: {notice}")
+    print(f"Report: {os.path.join(args.out, 'report.html')}")
+    if result.failed:
+        raise InputError("\n".join(result.failure_lines()))
 
 
 def update(args: Namespace) -> None:
@@ -239,7 +252,15 @@ def embed(args: Namespace) -> None:
     print(f"Wrote {domain.x.shape[0]} rows of {domain.x.shape[1]} features to {args.out}")
 
 
+def _discrepancies(args: Namespace) -> list[str] | None:
+    if any(":" in name for name in args.discrepancy or ()):
+        sys.path.append(os.getcwd())  # Last, so that no file here can stand in for a library.
+    return args.discrepancy
+
+
 def sweep(args: Namespace) -> None:
+    from msda_jax.outputs.sweep_rows import DISCREPANCY
+
     # A comma inside brackets belongs to one value, such as a list of widths.
     grid = {
         k: re.findall(r"[(\[].*?[)\]]|[^,\s]+", v) for k, v in pairs_of(args.grid, "--grid").items()
@@ -250,6 +271,7 @@ def sweep(args: Namespace) -> None:
         methods=args.method or [DEFAULT_METHOD],
         seeds=seeds_of(args.seeds),
         grid=grid,
+        discrepancy=_discrepancies(args),
         config=config_of(args),
         out=args.out,
         overwrite=args.overwrite,
@@ -258,26 +280,24 @@ def sweep(args: Namespace) -> None:
         progress=True,
     )
     if is_writer():
-        print(text.sweep_summary(table, list(grid), args.out))
+        print(text.sweep_summary(table, [*grid, *[DISCREPANCY] * bool(args.discrepancy)], args.out))
 
 
 def compare(args: Namespace) -> None:
-    from msda_jax.outputs.report.comparison import difference_line, summary_table
+    from msda_jax.outputs.report.comparison import difference_lines, summary_table
 
     comparison = msda_jax.compare(
         args.source,
         seeds=seeds_of(args.seeds),
+        discrepancy=_discrepancies(args),
         config=config_of(args),
         out=args.out,
         options=options_of(args),
         progress=True,
         overwrite=args.overwrite,
     )
-    print(
-        "\n".join(
-            [*text.table(summary_table(comparison.summary)), difference_line(comparison.difference)]
-        )
-    )
+    table = text.table(summary_table(comparison.summary))
+    print("\n".join([*table, *difference_lines(comparison.summary, comparison.differences)]))
     print(f"Report: {os.path.join(args.out, 'report.html')}")
 
 

@@ -69,7 +69,9 @@ def check(args: Namespace) -> None:
     if "seeds" in given:
         seeds_of(args.seeds)
     for flag in COMMANDS[args.command].flags:
-        may_be_a_domain = flag.name == "--target" and given.get("domain_column")
-        if flag.reads and not may_be_a_domain and (value := given[flag.dest]) is not None:
+        # A target may be a domain's name, and one of several must not stop the rest.
+        several = isinstance(given.get("target"), list) and len(args.target) > 1
+        excused = flag.name == "--target" and (several or given.get("domain_column"))
+        if flag.reads and not excused and (value := given[flag.dest]) is not None:
             for spec in value if isinstance(value, list) else [value]:
                 check_exists(spec)

@@ -98,6 +98,7 @@ _OUT_RUN = _out("RUN", "a new folder, or a run to resume")
 _METHOD = _flag("--method", help=_DEFAULT, choices=METHOD_NAMES, default=DEFAULT_METHOD)
 _METHODS = _listed("--method", "", f"default: {DEFAULT_METHOD}", choices=METHOD_NAMES)
 _SEEDS = _flag("--seeds", "N", "such as 0 1 2, 0,1,2 or 0-9", default=["0"], nargs="+")
+_DISCREPANCIES = _listed("--discrepancy", "NAME", "swd, sinkhorn or PACKAGE.MODULE:FUNCTION")
 _OVERWRITE = _switch(
     "--overwrite", "replace files that msda did not write for this job, or that have changed"
 )
@@ -194,7 +195,13 @@ COMMANDS = {
         "train on the sources and predict the target",
         (
             _ANY_SOURCES,
-            _TARGET.but(help="a path, a domain's name, or a path with {source} in it"),
+            _listed(
+                "--target",
+                "PATH",
+                "a path, a domain's name, or a path with {source} in it; several get a run each",
+                reads=True,
+                required=True,
+            ),
             _OUT_RUN,
             _METHOD,
             _VALIDATION.but(help="labelled target rows, for cmda-ot and auto"),
@@ -321,15 +328,17 @@ COMMANDS = {
             _METHODS,
             _SEEDS,
             _repeated("--grid", "KEY=A,B", "values to try; repeatable"),
+            _DISCREPANCIES,
             _OVERWRITE,
         ),
         (_AUTO, _CONFIG, *_LABELLED, _HOSTS),
     ),
     "compare": Command(
-        "run SWD against Sinkhorn, with each domain as the target in turn",
+        "run SWD against Sinkhorn or your own losses, with each domain as the target in turn",
         (
             _SOURCES,
             _SEEDS.but(default=["0-2"], help="default: 0-2"),
+            _DISCREPANCIES,
             _out("DIR", "a new folder, or one to resume"),
             _OVERWRITE,
         ),

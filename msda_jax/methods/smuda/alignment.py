@@ -15,8 +15,8 @@ from msda_jax.core.gaussians import GMM
 from msda_jax.core.problem import Discrepancy
 from msda_jax.nn.steps import Apply, Metrics, Step, descent_step
 from msda_jax.ops import information
+from msda_jax.ops.divergence import Divergence
 from msda_jax.ops.gmm import sample_classes
-from msda_jax.ops.sinkhorn import Divergence
 from msda_jax.ops.sliced import sliced_wasserstein
 
 Penalty = Callable[[Tree, Tree, Array, Array], tuple[Array, tuple[Tree, Metrics]]]

@@ -14,7 +14,7 @@ from msda_jax.core.errors import InputError
 from msda_jax.core.fingerprints import key_for
 from msda_jax.core.problem import Discrepancy
 from msda_jax.nn.encoder import program_digest
-from msda_jax.ops.sinkhorn import Divergence, sinkhorn_divergence
+from msda_jax.ops.divergence import Divergence, sinkhorn_divergence
 from msda_jax.ops.sliced import sliced_wasserstein
 
 

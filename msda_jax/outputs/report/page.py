@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from msda_jax.core.arrays import group, positions
@@ -16,7 +15,7 @@ from msda_jax.model.member import Member
 from msda_jax.model.parts import Predictor
 from msda_jax.model.predictions import Predictions
 from msda_jax.model.segments import Segment, segments_of
-from msda_jax.outputs.report import figures, words
+from msda_jax.outputs.report import figures, pages, words
 
 _MAP_ROWS = 1000
 _LISTED_COLUMNS = 10
@@ -47,10 +46,7 @@ def render(
             shades = [f"hsl({250 - 2.2 * v:.0f} 65% 45%)" for v in figures.percents(p[:, 0])]
         return figures.embedding_map(centres(z, groups), shades) if groups else []
 
-    loader = jinja2.PackageLoader("msda_jax.outputs", "report")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
-    )
+    environment = pages.environment()
     environment.filters |= {
         "percent": "{:.1%}".format,
         "number": "{:.4g}".format,
