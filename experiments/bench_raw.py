@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import msda_jax
-from bench_command import ROOT, timed
+from bench_command import timed
 from common import Study, parser
 
 
@@ -23,7 +23,7 @@ def pictures(folder: Path, count: int) -> tuple[float, float]:
         x[y == 1, 10:14] += 100
         np.savez(file, x=x, y=y)
     words = ["--source", *files[:2], "--target", files[2], "--method", "smuda", "--config", "quick"]
-    return timed(ROOT, "-m", "msda_jax", "adapt", *words, "--out", folder / str(count))
+    return timed("-m", "msda_jax", "adapt", *words, "--out", folder / str(count))
 
 
 def main() -> None:
