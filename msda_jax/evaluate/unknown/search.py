@@ -23,6 +23,7 @@ _HIDDEN_SHARE = 0.3
 _FAR_OUT = 8  # Standard deviations. One stray cell must not make a row remote.
 _ODDS_PER_UNIT = 10  # The rise in the log odds of unknown classes, for each unit of evidence.
 _SURE = 0.95
+_MOST_SHORTFALL = 0.6
 _CODE_SHARE = 0.05
 
 
@@ -58,7 +59,9 @@ class Sign(NamedTuple):
     slope: float
 
     def finding(self, cut: Cut, usual_gap: float) -> Finding:
-        gap = cut.gap * max(1 - np.dot(self.doubts, cut.doubts), 0)
+        _, shortfall, _ = cut.doubts
+        # However wide the gap, the rows are then most likely a known class that has moved.
+        gap = cut.gap * max(1 - np.dot(self.doubts, cut.doubts), 0) * (shortfall < _MOST_SHORTFALL)
         evidence = gap - self.usual * usual_gap - self.margin
         return Finding(float(expit(_ODDS_PER_UNIT * evidence)), self.slope * cut.signs)
 
