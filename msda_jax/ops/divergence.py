@@ -31,12 +31,13 @@ class Divergence(NamedTuple):
 
 
 class _State(NamedTuple):
-    """The `error` is that of `f` and `g`. `ahead` is the next g."""
+    """The `error` and the total `mass` are those of `f` and `g`. `ahead` is the next g."""
 
     f: Array
     g: Array
     ahead: Array
     error: Array
+    mass: Array
     overshoot: Array
     turns: Array
 
@@ -51,57 +52,77 @@ def _solve(
     tolerance: float,
     most: int,
 ) -> _State:
-    def updated(own: Array, other: Array, axis: int) -> tuple[Array, Any]:
-        """Returns a side's best potential, and a function that gives the error of any other."""
+    def updated(other: Array, axis: int) -> tuple[Array, Any]:
+        """Returns a side's best potential, and a function that gives any one's error and mass."""
         weights, tau = (x.weights, taus[0]) if axis else (y.weights, taus[1])
-        f, g = (jnp.zeros_like(own), other) if axis else (other, jnp.zeros_like(own))
+        f, g = (0 * weights, other) if axis else (other, 0 * weights)
         sums = geometry.apply_lse_kernel(f, g, 1.0, axis=axis)[0]
 
-        def error(potential: Array) -> Array:
-            return abs(jnp.exp(potential + sums) - wanted_marginal(weights, potential, tau)).sum()
+        def measured(potential: Array) -> tuple[Array, Array]:
+            marginal = jnp.exp(potential + sums)
+            return abs(marginal - wanted_marginal(weights, potential, tau)).sum(), marginal.sum()
 
-        return tau * (jnp.log(weights) - sums), error
+        return tau * (jnp.log(weights) - sums), measured
 
     def beyond(old: Array, best: Array, overshoot: Array) -> Array:
         return best + overshoot * jnp.clip(best - old, -_MOST_OVERSHOOT, _MOST_OVERSHOOT)
 
     def alternate(state: _State) -> _State:
         g = state.ahead
-        best, row_error = updated(state.f, g, 1)
+        best, rows = updated(g, 1)
         f = beyond(state.f, best, state.overshoot)
-        best, column_error = updated(g, f, 0)
-        error = row_error(f) + column_error(g)
+        best, columns = updated(f, 0)
+        error, mass = columns(g)
+        error += rows(f)[0]
         overshoot = jnp.where(error > _SLOW * state.error, _OVERSHOOT, state.overshoot)
-        return _State(f, g, beyond(g, best, overshoot), error, overshoot, state.turns + 1)
+        return _State(f, g, beyond(g, best, overshoot), error, mass, overshoot, state.turns + 1)
 
     def average(state: _State) -> _State:
         """One potential serves both sides, so an iteration is one pass."""
         f = state.ahead
-        best, error = updated(f, f, 1)
-        return _State(f, f, (f + best) / 2, error(f), state.overshoot, state.turns + 1)
+        best, measured = updated(f, 1)
+        return _State(f, f, (f + best) / 2, *measured(f), state.overshoot, state.turns + 1)
 
     def unsolved(state: _State) -> Array:
         return (state.error >= tolerance) & (state.turns < most)
 
     zero = jnp.zeros((), start.dtype)
-    first = _State(jnp.zeros_like(x.weights), start, start, zero + jnp.inf, zero, jnp.array(0))
+    first = _State(
+        jnp.zeros_like(x.weights), start, start, zero + jnp.inf, zero, zero, jnp.array(0)
+    )
     return jax.lax.while_loop(unsolved, average if symmetric else alternate, first)
+
+
+def _dual(weights: Array, potential: Array, tau: float) -> Array:
+    """One side's part of the dual objective, as OTT defines it."""
+    relative = potential - jnp.log(weights)
+    if tau == 1:
+        return jnp.sum(weights * relative)
+    rho = tau / (1 - tau)
+    return -rho * jnp.sum(weights * jnp.expm1(-relative / rho))
+
+
+@jax.custom_jvp
+def _as_known(value: Array, computed: Array) -> Array:
+    """Takes only the derivative from `computed`, so that its pass over the pairs is never run."""
+    return value
+
+
+_as_known.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
 
 
 def _term(
     p: TransportProblem, x: Measure, y: Measure, start: Array, tolerance: float, most: int
 ) -> tuple[Array, Array, Array]:
     """Returns one problem's cost in units of epsilon, if it converged, and its next start."""
-    from ott.problems.linear.linear_problem import LinearProblem
-    from ott.solvers.linear.sinkhorn import compute_kl_reg_cost
-
     geometry = p.geometry(x, y)
     symmetric = x is y and p.taus[0] == p.taus[1]
     cold = jnp.log(y.weights) / (1 + symmetric)
     fixed = jax.lax.stop_gradient((geometry, x, y))
     end = _solve(*fixed, p.taus, symmetric, jax.lax.stop_gradient(cold + start), tolerance, most)
-    problem = LinearProblem(geometry, x.weights, y.weights, *p.taus)
-    cost = compute_kl_reg_cost(end.f, end.g, problem, lse_mode=True)
+    mass = _as_known(end.mass, geometry.marginal_from_potentials(end.f, end.g).sum())
+    cost = _dual(x.weights, end.f, p.taus[0]) + _dual(y.weights, end.g, p.taus[1])
+    cost += x.weights.sum() * y.weights.sum() - mass
     return cost, end.error < tolerance, end.g - cold
 
 

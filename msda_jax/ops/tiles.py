@@ -9,7 +9,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 AXIS = "rows"
-_CPU_TILE = (256, 2048)  # It stays in the cache.
+_CPU_TILE = (512, 512)  # It stays in the cache.
 _ACCELERATOR_TILE = (4096, 8192)
 
 

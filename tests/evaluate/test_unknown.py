@@ -66,7 +66,7 @@ def test_no_other_mix_of_known_classes_is_marked(held, seed):
 
 def test_a_known_class_that_has_moved_far_is_not_marked():
     target = blobs("t", 9, range(6), rows=360, apart=8)
-    x = target.x + (target.y == "fox")[:, None] * (7 * np.eye(10)[-1] - 6 * np.eye(10)[5])
+    x = target.x + (target.y == "fox")[:, None] * (7 * np.eye(10)[-1] - 12 * np.eye(10)[5])
     given = [blobs(f"s{i}", i, range(6), apart=8) for i in range(3)]
     assert msda_jax.adapt(given, x, config=PLAIN).summary["unknown_share"] < 0.01
 
