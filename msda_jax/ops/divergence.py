@@ -81,7 +81,8 @@ def _solve(
         """One potential serves both sides, so an iteration is one pass."""
         f = state.ahead
         best, measured = updated(f, 1)
-        return _State(f, f, (f + best) / 2, *measured(f), state.overshoot, state.turns + 1)
+        error, mass = measured(f)
+        return _State(f, f, (f + best) / 2, error, mass, state.overshoot, state.turns + 1)
 
     def unsolved(state: _State) -> Array:
         return (state.error >= tolerance) & (state.turns < most)
