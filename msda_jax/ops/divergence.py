@@ -119,8 +119,11 @@ def _term(
     geometry = p.geometry(x, y)
     symmetric = x is y and p.taus[0] == p.taus[1]
     cold = jnp.log(y.weights) / (1 + symmetric)
-    fixed = jax.lax.stop_gradient((geometry, x, y))
-    end = _solve(*fixed, p.taus, symmetric, jax.lax.stop_gradient(cold + start), tolerance, most)
+    # Made afresh, since a derivative rule may change a cost's value, as OTT's norms do at zero.
+    epsilon, cost_fn, *sides = jax.lax.stop_gradient((p.epsilon, p.cost_fn, x, y))
+    fixed = p._replace(epsilon=epsilon, cost_fn=cost_fn).geometry(*sides)
+    first = jax.lax.stop_gradient(cold + start)
+    end = _solve(fixed, sides[0], sides[1], p.taus, symmetric, first, tolerance, most)
     mass = _as_known(end.mass, geometry.marginal_from_potentials(end.f, end.g).sum())
     cost = _dual(x.weights, end.f, p.taus[0]) + _dual(y.weights, end.g, p.taus[1])
     cost += x.weights.sum() * y.weights.sum() - mass

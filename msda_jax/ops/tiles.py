@@ -43,17 +43,19 @@ def over_tiles(
             return x
         return jax.lax.with_sharding_constraint(x, jax.NamedSharding(in_line(mesh), jax.P(*axes)))
 
-    def dealt(x: Array, most: int, mode: str = "edge") -> Array:
+    def dealt(x: Array, most: int, filler: Any = None) -> Array:
         """Each piece takes a part of every device's rows, so no row moves."""
         pieces = -(-len(x) // most)
         each = -(-len(x) // (pieces * devices))
-        lacking = [(0, devices * pieces * each - len(x))] + [(0, 0)] * (x.ndim - 1)
-        x = jnp.pad(x, lacking, mode).reshape(devices, pieces, each, *x.shape[1:])
+        # Not every cost is defined at zero. An edge pad's gradient would be whole on every device.
+        filler = jax.lax.stop_gradient(x[0]) if filler is None else filler
+        more = jnp.broadcast_to(filler, (devices * pieces * each - len(x), *x.shape[1:]))
+        x = jnp.concatenate([x, more]).reshape(devices, pieces, each, *x.shape[1:])
         return placed(x.swapaxes(0, 1).reshape(pieces, -1, *x.shape[3:]), None, AXIS)
 
     strips = jax.tree.map(lambda x: dealt(x, height * devices), rows)
     blocks = jax.tree.map(lambda x: dealt(x, width), columns)
-    real = dealt(jnp.ones(m, bool), width, "constant")
+    real = dealt(jnp.ones(m, bool), width, False)
 
     @jax.checkpoint
     def over_strip(strip: Any) -> Array:

@@ -42,7 +42,7 @@ def adapt(msda, tmp_path, monkeypatch):
         "transform --source a.csv b.csv --target t.csv --out .",
         "transform --source a.csv b.csv --target t.csv --out . --overwrite",
         "adapt --source a.csv b.csv --target other.csv --out run",
-        "adapt --source a.csv b.csv --target t.csv --target other.csv --out new",
+        "sweep --source a.csv b.csv --target t.csv --target other.csv --out new",
         "predict run t.csv --sheet x --sheet y --out new.csv",
     ],
 )

@@ -41,7 +41,8 @@ for name, kernel in kernels.items():
     gaps = [float(abs(p - q).max() / abs(p).max()) for p, q in zip(*jax.device_get((one, many)))]
 
     def memory(mesh, rows):
-        big = jax.ShapeDtypeStruct((2**15, 32), "f", sharding=rows)
+        # At this size a tile, which each device has whole, counts for little.
+        big = jax.ShapeDtypeStruct((2**18, 32), "f", sharding=rows)
         usage = program.lower(big, big, None, mesh).compile().memory_analysis()
         return usage.temp_size_in_bytes + usage.argument_size_in_bytes + usage.output_size_in_bytes
 
@@ -68,7 +69,7 @@ def test_a_mesh_matches_one_device_and_shares_the_memory(hosts, devices):
         found = json.loads(process.communicate(timeout=600)[0].splitlines()[-1])
         for gap, share in found.values():
             assert gap < 1e-3
-            assert share < 1 / (hosts * devices) + 0.15
+            assert share < min(1 / (hosts * devices) + 0.15, 1.6 / (hosts * devices))
 
 
 @pytest.mark.parametrize("options", [{}, {"tau_a": 0.9}])

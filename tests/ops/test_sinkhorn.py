@@ -60,3 +60,14 @@ def test_vmapped_gradients_ignore_padding():
 
 def test_identical_points_give_an_even_plan():
     np.testing.assert_allclose(sinkhorn(np.ones((2, 1)), np.ones((2, 1))).plan, 0.25, atol=1e-6)
+
+
+def test_a_norms_divergence_is_the_same_under_grad():
+    from ott.geometry.costs import PNormP
+
+    x, y = np.random.default_rng(0).normal(size=(2, 20, 3)).astype("f")
+
+    def value(x):
+        return sinkhorn_divergence(x, y, epsilon=0.8, cost_fn=PNormP(3)).value
+
+    assert float(jax.value_and_grad(value)(x)[0]) == pytest.approx(float(value(x)), rel=1e-5)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import ot
 import pytest
-from ott.geometry.costs import Cosine, PNormP
+from ott.geometry.costs import Cosine, CostFn
 from ott.geometry.geometry import Geometry
 from ott.tools import sinkhorn_divergence as ott_divergence
 from scipy.spatial.distance import cdist
@@ -16,6 +16,12 @@ import msda_jax
 from msda_jax.ops import tiles, transport_problem
 
 TIGHT = {"epsilon": 0.8, "tolerance": 1e-5}
+
+
+@jax.tree_util.register_pytree_node_class
+class Cubed(CostFn):
+    def __call__(self, x, y):
+        return jnp.sum(abs(x - y) ** 3) / 3
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +48,7 @@ def padded(x, a, count=6):
 
 @pytest.mark.parametrize(
     ("cost_fn", "taus"),
-    [(None, (1, 1)), (None, (0.8, 0.8)), (None, (0.7, 1)), (PNormP(3), (1, 1)), (Cosine(), (1, 1))],
+    [(None, (1, 1)), (None, (0.8, 0.8)), (None, (0.7, 1)), (Cubed(), (1, 1)), (Cosine(), (1, 1))],
 )
 def test_the_divergence_and_its_gradients_are_dense_otts(small_tiles, cost_fn, taus):
     x, y, a, b = clouds()

@@ -83,6 +83,7 @@ UNSEEN = {
     "prepare/unknown_rows.py:find_unknown:picks",
     "evaluate/unknown/fitting.py:novelty:quantiles",
     "evaluate/drift.py:fit_profile:rank",
+    "sites/streams.py:batches:rows",  # tests/prepare/test_large_arrays.py plants a cell for it.
     # Their results are sent to sites or used on the way, and are in no file.
     "methods/cmda_ot/summary.py:summary_of:groups",
     "model/outliers.py:outlier_limits:quantiles",
