@@ -139,7 +139,7 @@ def _all_labels(
     classes = setup.problem.classes
     labels = earlier.labels_in(domain)
     if sheet is not None:
-        given = read_labels(sheet, domain, classes, options, earlier.row_keys())
+        given = read_labels(sheet, domain, classes, options, run_folder.target_keys(earlier.folder))
         labels |= zip((given.rows + 1).tolist(), given.labels(classes), strict=True)
     # They are numbers by now, or names, whatever the files' decimal mark.
     return read_labels(labels, domain, classes, ReadOptions(decimal="point")) if labels else None

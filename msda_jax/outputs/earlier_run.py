@@ -98,9 +98,6 @@ class EarlierRun:
             next(iter(views.values()))
         )
 
-    def row_keys(self) -> np.ndarray | None:
-        return np.load(path) if (path := self.folder / run_folder.ROW_KEYS).is_file() else None
-
     def labels_in(self, target: Domain) -> dict[int, Any]:
         """Returns its target labels for the rows that this target has too, by row number."""
         keys = row_keys(target)

@@ -22,7 +22,7 @@ from msda_jax.files.writing import MODEL, PREDICTIONS, RESULTS, SEGMENTS, write_
 from msda_jax.outputs.result import Result
 from msda_jax.prepare.setup import Setup
 from msda_jax.storage import container
-from msda_jax.storage.run_folder import Job, RunFolder
+from msda_jax.storage.run_folder import Job, RunFolder, target_keys
 
 
 def take_run(
@@ -31,7 +31,7 @@ def take_run(
     """Takes a run for the targets of `setups`, and returns the keys of its earlier rows."""
     if not isinstance(run := workspace.store, RunFolder):
         return None
-    before = run.target_keys()
+    before = target_keys(run.run)
     targets = [setup.rows.domain for setup in setups]
     first = targets[0]
     label = setups[0].reading.options.label_column or "label"

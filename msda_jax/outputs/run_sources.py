@@ -1,6 +1,7 @@
 """A run's sources, with what lets an update find them again."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,17 +31,23 @@ class RunSources:
     taken: Taken | None = None
     kept: Mapping[str, Any] | None = None
 
+    @functools.cached_property
+    def _contents(self) -> dict[str, str]:
+        """This reads every image, and several targets each ask for it."""
+        return {name: source_content(entry) for name, entry in self.entries.items()}
+
+    def _new_record(self, taken: Taken) -> dict[str, Any]:
+        files = folders_digest(self.paths) if are_features(taken) else None
+        return {
+            "paths": self.paths,
+            "contents": self._contents,
+            "files": files,
+            "features": files and fingerprint(self._contents, taken.intake),
+        }
+
     def record(self, taken: Taken, workspace: Workspace) -> Mapping[str, Any]:
         """Returns their part of a recipe, and keeps their features if an update can use those."""
-        contents = {name: source_content(entry) for name, entry in self.entries.items()}
-        files = folders_digest(self.paths) if are_features(taken) and not self.kept else None
-        features = files and fingerprint(contents, taken.intake)
-        record = self.kept or {
-            "paths": self.paths,
-            "contents": contents,
-            "files": files,
-            "features": features,
-        }
+        record = self.kept or self._new_record(taken)
         if record["features"]:
             workspace.once(features_slot(record), lambda: packed(taken))
         return record

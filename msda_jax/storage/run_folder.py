@@ -51,6 +51,11 @@ def check_finished(path: Path) -> None:
         raise InputError(f"{path}: not a finished msda run.")
 
 
+def target_keys(run: Path) -> np.ndarray | None:
+    """Returns a hash of each of the target's rows, as they were when the run last finished."""
+    return np.load(path) if (path := run / ROW_KEYS).is_file() else None
+
+
 def check_whole(run: Path) -> None:
     """Refuses a run with files of two writings. A store cannot switch them in one step."""
     listed = json.loads((run / MARKER).read_bytes()).get("files", {})
@@ -124,10 +129,6 @@ class RunFolder(Checkpoints):
         if path.is_file() and digest_of(path) in self.marker["files"].get(name, ()):
             path.unlink()
 
-    def target_keys(self) -> np.ndarray | None:
-        """Returns a hash of each of the target's rows, as they were when the run last finished."""
-        return np.load(path) if (path := self.run / ROW_KEYS).is_file() else None
-
     def take_for(self, job: Job, files: Sequence[str]) -> None:
         """Refuses the run of another target, or of another task."""
         if not is_writer():
@@ -151,7 +152,7 @@ class RunFolder(Checkpoints):
         """A target stays itself if its file does, or if it still has most of its rows."""
         if job.content and marker.get("content") == job.content:
             return True
-        if (before := self.target_keys()) is None or not (len(before) and len(job.keys)):
+        if (before := target_keys(self.run)) is None or not (len(before) and len(job.keys)):
             return marker.get("target_name", job.name) == job.name
         return bool(np.isin(before, job.keys).mean() > 0.5)
 

@@ -117,9 +117,9 @@ class Space:
 def search_rows(sources: Sequence[Labelled], target: np.ndarray, real: bool = True) -> Finding:
     """Sources that were drawn from Gaussians are not `real`, and are too tidy to rehearse on."""
     pooled = np.vstack([source.x for source in sources])
-    rows = [*(source.x for source in sources), _without_codes(target, pooled)]
-    labels = [source.y for source in sources]
     centre = np.median(pooled, axis=0)
+    rows = [*(source.x for source in sources), _without_codes(target, pooled, centre)]
+    labels = [source.y for source in sources]
     spread = pooled.std(axis=0)
     scaled = [((x - centre) / np.where(spread > 0, spread, np.inf)).clip(-1e9, 1e9) for x in rows]
     # In a column that is mostly one value, any other is many deviations out, and no new class.
@@ -137,11 +137,11 @@ def search_rows(sources: Sequence[Labelled], target: np.ndarray, real: bool = Tr
     return bare if bare.presence > min(remote.presence, _SURE) or remote.presence < 0.5 else remote
 
 
-def _without_codes(target: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+def _without_codes(target: np.ndarray, pooled: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """An extreme that many rows share here, and few in the sources, stands for missing."""
     for end in (target.min(axis=0), target.max(axis=0)):
         coded = np.mean(target == end, axis=0) > _CODE_SHARE + 5 * np.mean(pooled == end, axis=0)
-        target = np.where(coded & (target == end), np.median(pooled, axis=0), target)
+        target = np.where(coded & (target == end), centre, target)
     return target
 
 
